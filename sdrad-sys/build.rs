@@ -1,0 +1,34 @@
+//! Compiles the C and assembly core.
+
+use std::env;
+
+const SOURCES: [&str; 7] = [
+    "csrc/actions.c",
+    "csrc/gate.S",
+    "csrc/instance.S",
+    "csrc/interpose.c",
+    "csrc/probe.S",
+    "csrc/signal.c",
+    "csrc/signal_entry.S",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=csrc");
+    let target: [String; 4] = ["ARCH", "OS", "ENV", "POINTER_WIDTH"]
+        .map(|part| env::var(format!("CARGO_CFG_TARGET_{part}")).unwrap_or_default());
+    if target != ["x86_64", "linux", "gnu", "64"] {
+        println!("cargo::error=sdrad runs only on x86_64-unknown-linux-gnu");
+        return;
+    }
+    cc::Build::new()
+        .files(SOURCES)
+        .opt_level(2)
+        .flag("-std=gnu11")
+        .flag("-Wall")
+        .flag("-Wextra")
+        .flag("-Werror")
+        // The canary is read through FS, which changes under the signal code.
+        .flag("-fno-stack-protector")
+        .flag("-fno-lto")
+        .compile("sdrad_core");
+}

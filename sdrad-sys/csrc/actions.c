@@ -1,0 +1,157 @@
+/*
+ * Host and signal context: the signal actions that the host asked for.
+ *
+ * The kernel knows only sdrad_signal_entry. A handler that it started directly
+ * during a call would run on the domain's stack and TLS.
+ */
+#include "sdrad.h"
+
+#include <stdatomic.h>
+
+#define SA_RESTORER 0x04000000
+/* The flags that change what the kernel does around the handler. */
+#define KERNEL_FLAGS (SA_RESTART | SA_NOCLDSTOP | SA_NOCLDWAIT)
+
+/* A writer fills the idle copy and then counts up, so a reader never waits. */
+static struct {
+    atomic_uint version;
+    struct action copies[2];
+} table[NSIG];
+
+static atomic_flag writing = ATOMIC_FLAG_INIT;
+/* A vfork child shares the table with its parent, and must not change it. */
+static atomic_int owner;
+static uintptr_t restorer;
+
+bool sdrad_actions_active(void)
+{
+    return owner != 0;
+}
+
+struct action sdrad_action_get(int signal)
+{
+    for (;;) {
+        unsigned version = table[signal].version;
+        struct action action = table[signal].copies[version & 1];
+        atomic_thread_fence(memory_order_acquire);
+        if (version == table[signal].version)
+            return action;
+    }
+}
+
+static long kernel_action(int signal, const struct action *next, struct action *old)
+{
+    return raw_syscall(SYS_rt_sigaction, signal, (long)next, (long)old, sizeof next->mask);
+}
+
+static uint64_t lock(void)
+{
+    uint64_t mask = swap_mask(~UINT64_C(0));
+    while (atomic_flag_test_and_set(&writing))
+        raw_syscall(SYS_sched_yield, 0, 0, 0, 0);
+    return mask;
+}
+
+static void unlock(uint64_t mask)
+{
+    atomic_flag_clear(&writing);
+    swap_mask(mask);
+}
+
+static bool needs_entry(int signal, uintptr_t handler)
+{
+    return is_function(handler) || (BIT(signal) & OWN_SIGNALS) ||
+           (handler == (uintptr_t)SIG_DFL && (BIT(signal) & SYSCALL_SIGNALS));
+}
+
+static void record(int signal, struct action action)
+{
+    table[signal].copies[(table[signal].version + 1) & 1] = action;
+    table[signal].version++;
+}
+
+static int install(int signal, struct action action)
+{
+    action.restorer = restorer;
+    action.flags |= SA_RESTORER;
+    if (!needs_entry(signal, action.handler)) {
+        int result = (int)kernel_action(signal, &action, NULL);
+        record(signal, action);
+        return result;
+    }
+    struct action entry = {
+        .handler = (uintptr_t)sdrad_signal_entry,
+        .flags = SA_SIGINFO | SA_ONSTACK | SA_RESTORER |
+                 (is_function(action.handler) ? action.flags & KERNEL_FLAGS : SA_RESTART),
+        .restorer = restorer,
+        /* Before Linux 6.12, a second frame cannot be written until the entry has run. */
+        .mask = ~UINT64_C(0),
+    };
+    record(signal, action);
+    return (int)kernel_action(signal, &entry, NULL);
+}
+
+/* What the host would see without the runtime. */
+static struct action host_action(int signal)
+{
+    struct action action = {0};
+    kernel_action(signal, NULL, &action);
+    return action.handler == (uintptr_t)sdrad_signal_entry ? sdrad_action_get(signal) : action;
+}
+
+int sdrad_action_swap(int signal, const struct action *next, struct action *old)
+{
+    bool owned = raw_getpid() == owner;
+    uint64_t mask = owned ? lock() : 0;
+    struct action current = host_action(signal);
+    int result = 0;
+    if (next) {
+        /* Code that read the kernel's action directly may hand our entry back. */
+        struct action action =
+            next->handler == (uintptr_t)sdrad_signal_entry ? sdrad_action_get(signal) : *next;
+        action.restorer = restorer;
+        action.flags |= SA_RESTORER;
+        result = owned ? install(signal, action) : (int)kernel_action(signal, &action, NULL);
+    }
+    if (owned)
+        unlock(mask);
+    if (old)
+        *old = current;
+    return result;
+}
+
+void sdrad_action_adopt(int signal)
+{
+    uint64_t mask = lock();
+    struct action action = host_action(signal);
+    if (needs_entry(signal, action.handler))
+        install(signal, action);
+    unlock(mask);
+}
+
+/* Makes this process the table's owner. The child of a fork has one thread. */
+HIDDEN void sdrad_actions_claim(void)
+{
+    int pid = raw_getpid();
+    if (owner != pid) {
+        atomic_flag_clear(&writing);
+        owner = pid;
+    }
+}
+
+/* Puts the entry in front of every handler that is installed now. */
+HIDDEN void sdrad_actions_adopt_all(void)
+{
+    if (!restorer) {
+        /* Unwinders and debuggers recognise a signal frame by glibc's restorer. */
+        struct sigaction same;
+        struct action action = {0};
+        __sigaction(KICK_SIGNAL, NULL, &same);
+        __sigaction(KICK_SIGNAL, &same, NULL);
+        kernel_action(KICK_SIGNAL, NULL, &action);
+        restorer = action.restorer;
+    }
+    sdrad_actions_claim();
+    for (int signal = 1; signal < NSIG; signal++)
+        sdrad_action_adopt(signal);
+}

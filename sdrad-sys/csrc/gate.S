@@ -1,0 +1,303 @@
+/*
+ * The gate. Runs in the host and, between two WRPKRUs, with a domain's rights.
+ *
+ *     host stack                 domain stack
+ *     | return address |         | ...             |
+ *     | rbp            |         | return address  | <- entry.stack - 8
+ *     | rbx, r12..r15  |         | base frame      |
+ *     | MXCSR, x87 CW  | <- HOST_SP
+ *
+ * Every way out of a domain ends at sdrad_gate_exit, which returns to the
+ * caller of sdrad_gate_enter or sdrad_gate_resume. The monitor therefore runs
+ * as ordinary host code, and may enter the gate again from there.
+ *
+ * A domain can jump to any byte of this file. So each instruction that changes
+ * PKRU is followed by a test against the thread's block, which a domain can
+ * neither write nor move. Nothing after such an instruction uses RIP-relative
+ * data, because each instance maps a copy of this code too.
+ */
+#include "layout.h"
+
+.macro save_register reg
+    push \reg
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset \reg, 0
+.endm
+
+.macro restore_register reg
+    pop \reg
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore \reg
+.endm
+
+/* Describes the frame that leave_host builds. */
+.macro host_frame_cfi
+    .cfi_def_cfa rsp, 64
+    .cfi_offset rip, -8
+    .cfi_offset rbp, -16
+    .cfi_offset rbx, -24
+    .cfi_offset r12, -32
+    .cfi_offset r13, -40
+    .cfi_offset r14, -48
+    .cfi_offset r15, -56
+.endm
+
+/* In: rdi = context, esi = the domain's PKRU. Out: ecx = edx = 0. */
+.macro leave_host
+    save_register rbp
+    mov rbp, rsp
+    save_register rbx
+    save_register r12
+    save_register r13
+    save_register r14
+    save_register r15
+    sub rsp, 8
+    .cfi_adjust_cfa_offset 8
+    stmxcsr [rsp]
+    fnstcw [rsp + 4]
+    mov THREAD(CONTEXT), rdi
+    mov THREAD(DOMAIN_PKRU), esi
+    mov THREAD(HOST_SP), rsp
+    xor ecx, ecx
+    rdpkru
+    and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
+    mov THREAD(HOST_PKRU), eax
+.endm
+
+/* In: eax = the domain's PKRU, ecx = edx = 0. */
+.macro domain_wrpkru
+    wrpkru
+    cmp eax, THREAD(DOMAIN_PKRU)
+    jne sdrad_gate_violation
+.endm
+
+/*
+ * In:  rdi = context, esi = PKRU, rdx = entry, rcx = function, r8 = argument.
+ * Out: rax = what the function returned, unless context->signal was set.
+ */
+begin sdrad_gate_enter
+    mov r9, rdx
+    mov r10, rcx
+    leave_host
+    mov eax, esi
+    mov rsi, r10
+    mov rdi, r8
+    mov r8, [r9 + ENTRY_FS]
+    mov r10, [r9 + ENTRY_STACK]
+    mov r11, [r9 + ENTRY_CALL]
+    wrfsbase r8
+    /* From here a signal may save the registers and resume them as a domain. */
+    mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
+    mov rsp, r10
+    /* No unwinder may walk from a domain's frames into the host's. */
+    .cfi_undefined rip
+    domain_wrpkru
+    call r11
+    mov r8, rax
+
+    /* A signal between here and the _end label starts this stretch again. */
+label sdrad_gate_exit
+    mov eax, THREAD(HOST_PKRU)
+    xor ecx, ecx
+    xor edx, edx
+    wrpkru
+    cmp eax, THREAD(HOST_PKRU)
+    jne sdrad_gate_violation
+    mov rsp, THREAD(HOST_SP)
+    host_frame_cfi
+    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+label sdrad_gate_exit_end
+    mov rax, THREAD(HOST_FS)
+    wrfsbase rax
+
+    /* Reading this state is much cheaper than loading it. */
+    stmxcsr [rsp - 16]
+    fnstcw [rsp - 12]
+    fnstsw ax
+    pushfq
+    .cfi_adjust_cfa_offset 8
+    pop rcx
+    .cfi_adjust_cfa_offset -8
+    and ecx, FLAGS_HOST_CLEAR
+    /* The x87 stack top, and the bit for a pending exception. */
+    and eax, 0x3880
+    or ecx, eax
+    mov eax, [rsp - 16]
+    xor eax, [rsp]
+    or ecx, eax
+    movzx eax, word ptr [rsp - 12]
+    xor ax, [rsp + 4]
+    or ecx, eax
+    jnz 2f
+1:  .cfi_remember_state
+    mov rax, r8
+    add rsp, 8
+    .cfi_adjust_cfa_offset -8
+    restore_register r15
+    restore_register r14
+    restore_register r13
+    restore_register r12
+    restore_register rbx
+    restore_register rbp
+    ret
+
+2:  .cfi_restore_state
+    ldmxcsr [rsp]
+    fninit
+    fldcw [rsp + 4]
+    push FLAGS_INITIAL
+    .cfi_adjust_cfa_offset 8
+    popfq
+    .cfi_adjust_cfa_offset -8
+    jmp 1b
+finish sdrad_gate_enter
+
+.macro stage slot, field
+    mov rax, [rdi + \field]
+    mov gs:[THREAD_RESUME + 8 * \slot], rax
+.endm
+
+/*
+ * Continues the domain that a signal stopped. No sigreturn is needed, so
+ * dispatch exempts no address.
+ *
+ * In: rdi = context, esi = PKRU. Out: as sdrad_gate_enter.
+ */
+begin sdrad_gate_resume
+    leave_host
+    /* WRPKRU needs rax, rcx and rdx, so they come last, with the IRET frame. */
+    stage 0, CONTEXT_RAX
+    stage 1, CONTEXT_RCX
+    stage 2, CONTEXT_RDX
+    stage 3, CONTEXT_RIP
+    mov qword ptr gs:[THREAD_RESUME + 8 * 4], USER_CS
+    mov rax, [rdi + CONTEXT_FLAGS]
+    and eax, FLAGS_DOMAIN
+    or eax, FLAGS_INITIAL
+    mov gs:[THREAD_RESUME + 8 * 5], rax
+    stage 6, CONTEXT_RSP
+    mov qword ptr gs:[THREAD_RESUME + 8 * 7], USER_SS
+
+    mov eax, [rdi + CONTEXT_XFEATURES]
+    mov edx, [rdi + CONTEXT_XFEATURES + 4]
+    and eax, ~XFEATURE_PKRU
+    mov rcx, [rdi + CONTEXT_XSAVE]
+    xrstor64 [rcx]
+    cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+    jne sdrad_gate_violation
+
+    mov rax, [rdi + CONTEXT_FS]
+    wrfsbase rax
+    mov r8, [rdi + CONTEXT_R8]
+    mov r9, [rdi + CONTEXT_R9]
+    mov r10, [rdi + CONTEXT_R10]
+    mov r11, [rdi + CONTEXT_R11]
+    mov r12, [rdi + CONTEXT_R12]
+    mov r13, [rdi + CONTEXT_R13]
+    mov r14, [rdi + CONTEXT_R14]
+    mov r15, [rdi + CONTEXT_R15]
+    mov rsi, [rdi + CONTEXT_RSI]
+    mov rbp, [rdi + CONTEXT_RBP]
+    mov rbx, [rdi + CONTEXT_RBX]
+    mov rdi, [rdi + CONTEXT_RDI]
+    mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
+
+    /* A signal between here and the _end label leaves the context as it is. */
+label sdrad_gate_resuming
+    .cfi_undefined rip
+    cmp byte ptr THREAD(ATTENTION), 0
+    jne sdrad_gate_attention
+    mov eax, THREAD(DOMAIN_PKRU)
+    xor ecx, ecx
+    xor edx, edx
+    domain_wrpkru
+    mov rsp, THREAD(SELF)
+    add rsp, THREAD_RESUME
+    pop rax
+    pop rcx
+    pop rdx
+    iretq
+    /* A kick came after the monitor last looked. */
+label sdrad_gate_attention
+    ud2
+label sdrad_gate_resuming_end
+finish sdrad_gate_resume
+
+/* Where a failed check ends: the monitor rewinds. */
+begin sdrad_gate_violation
+    .cfi_undefined rip
+    ud2
+finish sdrad_gate_violation
+
+/* Opens the runtime's keys on this thread. */
+begin sdrad_open_keys
+    xor ecx, ecx
+    rdpkru
+    mov esi, eax
+    and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
+    cmp eax, esi
+    je 1f
+    host_wrpkru
+1:  ret
+finish sdrad_open_keys
+
+/*
+ * Makes a system call for a domain, in a way that a kick cannot miss.
+ *
+ * In:  rdi = the number and six arguments, esi = PKRU, or 0 for the host's.
+ * Out: rax = the kernel's result, or SYSCALL_RESTART if it never got the call.
+ */
+begin sdrad_syscall
+    save_register rbx
+    save_register r12
+    mov r12d, esi
+    xor ecx, ecx
+    rdpkru
+    mov ebx, eax
+    /* A signal from here up to the SYSCALL continues at the _cancel label. */
+label sdrad_syscall_begin
+    test r12d, r12d
+    jz 1f
+    mov eax, r12d
+    host_wrpkru
+1:  mov rax, [rdi]
+    mov rsi, [rdi + 16]
+    mov rdx, [rdi + 24]
+    mov r10, [rdi + 32]
+    mov r8, [rdi + 40]
+    mov r9, [rdi + 48]
+    mov rdi, [rdi + 8]
+    cmp byte ptr THREAD(ATTENTION), 0
+    jne sdrad_syscall_cancel
+    syscall
+label sdrad_syscall_end
+    test r12d, r12d
+    jz 2f
+    mov r12, rax
+    mov eax, ebx
+    host_wrpkru
+    mov rax, r12
+2:  .cfi_remember_state
+    restore_register r12
+    restore_register rbx
+    ret
+    .cfi_restore_state
+label sdrad_syscall_cancel
+    mov rax, SYSCALL_RESTART
+    jmp sdrad_syscall_end
+finish sdrad_syscall
+
+/*
+ * memcpy for memory that a domain may have unmapped or truncated.
+ *
+ * In: rdi = to, rsi = from, rdx = length. Out: eax = 1, or 0 after a fault.
+ */
+begin sdrad_copy
+    mov rcx, rdx
+    rep movsb
+    mov eax, 1
+    ret
+label sdrad_copy_failed
+    xor eax, eax
+    ret
+finish sdrad_copy

@@ -1,0 +1,113 @@
+/*
+ * Host: stands in front of the libc functions that could take signals away
+ * from the runtime. Until the first domain starts, and inside an instance,
+ * each does what libc's does.
+ */
+#include "sdrad.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define INTERPOSED __attribute__((weak, visibility("default")))
+
+/* glibc keeps the first two real-time signals for cancellation and setuid. */
+#define GLIBC_SIGNALS (BIT(32) | BIT(33))
+
+static __thread struct sdrad_thread *this_thread;
+
+static int with_errno(long result)
+{
+    if (result >= 0)
+        return 0;
+    errno = (int)-result;
+    return -1;
+}
+
+/* Tells this file that the thread calls domains, or with NULL that it is done. */
+HIDDEN void sdrad_thread_attach(struct sdrad_thread *thread)
+{
+    uint64_t own = OWN_SIGNALS;
+    this_thread = thread;
+    if (thread)
+        raw_syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&own, 0, sizeof own);
+}
+
+static int change_action(int signal, const struct sigaction *next, struct sigaction *old)
+{
+    bool valid = signal > 0 && signal < NSIG &&
+                 !(BIT(signal) & (GLIBC_SIGNALS | BIT(SIGKILL) | BIT(SIGSTOP)));
+    if (!valid || !sdrad_actions_active()) {
+        int result = __sigaction(signal, next, old);
+        /* Another thread may have started the runtime meanwhile. */
+        if (valid && sdrad_actions_active())
+            sdrad_action_adopt(signal);
+        return result;
+    }
+    struct action wanted = {0}, previous;
+    if (next) {
+        wanted.handler = (uintptr_t)next->sa_handler;
+        wanted.flags = (unsigned)next->sa_flags;
+        wanted.mask = next->sa_mask.__val[0];
+    }
+    int result = sdrad_action_swap(signal, next ? &wanted : NULL, &previous);
+    if (old && result == 0) {
+        memset(old, 0, sizeof *old);
+        old->sa_handler = (sighandler_t)previous.handler;
+        old->sa_flags = (int)previous.flags;
+        old->sa_restorer = (void (*)(void))previous.restorer;
+        old->sa_mask.__val[0] = previous.mask;
+    }
+    return with_errno(result);
+}
+
+static sighandler_t change_handler(int signal, sighandler_t handler, int flags)
+{
+    struct sigaction next = {.sa_handler = handler, .sa_flags = flags}, old;
+    if (handler == SIG_ERR) {
+        errno = EINVAL;
+        return SIG_ERR;
+    }
+    return change_action(signal, &next, &old) == 0 ? old.sa_handler : SIG_ERR;
+}
+
+static long change_mask(int how, const sigset_t *set, sigset_t *old)
+{
+    uint64_t mask = set ? set->__val[0] : 0;
+    if (how != SIG_UNBLOCK)
+        mask &= ~(GLIBC_SIGNALS | (this_thread ? OWN_SIGNALS : 0));
+    return raw_syscall(SYS_rt_sigprocmask, how, set ? (long)&mask : 0, (long)old, sizeof mask);
+}
+
+INTERPOSED int sigaction(int signal, const struct sigaction *next, struct sigaction *old)
+{
+    return change_action(signal, next, old);
+}
+
+INTERPOSED sighandler_t signal(int number, sighandler_t handler)
+{
+    return change_handler(number, handler, SA_RESTART);
+}
+
+/* What `signal` means in a program built as strict ISO C. */
+INTERPOSED sighandler_t __sysv_signal(int number, sighandler_t handler)
+{
+    return change_handler(number, handler, (int)(SA_RESETHAND | SA_NODEFER));
+}
+
+INTERPOSED int sigprocmask(int how, const sigset_t *set, sigset_t *old)
+{
+    return with_errno(change_mask(how, set, old));
+}
+
+INTERPOSED int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
+{
+    return (int)-change_mask(how, set, old);
+}
+
+/* The thread's next call puts the runtime's own stack back. */
+INTERPOSED int sigaltstack(const stack_t *next, stack_t *old)
+{
+    if (next && this_thread)
+        this_thread->armed = 0;
+    return with_errno(raw_syscall(SYS_sigaltstack, (long)next, (long)old, 0, 0));
+}

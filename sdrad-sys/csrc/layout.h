@@ -1,0 +1,110 @@
+/* Offsets and constants that the assembly shares with C. sdrad.h checks them. */
+#ifndef SDRAD_LAYOUT_H
+#define SDRAD_LAYOUT_H
+
+/* The gate's trusted state is reached through this macro alone. */
+#define THREAD(field) gs:[THREAD_##field]
+
+#define THREAD_SELECTOR 0
+#define THREAD_ATTENTION 1
+#define THREAD_DOMAIN_PKRU 4
+#define THREAD_HOST_PKRU 8
+#define THREAD_HOST_SP 16
+#define THREAD_HOST_FS 24
+#define THREAD_CONTEXT 32
+#define THREAD_SELF 40
+#define THREAD_RESUME 64
+#define THREAD_SHIFT 7
+
+#define SELECTOR_ALLOW 0
+#define SELECTOR_BLOCK 1
+
+/* A context starts with the kernel's gregset_t. */
+#define CONTEXT_R8 0
+#define CONTEXT_R9 8
+#define CONTEXT_R10 16
+#define CONTEXT_R11 24
+#define CONTEXT_R12 32
+#define CONTEXT_R13 40
+#define CONTEXT_R14 48
+#define CONTEXT_R15 56
+#define CONTEXT_RDI 64
+#define CONTEXT_RSI 72
+#define CONTEXT_RBP 80
+#define CONTEXT_RBX 88
+#define CONTEXT_RDX 96
+#define CONTEXT_RAX 104
+#define CONTEXT_RCX 112
+#define CONTEXT_RSP 120
+#define CONTEXT_RIP 128
+#define CONTEXT_FLAGS 136
+#define CONTEXT_FS 184
+#define CONTEXT_XSAVE 192
+#define CONTEXT_XFEATURES 200
+
+#define ENTRY_CALL 0
+#define ENTRY_STACK 8
+#define ENTRY_FS 16
+
+#define RUNTIME_THREADS 0
+#define RUNTIME_STACKS 8
+#define RUNTIME_STACKS_SIZE 16
+#define RUNTIME_KEEP_MASK 24
+#define STACK_SHIFT 18
+
+#define INSTANCE_MAIN 0
+#define INSTANCE_YIELD_SP 8
+#define INSTANCE_GATE_SP 16
+
+#define XFEATURE_PKRU 0x200
+/* Direction, nested task and alignment check: host code assumes all clear. */
+#define FLAGS_HOST_CLEAR 0x44400
+/* What a domain may set when it is resumed: status, direction, AC and ID. */
+#define FLAGS_DOMAIN 0x240cd5
+#define FLAGS_INITIAL 0x202
+#define USER_CS 0x33
+#define USER_SS 0x2b
+
+/* The kernel's ERESTARTSYS, which no system call returns to user space. */
+#define SYSCALL_RESTART -512
+#define SYS_SDRAD_PANIC 0x5d4ad
+
+#ifdef __ASSEMBLER__
+/* clang-format off */
+.intel_syntax noprefix
+.section .note.GNU-stack, "", @progbits
+.text
+
+.macro label name
+    .globl \name
+    .hidden \name
+\name:
+.endm
+
+.macro begin name
+    .p2align 4
+    .type \name, @function
+    label \name
+    .cfi_startproc
+.endm
+
+.macro finish name
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+/*
+ * Sets PKRU to eax on behalf of host code. The selector says BLOCK whenever a
+ * domain runs, so a domain that jumps to the WRPKRU gets no further.
+ */
+.macro host_wrpkru
+    xor ecx, ecx
+    xor edx, edx
+    wrpkru
+    cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+    jne sdrad_gate_violation
+.endm
+/* clang-format on */
+#endif
+
+#endif

@@ -1,0 +1,210 @@
+/*
+ * Signal context: decides whose signal it is.
+ *
+ * A signal that stops a domain only saves the registers and leaves through the
+ * gate. All others behave as if the host's own action were installed. Every
+ * signal is blocked on entry, so none of this code is re-entered.
+ */
+#include "sdrad.h"
+
+#include <string.h>
+
+struct sdrad_runtime sdrad_runtime;
+
+HIDDEN extern const char sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
+    sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
+    sdrad_copy[], sdrad_copy_failed[];
+HIDDEN _Noreturn void sdrad_gate_exit(void);
+
+struct delivery {
+    struct sdrad_thread *thread;
+    /* The FS base to return to, if it was not the host's. */
+    uintptr_t fs;
+};
+HIDDEN _Noreturn void sdrad_signal_move(int, siginfo_t *, ucontext_t *, struct delivery);
+
+/* Where the kernel describes the XSAVE area, within its unused legacy bytes. */
+#define SW_BYTES_OFFSET 464
+#define RED_ZONE 128
+
+static bool within(const ucontext_t *uc, const void *start, const void *end)
+{
+    uintptr_t ip = uc->uc_mcontext.gregs[REG_RIP];
+    return ip >= (uintptr_t)start && ip < (uintptr_t)end;
+}
+
+static void jump(ucontext_t *uc, const void *target)
+{
+    uc->uc_mcontext.gregs[REG_RIP] = (greg_t)target;
+}
+
+static const struct _fpx_sw_bytes *xsave_layout(const ucontext_t *uc)
+{
+    return (const void *)((const char *)uc->uc_mcontext.fpregs + SW_BYTES_OFFSET);
+}
+
+static uint64_t interrupted_mask(const ucontext_t *uc)
+{
+    return uc->uc_sigmask.__val[0];
+}
+
+static uintptr_t read_fs(void)
+{
+    uintptr_t base;
+    __asm__ volatile("rdfsbase %0" : "=r"(base));
+    return base;
+}
+
+static void write_fs(uintptr_t base)
+{
+    __asm__ volatile("wrfsbase %0" : : "r"(base) : "memory");
+}
+
+static bool is_fault(int signal, const siginfo_t *info)
+{
+    return (BIT(signal) & FAULT_SIGNALS) && info->si_code > 0;
+}
+
+static bool is_kick(int signal, const siginfo_t *info)
+{
+    return signal == KICK_SIGNAL && info->si_code == SI_QUEUE && info->si_int == KICK_VALUE;
+}
+
+/* Ends the process as the default action would, once the signal is unblocked. */
+static void die_by(int signal, siginfo_t *info)
+{
+    struct action standard = {0};
+    raw_syscall(SYS_rt_sigaction, signal, (long)&standard, 0, sizeof standard.mask);
+    raw_syscall(SYS_rt_tgsigqueueinfo, raw_getpid(), raw_syscall(SYS_gettid, 0, 0, 0, 0), signal,
+                (long)info);
+}
+
+HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, struct delivery how)
+{
+    struct action action = sdrad_action_get(signal);
+    struct sdrad_thread *thread = how.thread;
+    if (is_function(action.handler)) {
+        if (action.flags & SA_RESETHAND)
+            sdrad_action_swap(signal, &(struct action){0}, NULL);
+        /* The handler may jump out and leave its mask behind. */
+        uint8_t armed = thread ? thread->armed : 0;
+        if (thread)
+            thread->armed = 0;
+        swap_mask(interrupted_mask(uc) | action.mask |
+                  (action.flags & SA_NODEFER ? 0 : BIT(signal)));
+        ((void (*)(int, siginfo_t *, void *))action.handler)(signal, info, uc);
+        /* If the handler forked, the child's block is blank and must stay so. */
+        if (thread && thread->self)
+            thread->armed = armed;
+    } else if (action.handler == (uintptr_t)SIG_IGN
+                   ? is_fault(signal, info)
+                   : (BIT(signal) & (FAULT_SIGNALS | SYSCALL_SIGNALS)) != 0) {
+        die_by(signal, info);
+    } else if (action.handler == (uintptr_t)SIG_DFL && signal != KICK_SIGNAL) {
+        /* The action changed while the signal was on its way: the kernel has it now. */
+        raw_syscall(SYS_tkill, raw_syscall(SYS_gettid, 0, 0, 0, 0), signal, 0, 0);
+    }
+    if (thread && how.fs != read_fs())
+        write_fs(how.fs);
+}
+
+/*
+ * Every handler is installed with SA_ONSTACK. One that did not ask for it may
+ * need a deep stack, or scan the one that it runs on, so it gets that back.
+ */
+static void run_on_own_stack(int signal, siginfo_t *info, ucontext_t *uc, struct delivery how)
+{
+    struct action action = sdrad_action_get(signal);
+    uintptr_t sp = uc->uc_mcontext.gregs[REG_RSP];
+    uintptr_t frame = (uintptr_t)uc - sizeof(void *);
+    uintptr_t base = (uintptr_t)uc->uc_stack.ss_sp;
+    bool switched = frame - base < uc->uc_stack.ss_size && sp - base > uc->uc_stack.ss_size;
+    if (!switched || !is_function(action.handler) || (action.flags & SA_ONSTACK)) {
+        sdrad_signal_run_host(signal, info, uc, how);
+        return;
+    }
+    uintptr_t fpregs = (uintptr_t)uc->uc_mcontext.fpregs;
+    uintptr_t end = fpregs + xsave_layout(uc)->extended_size;
+    /* XRSTOR needs its area to stay aligned. */
+    uintptr_t shift = (sp - RED_ZONE - end) & ~(uintptr_t)63;
+    memcpy((void *)(frame + shift), (void *)frame, end - frame);
+    uc = (ucontext_t *)((uintptr_t)uc + shift);
+    uc->uc_mcontext.fpregs = (fpregset_t)(fpregs + shift);
+    sdrad_signal_move(signal, (siginfo_t *)((uintptr_t)info + shift), uc, how);
+}
+
+static void save_registers(struct sdrad_context *context, const ucontext_t *uc, uintptr_t fs)
+{
+    const struct _fpx_sw_bytes *layout = xsave_layout(uc);
+    size_t size = layout->xstate_size;
+    memcpy(context->regs, uc->uc_mcontext.gregs, sizeof context->regs);
+    memcpy(context->xsave, uc->uc_mcontext.fpregs,
+           size < context->xsave_size ? size : context->xsave_size);
+    context->xfeatures = layout->xstate_bv;
+    context->fs = fs;
+}
+
+static _Noreturn void stop_domain(int signal, siginfo_t *info, ucontext_t *uc,
+                                  struct sdrad_thread *thread, uintptr_t fs)
+{
+    struct sdrad_context *context = thread->context;
+    bool fault = is_fault(signal, info);
+    bool attention = fault && within(uc, sdrad_gate_attention, sdrad_gate_resuming_end);
+    if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end))
+        save_registers(context, uc, fs);
+    if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
+        context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
+
+    context->signal = fault && !attention ? signal : KICK_SIGNAL;
+    context->code = info->si_code;
+    context->address = (uintptr_t)info->si_addr;
+    context->arch = info->si_arch;
+    if (!fault && !is_kick(signal, info))
+        sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
+
+    uint64_t mask = interrupted_mask(uc) & ~OWN_SIGNALS;
+    raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
+    sdrad_gate_exit();
+}
+
+HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
+                                  struct sdrad_thread *thread, bool in_domain)
+{
+    struct delivery how = {thread, 0};
+    if (thread) {
+        how.fs = read_fs();
+        /* Zero in the child of a fork, until the thread is armed again. */
+        if (thread->host_fs && thread->host_fs != how.fs)
+            write_fs(thread->host_fs);
+        if (in_domain)
+            stop_domain(signal, info, uc, thread, how.fs);
+        if (signal == KICK_SIGNAL)
+            thread->attention = 1;
+    }
+
+    bool ours = is_kick(signal, info);
+    if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
+        jump(uc, sdrad_copy_failed);
+        ours = true;
+    } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
+        jump(uc, sdrad_syscall_cancel);
+    } else if ((BIT(signal) & SYSCALL_SIGNALS) &&
+               within(uc, sdrad_syscall_end, sdrad_syscall_end + 1)) {
+        /* The domain sees EPIPE or EFBIG, and the host sees nothing. */
+        ours = info->si_pid == raw_getpid();
+    }
+
+    if (!ours)
+        run_on_own_stack(signal, info, uc, how);
+    else if (thread && how.fs != read_fs())
+        write_fs(how.fs);
+}
+
+/* Interrupts whatever domain code or system call thread `tid` is running. */
+HIDDEN void sdrad_kick(int tid)
+{
+    siginfo_t info = {.si_signo = KICK_SIGNAL, .si_code = SI_QUEUE};
+    info.si_pid = raw_getpid();
+    info.si_int = KICK_VALUE;
+    raw_syscall(SYS_rt_tgsigqueueinfo, info.si_pid, tid, KICK_SIGNAL, (long)&info);
+}

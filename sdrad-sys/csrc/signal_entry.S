@@ -1,0 +1,70 @@
+/*
+ * Signal context: the first instructions of every handler in the process.
+ *
+ * The kernel starts a handler with only key 0 open and leaves FS and GS as the
+ * interrupted code had them. The runtime's signal stacks carry another key, so
+ * nothing here touches the stack before the WRPKRU.
+ */
+#include <asm/prctl.h>
+#include <sys/syscall.h>
+
+#include "layout.h"
+
+/* In: edi = signal, rsi = info, rdx = ucontext, rsp = the kernel's frame. */
+begin sdrad_signal_entry
+    /* The stack names the thread. GS cannot: new threads inherit it. */
+    mov r10, rsp
+    sub r10, [rip + sdrad_runtime + RUNTIME_STACKS]
+    cmp r10, [rip + sdrad_runtime + RUNTIME_STACKS_SIZE]
+    jae 2f
+    shr r10, STACK_SHIFT
+    shl r10, THREAD_SHIFT
+    add r10, [rip + sdrad_runtime + RUNTIME_THREADS]
+
+    /* A domain that jumps here faults on this store, or fails the check below. */
+    movzx r8d, byte ptr [r10 + THREAD_SELECTOR]
+    mov byte ptr [r10 + THREAD_SELECTOR], SELECTOR_ALLOW
+
+    /* Loading a selector into GS clears its base. */
+    rdgsbase rax
+    cmp rax, r10
+    je 1f
+    mov ebx, edi
+    mov rbp, rsi
+    mov eax, SYS_arch_prctl
+    mov edi, ARCH_SET_GS
+    mov rsi, r10
+    syscall
+    mov edi, ebx
+    mov rsi, rbp
+
+1:  mov r11, rdx
+    xor ecx, ecx
+    rdpkru
+    and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
+    host_wrpkru
+    mov rdx, r11
+    mov rcx, r10
+
+    /* The kernel clears the direction flag, but not the alignment check. */
+    push FLAGS_INITIAL
+    .cfi_adjust_cfa_offset 8
+    popfq
+    .cfi_adjust_cfa_offset -8
+    jmp sdrad_signal_dispatch
+
+    /* This thread never calls a domain. */
+2:  xor ecx, ecx
+    xor r8d, r8d
+    jmp sdrad_signal_dispatch
+finish sdrad_signal_entry
+
+/*
+ * Runs sdrad_signal_run_host on a copy of the kernel's frame.
+ *
+ * In: as sdrad_signal_run_host. The frame starts 8 bytes below the ucontext.
+ */
+begin sdrad_signal_move
+    lea rsp, [rdx - 8]
+    jmp sdrad_signal_run_host
+finish sdrad_signal_move

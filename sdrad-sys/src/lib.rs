@@ -1,0 +1,181 @@
+//! Raw bindings to the C and assembly core of [`sdrad`](https://docs.rs/sdrad).
+//!
+//! This crate is an internal part of `sdrad`, which pins its exact version.
+//! Nothing in it is stable. The files in `csrc/` say where each function runs.
+
+#![no_std]
+
+use core::ffi::{c_int, c_void};
+use core::mem::{offset_of, size_of};
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
+
+/// How many registers the kernel's `gregset_t` holds.
+pub const REGISTERS: usize = 23;
+/// The size of one thread's slot in [`Runtime::stacks`].
+pub const STACK_SLOT: usize = 1 << 18;
+/// What [`sdrad_syscall`] returns for a call that the kernel has not run.
+pub const SYSCALL_RESTART: isize = -512;
+/// The system call by which an instance reports an uncaught panic.
+pub const SYS_SDRAD_PANIC: i64 = 0x5d4ad;
+/// [`Context::signal`] when the domain was interrupted, and did nothing wrong.
+pub const INTERRUPTED: c_int = 23;
+/// The code segment of 64-bit user code.
+pub const USER_CS: usize = 0x33;
+
+/// The registers of a stopped domain, and why it stopped.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Context {
+    /// Indexed by libc's `REG_*` constants.
+    pub regs: [usize; REGISTERS],
+    /// The FS base.
+    pub fs: usize,
+    /// An XSAVE area in the standard format, aligned to 64 bytes.
+    pub xsave: *mut c_void,
+    /// The components to load from `xsave`.
+    pub xfeatures: u64,
+    /// The room in `xsave`.
+    pub xsave_size: usize,
+    /// `si_addr`.
+    pub address: usize,
+    /// The fault signal, or [`INTERRUPTED`]. The gate never clears it.
+    pub signal: c_int,
+    /// `si_code`.
+    pub code: c_int,
+    /// `si_arch`, for `SIGSYS`.
+    pub arch: u32,
+}
+
+/// The gate's trusted state for one thread. The thread's GS base points at it.
+#[repr(C, align(128))]
+#[derive(Debug)]
+pub struct Thread {
+    /// The Syscall User Dispatch selector. It is nonzero while a domain runs.
+    pub selector: AtomicU8,
+    /// Set by a kick that arrives in host code. It makes the gate come back.
+    pub attention: AtomicU8,
+    /// Nonzero while dispatch, the signal stack and the mask are all in place.
+    pub armed: AtomicU8,
+    _pkru: [AtomicI32; 2],
+    /// The kernel's name for the thread.
+    pub tid: AtomicI32,
+    _host_sp: AtomicUsize,
+    /// The thread's own FS base.
+    pub host_fs: AtomicUsize,
+    _context: AtomicUsize,
+    /// The address of this block.
+    pub this: AtomicUsize,
+    _resume: [AtomicUsize; 10],
+}
+
+/// Where [`sdrad_gate_enter`] goes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    /// The instance's [`sdrad_instance_call`] or [`sdrad_instance_continue`].
+    pub call: usize,
+    /// The stack pointer, aligned to 16 bytes.
+    pub stack: usize,
+    /// The FS base.
+    pub fs: usize,
+}
+
+/// What the signal entry needs to find a thread's block. It is written once.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Runtime {
+    /// One block for each slot in `stacks`.
+    pub threads: *const Thread,
+    /// The signal stacks, each in a slot of [`STACK_SLOT`] bytes.
+    pub stacks: usize,
+    /// The size of all slots.
+    pub stacks_size: usize,
+    /// The PKRU bits of the keys that are not the runtime's.
+    pub keep_mask: u32,
+}
+
+/// What the host tells an instance before it boots. All zero in the host.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Instance {
+    /// The `main` that [`sdrad_instance_start`] runs.
+    pub main: usize,
+    /// Zero, for [`sdrad_instance_yield`] to use.
+    pub scratch: [usize; 2],
+    /// The start of the instance's memory.
+    pub start: usize,
+    /// The end of the instance's memory.
+    pub end: usize,
+    /// The page through which results leave.
+    pub mailbox: usize,
+}
+
+/// glibc's restartable-sequences area for the calling thread.
+#[repr(C)]
+#[derive(Debug)]
+pub struct RseqArea {
+    /// Where it is.
+    pub address: usize,
+    /// glibc's `__rseq_size`. Zero if nothing is registered.
+    pub size: usize,
+}
+
+// The same numbers as in csrc/layout.h.
+const _: () = {
+    assert!(size_of::<Thread>() == 128);
+    assert!(offset_of!(Thread, tid) == 12);
+    assert!(offset_of!(Thread, host_fs) == 24);
+    assert!(offset_of!(Thread, this) == 40);
+    assert!(offset_of!(Context, fs) == 184);
+    assert!(offset_of!(Context, xfeatures) == 200);
+    assert!(offset_of!(Runtime, keep_mask) == 24);
+    assert!(size_of::<Instance>() == 48);
+};
+
+unsafe extern "C" {
+    /// The one [`Runtime`].
+    pub static mut sdrad_runtime: Runtime;
+    /// This copy of the program's [`Instance`].
+    pub static mut sdrad_instance: Instance;
+
+    /// Runs `function(argument)` in a domain. Needs an armed thread.
+    pub fn sdrad_gate_enter(
+        context: *mut Context,
+        pkru: u32,
+        entry: *const Entry,
+        function: usize,
+        argument: usize,
+    ) -> usize;
+    /// Continues a domain from `context`. Needs an armed thread.
+    pub fn sdrad_gate_resume(context: *mut Context, pkru: u32) -> usize;
+    /// The instruction that a failed check in the gate stops at.
+    pub fn sdrad_gate_violation();
+    /// Opens the runtime's keys. Needs a thread whose GS base is set.
+    pub fn sdrad_open_keys();
+    /// Makes a system call under `pkru`, or under the host's rights for 0.
+    pub fn sdrad_syscall(call: *const [usize; 7], pkru: u32) -> isize;
+    /// Copies bytes, and returns `false` if that faults.
+    pub fn sdrad_copy(to: *mut u8, from: *const u8, length: usize) -> bool;
+    /// Interrupts the domain code or system call that a thread is running.
+    pub safe fn sdrad_kick(tid: c_int);
+
+    /// Puts the signal entry in front of every installed handler.
+    pub fn sdrad_actions_adopt_all();
+    /// Takes over the table of signal actions in the child of a `fork`.
+    pub fn sdrad_actions_claim();
+    /// Keeps the runtime's signals unblocked on this thread, until null is passed.
+    pub fn sdrad_thread_attach(thread: *const Thread);
+    /// The body of a `clone` child. It exits with 0 if `stack` can take a frame.
+    pub safe fn sdrad_probe_signal_stack(stack: *mut c_void) -> c_int;
+    /// Finds the calling thread's [`RseqArea`].
+    pub safe fn sdrad_rseq_area() -> RseqArea;
+
+    /// An instance's `AT_ENTRY`.
+    pub fn sdrad_instance_start();
+    /// The base frame of a call.
+    pub fn sdrad_instance_call();
+    /// Returns from [`sdrad_instance_yield`].
+    pub fn sdrad_instance_continue();
+    /// Leaves through the gate with `status`, and returns the host's answer.
+    pub fn sdrad_instance_yield(status: usize) -> usize;
+}
