@@ -1,0 +1,129 @@
+//! Host: the options of a domain.
+
+use std::time::Duration;
+
+use crate::domain::Domain;
+use crate::error::Error;
+
+const SMALLEST_STACK: usize = 64 << 10;
+const ADDRESS_SPACE: usize = 16 << 30;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub stack_size: usize,
+    /// The addresses to reserve for the domain's memory.
+    pub address_space: usize,
+    pub memory_limit: Option<usize>,
+    pub timeout: Option<Duration>,
+    pub thread_limit: Option<usize>,
+    pub descriptor_limit: Option<usize>,
+}
+
+impl Settings {
+    pub const DEFAULT: Settings = Settings {
+        stack_size: 8 << 20,
+        address_space: ADDRESS_SPACE,
+        memory_limit: None,
+        timeout: None,
+        thread_limit: None,
+        descriptor_limit: None,
+    };
+
+    /// Keeps only what is fixed when an instance boots.
+    pub fn without_limits(&self) -> Settings {
+        Settings {
+            stack_size: self.stack_size,
+            address_space: self.address_space,
+            ..Settings::DEFAULT
+        }
+    }
+}
+
+/// Sets the limits of a [`Domain`].
+///
+/// ```
+/// use std::time::Duration;
+/// use sdrad::{Domain, ErrorKind};
+///
+/// let mut domain = Domain::builder().timeout(Duration::from_millis(20)).build()?;
+/// let result = domain.call(|| loop { std::hint::spin_loop() });
+/// assert_eq!(result.unwrap_err().kind(), ErrorKind::Timeout);
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Builder {
+    pub(crate) settings: Settings,
+    pub(crate) rewind_limit: Option<u64>,
+}
+
+impl Builder {
+    pub(crate) const DEFAULT: Builder = Builder { settings: Settings::DEFAULT, rewind_limit: None };
+
+    /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.
+    ///
+    /// A call that needs more ends with [`StackOverflow`](crate::ErrorKind::StackOverflow).
+    pub fn stack_size(mut self, bytes: usize) -> Builder {
+        self.settings.stack_size = bytes.max(SMALLEST_STACK);
+        self
+    }
+
+    /// Ends a call with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) when the
+    /// domain would use more than this.
+    ///
+    /// It counts the writable memory that the domain has mapped, stacks of its
+    /// threads included, and the pages of its program and stack that it has
+    /// written. Without a limit, allocation fails at about 16 GiB.
+    pub fn memory_limit(mut self, bytes: usize) -> Builder {
+        self.settings.memory_limit = Some(bytes);
+        // Twice the limit leaves room for gaps, up to what a process can reserve.
+        self.settings.address_space = bytes.saturating_mul(2).clamp(ADDRESS_SPACE, 4 << 40);
+        self
+    }
+
+    /// Ends a call with [`Timeout`](crate::ErrorKind::Timeout) once it has taken
+    /// this long, whether it is running or waiting.
+    ///
+    /// The call never ends early. It may end later by an eighth of `limit`, which
+    /// is kept between 1 ms and 250 ms.
+    pub fn timeout(mut self, limit: Duration) -> Builder {
+        self.settings.timeout = Some(limit);
+        self
+    }
+
+    /// Ends a call with [`ResourceLimit`](crate::ErrorKind::ResourceLimit) when the
+    /// domain would have more than this many threads of its own.
+    pub fn thread_limit(mut self, threads: usize) -> Builder {
+        self.settings.thread_limit = Some(threads);
+        self
+    }
+
+    /// Ends a call with [`ResourceLimit`](crate::ErrorKind::ResourceLimit) when the
+    /// domain would have more than this many open descriptors, besides 0 to 2.
+    pub fn descriptor_limit(mut self, descriptors: usize) -> Builder {
+        self.settings.descriptor_limit = Some(descriptors);
+        self
+    }
+
+    /// After this many failed calls, refuses all further ones with
+    /// [`Disabled`](crate::ErrorKind::Disabled). A limit of 0 acts as 1.
+    ///
+    /// A reset keeps the domain's addresses and stack canary, so an attacker who
+    /// may crash it at will can probe for them.
+    pub fn rewind_limit(mut self, rewinds: u64) -> Builder {
+        self.rewind_limit = Some(rewinds.max(1));
+        self
+    }
+
+    /// Starts the domain.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if this machine or program cannot
+    /// run domains, and [`ResourceLimit`](crate::ErrorKind::ResourceLimit) if the
+    /// process has run out of keys, mappings, threads or descriptors.
+    pub fn build(self) -> Result<Domain, Error> {
+        let mut domain: Domain = Domain::unstarted(self);
+        domain.start()?;
+        Ok(domain)
+    }
+}

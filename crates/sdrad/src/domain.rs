@@ -1,0 +1,193 @@
+//! Host: the domain that the user holds.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use sdrad_sys::Thread;
+
+use crate::builder::Builder;
+use crate::error::{Error, ErrorKind};
+use crate::instance::Instance;
+use crate::protection::Protection;
+use crate::runtime::{self, thread};
+use crate::transfer::Transfer;
+use crate::{inside, os};
+
+/// A compartment for code that may crash.
+///
+/// It keeps its state from call to call, until a call fails or it is [reset](Domain::reset).
+/// Dropping it writes out its buffered output and releases all that it holds. A new
+/// domain always starts clean, and is cheap once one has been dropped.
+pub struct Domain {
+    /// Nothing before the first call, and after a reset that failed.
+    instance: Option<Box<Instance>>,
+    options: Builder,
+    stats: Stats,
+}
+
+/// What a [`Domain`] has done since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Calls that entered the domain.
+    pub calls: u64,
+    /// Calls that failed inside it.
+    pub rewinds: u64,
+    /// Returns to the clean state, whether asked for or after a rewind.
+    pub resets: u64,
+    /// System calls that it made.
+    pub system_calls: u64,
+    /// Times that it had to get a protection key before it could run.
+    pub key_misses: u64,
+}
+
+impl Domain {
+    /// A domain with no limits. It starts at its first call, which reports any
+    /// failure to start.
+    pub fn new() -> Domain {
+        Domain::unstarted(Builder::DEFAULT)
+    }
+
+    /// Sets limits for a new domain.
+    pub fn builder() -> Builder {
+        Builder::DEFAULT
+    }
+
+    pub(crate) fn unstarted(options: Builder) -> Domain {
+        Domain { instance: None, options, stats: Stats::default() }
+    }
+
+    /// Runs `f` inside the domain, and returns a checked copy of its result.
+    ///
+    /// `f` can read whatever it captures, with no copy, but cannot write it. A
+    /// `static` or thread-local that it names is the domain's own, not the host's:
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    ///
+    /// static LEVEL: AtomicU32 = AtomicU32::new(0);
+    /// LEVEL.store(3, Relaxed);
+    /// let hosts = &LEVEL;
+    /// let seen = sdrad::Domain::new().call(|| (LEVEL.load(Relaxed), hosts.load(Relaxed)))?;
+    /// assert_eq!(seen, (0, 3));
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// A closure that changes what it captured does not compile:
+    ///
+    /// ```compile_fail,E0594
+    /// let mut total = 0;
+    /// sdrad::Domain::new().call(|| total += 1);
+    /// ```
+    ///
+    /// # Errors
+    /// If `f` crashes, exits, panics or breaks a limit. The host is then unchanged, and
+    /// the domain is reset and ready for the next call. See [`ErrorKind`].
+    #[inline]
+    pub fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
+        self.invoke(&f)
+    }
+
+    #[inline(always)]
+    fn invoke<R: Transfer, F: Fn() -> R>(&mut self, f: &F) -> Result<R, Error> {
+        let thread: &Thread = thread::armed()?;
+        let instance: &mut Instance = match &mut self.instance {
+            Some(instance) => instance,
+            None => self.start()?,
+        };
+        let function: *const () = inside::call::<R, F> as *const ();
+        instance.check_reachable(function)?;
+        let result: Result<R, Error> = instance.call(thread, function, os::address_of(f));
+        self.stats.calls += 1;
+        result.inspect_err(|error| self.recover(error))
+    }
+
+    #[cold]
+    pub(crate) fn start(&mut self) -> Result<&mut Instance, Error> {
+        if self.is_disabled() {
+            let what: String =
+                format!("domain is disabled after {} failed calls", self.stats.rewinds);
+            return Err(Error::new(ErrorKind::Disabled, what).help("see `Builder::rewind_limit`"));
+        }
+        Ok(self.instance.insert(Instance::obtain(&self.options.settings)?))
+    }
+
+    pub(crate) fn options(&self) -> &Builder {
+        &self.options
+    }
+
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.options.rewind_limit.is_some_and(|limit| self.stats.rewinds >= limit)
+    }
+
+    #[cold]
+    fn recover(&mut self, error: &Error) {
+        self.stats.rewinds += 1;
+        self.stats.resets += 1;
+        // An instance that has been probed is not left for the next domain.
+        if self.is_disabled()
+            || self.instance.as_mut().is_some_and(|instance| instance.reset().is_err())
+        {
+            self.discard();
+        }
+        tracing::warn!(target: "sdrad", kind = ?error.kind(), rewinds = self.stats.rewinds, "{}", error.headline());
+    }
+
+    fn discard(&mut self) {
+        self.stats = self.stats();
+        self.instance = None;
+    }
+
+    /// Writes out buffered output, and returns the domain to the state of a new one.
+    ///
+    /// This ends its threads and releases its memory, descriptors and file locks.
+    ///
+    /// # Errors
+    /// If the old state could not be restored and starting afresh failed too.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        self.stats.resets += 1;
+        if self.instance.as_mut().is_some_and(|instance| instance.flush_and_reset().is_err()) {
+            self.discard();
+            self.start()?;
+        }
+        Ok(())
+    }
+
+    /// What the domain enforces on this machine, and what is weaker than it could be.
+    ///
+    /// # Errors
+    /// If this machine or program cannot run domains at all.
+    pub fn protection(&self) -> Result<Protection, Error> {
+        runtime::get().map(Protection::of)
+    }
+
+    /// The domain's counters.
+    pub fn stats(&self) -> Stats {
+        let mut stats: Stats = self.stats;
+        if let Some(instance) = &self.instance {
+            stats.system_calls += instance.shared().system_calls.load(Relaxed);
+            stats.key_misses += instance.shared().key_misses.load(Relaxed);
+        }
+        stats
+    }
+}
+
+impl Default for Domain {
+    fn default() -> Domain {
+        Domain::new()
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        if let Some(instance) = self.instance.take() {
+            instance.retire();
+        }
+    }
+}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Domain").field("stats", &self.stats()).finish_non_exhaustive()
+    }
+}

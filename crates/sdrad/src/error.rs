@@ -1,0 +1,322 @@
+//! Host: what went wrong, where, and what to do about it.
+
+use std::borrow::Cow;
+use std::{fmt, io};
+
+use crate::memory::Refusal;
+use crate::os::Errno;
+use crate::report::place::{Access, Place};
+use crate::report::{Capture, Location};
+use crate::transfer::Invalid;
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A bad access: a null or wild pointer, `SIGBUS`, or a store outside the domain.
+    AccessViolation,
+    /// The domain ran out of stack.
+    StackOverflow,
+    /// `abort`, a failed `assert`, a stack protector or heap check, an uncaught C++
+    /// exception, or another fatal `raise`.
+    Abort,
+    /// `SIGFPE`, as from a division by zero.
+    Arithmetic,
+    /// `SIGILL` or `SIGTRAP`.
+    IllegalInstruction,
+    /// `exit` or `_exit`. See [`Error::exit_status`].
+    Exit,
+    /// A Rust panic. See [`Error::panic_message`].
+    Panic,
+    /// The call outlasted [`Builder::timeout`](crate::Builder::timeout).
+    Timeout,
+    /// The domain exceeded [`Builder::memory_limit`](crate::Builder::memory_limit), or
+    /// aborted because an allocation failed.
+    OutOfMemory,
+    /// A system call that could harm the host, such as `munmap` of its memory.
+    SyscallDenied,
+    /// The domain tried to change its own rights.
+    UnsafeCode,
+    /// The result was not a valid value of its type.
+    InvalidValue,
+    /// The domain's state is gone, as for a busy domain in the child of a `fork`.
+    Stale,
+    /// This machine or program cannot run domains. The message says why.
+    Unsupported,
+    /// Keys, mappings, threads or descriptors ran out.
+    ResourceLimit,
+    /// The domain reached [`Builder::rewind_limit`](crate::Builder::rewind_limit).
+    Disabled,
+}
+
+/// A call that failed, or a domain that could not start.
+///
+/// `Display` says what happened, where, and what to do.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    cause: Cause,
+    help: Option<&'static str>,
+    target: Option<(usize, Place)>,
+    capture: Option<Capture>,
+    last_words: Option<String>,
+    phase: Phase,
+}
+
+/// Kept unformatted, so that a rewind does not pay for text that nobody reads.
+enum Cause {
+    Text(Cow<'static, str>),
+    Access(Access),
+    Exit(i32),
+    Panic { message: String, location: String },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Call,
+    Thread,
+    Boot,
+}
+
+impl Error {
+    /// What kind of failure it was.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The address of a bad access, where the CPU reports one.
+    pub fn address(&self) -> Option<usize> {
+        self.0.target.map(|(address, _)| address)
+    }
+
+    /// What lies at [`Error::address`].
+    pub fn place(&self) -> Option<Place> {
+        self.0.target.map(|(_, place)| place)
+    }
+
+    /// The instruction at which the domain stopped, if it is in a program or library.
+    pub fn location(&self) -> Option<&Location> {
+        self.0.capture.as_ref()?.location()
+    }
+
+    /// The status that the domain passed to `exit` or `_exit`.
+    pub fn exit_status(&self) -> Option<i32> {
+        match self.0.cause {
+            Cause::Exit(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The message of a Rust panic.
+    pub fn panic_message(&self) -> Option<&str> {
+        match &self.0.cause {
+            Cause::Panic { message, .. } => Some(message),
+            _ => None,
+        }
+    }
+
+    /// The end of what the domain wrote to standard error during the call, such as
+    /// the text of an `assert`, an exception's `what()`, or glibc's heap message.
+    pub fn last_words(&self) -> Option<&str> {
+        self.0.last_words.as_deref()
+    }
+
+    fn with_cause(kind: ErrorKind, cause: Cause) -> Error {
+        let phase: Phase = Phase::Call;
+        Error(Box::new(Details {
+            kind,
+            cause,
+            help: None,
+            target: None,
+            capture: None,
+            last_words: None,
+            phase,
+        }))
+    }
+
+    pub(crate) fn new(kind: ErrorKind, what: impl Into<Cow<'static, str>>) -> Error {
+        Error::with_cause(kind, Cause::Text(what.into()))
+    }
+
+    pub(crate) fn access(access: Access, address: usize, place: Place) -> Error {
+        Error::with_cause(ErrorKind::AccessViolation, Cause::Access(access)).at(address, place)
+    }
+
+    pub(crate) fn exited(status: i32) -> Error {
+        Error::with_cause(ErrorKind::Exit, Cause::Exit(status))
+    }
+
+    /// `note` is the source location and the message, with a NUL between them.
+    pub(crate) fn panicked(note: Option<String>) -> Error {
+        let (location, message) =
+            note.as_deref().and_then(|note| note.split_once('\0')).unwrap_or_default();
+        Error::with_cause(
+            ErrorKind::Panic,
+            Cause::Panic { message: message.into(), location: location.into() },
+        )
+    }
+
+    pub(crate) fn invalid(reason: &str) -> Error {
+        Error::new(ErrorKind::InvalidValue, format!("domain produced an invalid value: {reason}"))
+            .help("return only valid values that the closure built in the domain's own memory")
+    }
+
+    pub(crate) fn orphaned() -> Error {
+        Error::new(
+            ErrorKind::Stale,
+            "domain had a call, thread or file lock when the process forked",
+        )
+        .help("its state stayed with the parent; the next call starts afresh")
+    }
+
+    pub(crate) fn no_mapping(errno: Errno) -> Error {
+        Error::new(ErrorKind::ResourceLimit, format!("cannot map memory for a domain: {errno}"))
+            .help("each domain takes 40 to 150 mappings: use fewer, or raise vm.max_map_count or RLIMIT_AS")
+    }
+
+    pub(crate) fn no_thread(error: &io::Error) -> Error {
+        Error::new(ErrorKind::ResourceLimit, format!("cannot start a thread: {error}"))
+            .help("raise RLIMIT_NPROC, or the cgroup's pids.max")
+    }
+
+    pub(crate) fn no_descriptor() -> Error {
+        Error::new(ErrorKind::ResourceLimit, "the process has run out of file descriptors")
+            .help("raise RLIMIT_NOFILE, or bound a leak with `Builder::descriptor_limit`")
+    }
+
+    pub(crate) fn help(mut self, help: &'static str) -> Error {
+        self.0.help = Some(help);
+        self
+    }
+
+    pub(crate) fn at(mut self, address: usize, place: Place) -> Error {
+        self.0.target = Some((address, place));
+        self
+    }
+
+    pub(crate) fn with_capture(mut self, capture: Capture) -> Error {
+        self.0.capture = Some(capture);
+        self
+    }
+
+    pub(crate) fn with_last_words(mut self, words: Option<String>) -> Error {
+        self.0.last_words = words;
+        self
+    }
+
+    /// Keeps the evidence, and takes the meaning from `other`.
+    pub(crate) fn reword(self, mut other: Error) -> Error {
+        (other.0.capture, other.0.last_words) = (self.0.capture, self.0.last_words);
+        other
+    }
+
+    pub(crate) fn in_thread(mut self) -> Error {
+        self.0.phase = Phase::Thread;
+        self
+    }
+
+    pub(crate) fn is_from_thread(&self) -> bool {
+        self.0.phase == Phase::Thread
+    }
+
+    /// A program that fails to start is one that domains do not support.
+    pub(crate) fn during_boot(mut self, words: Option<String>) -> Error {
+        if !matches!(self.0.kind, ErrorKind::ResourceLimit | ErrorKind::Unsupported) {
+            (self.0.kind, self.0.phase) = (ErrorKind::Unsupported, Phase::Boot);
+            self.0.help = Some(
+                "libraries are loaded and constructors run again in each domain; use absolute \
+                 library paths, and guard a constructor with `sdrad::in_domain()`",
+            );
+        }
+        self.with_last_words(words)
+    }
+
+    /// The first line of the message, which needs no symbols.
+    pub(crate) fn headline(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            match self.0.phase {
+                Phase::Call => {}
+                Phase::Thread => f.write_str("in a thread that it started, ")?,
+                Phase::Boot => f.write_str("while it was starting, ")?,
+            }
+            match (&self.0.cause, self.0.target) {
+                (Cause::Text(text), _) => f.write_str(text),
+                (Cause::Access(access), Some((address, place))) => {
+                    place.describe(*access, address, f)
+                }
+                (Cause::Access(_), None) => f.write_str("domain made a bad access"),
+                (Cause::Exit(status), _) => write!(f, "domain exited with status {status}"),
+                (Cause::Panic { location, .. }, _) if location.is_empty() => {
+                    f.write_str("domain panicked")
+                }
+                (Cause::Panic { message, location }, _) => {
+                    write!(f, "domain panicked at {location}: {message}")
+                }
+            }
+        })
+    }
+
+    fn advice(&self) -> Option<&'static str> {
+        if self.0.capture.as_ref().is_some_and(Capture::is_in_host_code)
+            && self.0.phase != Phase::Boot
+        {
+            return Some(
+                "this is the host's copy of the code, reached through a captured `&dyn Trait` or \
+                 function pointer; capture the concrete type, or use `sdrad::translate`",
+            );
+        }
+        match (&self.0.cause, self.0.target) {
+            (Cause::Access(access), Some((_, place))) => self.0.help.or(place.advice(*access)),
+            _ => self.0.help,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.headline().fmt(f)?;
+        if let Some(capture) = self.0.capture.as_ref().filter(|_| self.0.kind != ErrorKind::Panic) {
+            capture.describe(f)?;
+        }
+        if let Some(words) = self.last_words() {
+            // The text is the library's, and may hold its input.
+            for line in words.lines() {
+                write!(
+                    f,
+                    "\n  said: {}",
+                    line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
+                )?;
+            }
+        }
+        self.advice().map_or(Ok(()), |help| write!(f, "\n  help: {help}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Invalid> for Error {
+    #[cold]
+    fn from(Invalid(reason): Invalid) -> Error {
+        Error::invalid(reason)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::Kernel(errno) => Error::no_mapping(errno),
+            Refusal::Limit(limit) => Error::new(
+                ErrorKind::OutOfMemory,
+                format!("domain needed more than {limit} bytes of memory"),
+            )
+            .help("see `Builder::memory_limit`"),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Host: loads a new instance as the kernel loads a program, and runs it to `main`.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use libc::{Elf64_Phdr, REG_RIP, REG_RSP};
+use sdrad_sys::Entry;
+
+use super::context::Context;
+use super::task::{Halt, Mode, Task};
+use super::{Instance, Shared};
+use crate::builder::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::inside;
+use crate::memory::arena::{Arena, Source};
+use crate::memory::{Memory, Refusal, WRITABLE};
+use crate::monitor::{self, Baseline, ThreadState};
+use crate::os::{self, PAGE};
+use crate::runtime::objects;
+use crate::runtime::program::{Image, Program};
+use crate::runtime::seat::{Seat, State};
+use crate::runtime::{self, Runtime, arenas, thread};
+
+/// Room for the frames of `main`, which stay below the arguments.
+const MAIN_FRAMES: usize = 2 * PAGE;
+/// Keeps a write that runs off the stack's top away from the program.
+const GAP: usize = 1 << 20;
+const AT_MINSIGSTKSZ: u64 = 51;
+/// What an instance is told exactly as the host was.
+const INHERITED: [u64; 14] = [
+    libc::AT_SYSINFO_EHDR,
+    AT_MINSIGSTKSZ,
+    libc::AT_HWCAP,
+    libc::AT_HWCAP2,
+    libc::AT_PAGESZ,
+    libc::AT_CLKTCK,
+    libc::AT_PHENT,
+    libc::AT_PHNUM,
+    libc::AT_UID,
+    libc::AT_EUID,
+    libc::AT_GID,
+    libc::AT_EGID,
+    libc::AT_SECURE,
+    libc::AT_PLATFORM,
+];
+
+pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
+    let runtime: &'static Runtime = runtime::get()?;
+    let host_tid: c_int = thread::with_keys_open()?.tid.load(Relaxed);
+    let program: &Program = &runtime.program;
+    let start_up: StartUp = StartUp::new(program)?;
+    let arena: Arena =
+        Arena::reserve(settings.address_space, settings.stack_size).map_err(Error::no_mapping)?;
+    let stack_size: usize =
+        os::page_up(settings.stack_size) + MAIN_FRAMES + os::page_up(start_up.size());
+    let stack: Range<usize> = os::span(arena.usable.start, stack_size);
+    let alignment: u64 =
+        objects::segments(&program.executable.headers).map(|h| h.p_align).fold(1, u64::max);
+    let base: usize = (stack.end + GAP).next_multiple_of(PAGE.max(alignment as usize));
+
+    let seat: Arc<Seat> = Arc::default();
+    seat.tid.store(monitor::caller_tid(), Relaxed);
+    seat.begin_call(host_tid);
+    let shared: Arc<Shared> = Arc::new(Shared {
+        pkru: 0.into(),
+        last_used: 0.into(),
+        key_misses: 0.into(),
+        system_calls: 0.into(),
+        stopping: false.into(),
+        orphaned: false.into(),
+        runtime,
+        caller: Arc::clone(&seat),
+        shift: base.wrapping_sub(program.executable.range.start),
+        stack_top: OnceLock::new(),
+        memory: Mutex::new(Memory::new(arena.clone(), runtime.keys.monitor())),
+        process: Mutex::default(),
+        threads: Mutex::default(),
+        arena,
+    });
+    arenas::add(&shared.arena.whole, Arc::downgrade(&shared));
+    // From here on, dropping the instance cleans up.
+    let mut instance: Box<Instance> = Box::new(Instance {
+        task: Task {
+            shared,
+            seat,
+            context: Context::new(),
+            mode: Mode::Boot,
+            timeout: None,
+            state: ThreadState::default(),
+        },
+        entry: Entry::default(),
+        executable: program.executable.range.clone(),
+        settings: settings.without_limits(),
+        baseline: Baseline::default(),
+        used: false,
+    });
+    let task: &mut Task = &mut instance.task;
+    (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
+
+    let outcome: Result<usize, Halt> = task.serve();
+    task.seat.set_state(State::Away);
+    if task.seat.is_alerted() {
+        task.seat.settle();
+    }
+    match outcome {
+        Err(Halt::Finished) => {}
+        Err(Halt::Failed(error)) => {
+            return Err(error.during_boot(task.shared.process().last_words.take()));
+        }
+        Ok(_) => return Err(Error::invalid("it left the gate").during_boot(None)),
+    }
+    task.mode = Mode::Normal;
+    task.shared.memory().take_snapshot().map_err(Error::no_mapping)?;
+    task.seat.end_call();
+    instance.entry = Entry {
+        call: (sdrad_sys::sdrad_instance_call as *const ()).addr().wrapping_add(task.shared.shift),
+        stack: *task
+            .shared
+            .stack_top
+            .get_or_init(|| os::page_down(task.context[REG_RSP].wrapping_sub(128))),
+        fs: task.context.raw.fs,
+    };
+    instance.baseline = Baseline::take(&mut instance.task);
+    Ok(instance)
+}
+
+/// Maps the program and its stack. Returns the first instruction and stack pointer.
+fn load(
+    shared: &Shared,
+    base: usize,
+    stack: &Range<usize>,
+    start_up: &StartUp,
+) -> Result<(usize, usize), Error> {
+    let program: &Program = &shared.runtime.program;
+    let twin = |address: usize| -> usize { address.wrapping_add(shared.shift) };
+    let open = |image: &Image| -> Result<OwnedFd, Error> {
+        program
+            .open(&image.name, false)
+            .unwrap_or_else(|| Err(runtime::program::outside_executable()))
+    };
+    let executable: OwnedFd = open(&program.executable)?;
+    let interpreter: Option<OwnedFd> = program.interpreter.as_ref().map(open).transpose()?;
+    let entry: usize = twin((sdrad_sys::sdrad_instance_start as *const ()).addr());
+
+    let memory: &mut Memory = &mut shared.memory();
+    let mut map = || -> Result<(usize, usize), Refusal> {
+        memory.map(stack, WRITABLE, None)?;
+        map_image(memory, &program.executable, &executable, base)?;
+        memory.start_heap(base + program.executable.range.len() + GAP);
+        let (mut first, mut interpreter_base): (usize, usize) = (entry, 0);
+        if let Some((image, file)) = program.interpreter.as_ref().zip(interpreter.as_ref()) {
+            interpreter_base = memory.find_room(image.range.len())?.start;
+            map_image(memory, image, file, interpreter_base)?;
+            first = interpreter_base + image.entry;
+        }
+
+        let facts: usize = twin((&raw const sdrad_sys::sdrad_instance).addr());
+        for (offset, value) in [
+            (offset_of!(sdrad_sys::Instance, main), twin((inside::main as *const ()).addr())),
+            (offset_of!(sdrad_sys::Instance, start), shared.arena.whole.start),
+            (offset_of!(sdrad_sys::Instance, end), shared.arena.usable.end),
+            (offset_of!(sdrad_sys::Instance, mailbox), shared.arena.mailbox().start),
+        ] {
+            memory.write(facts + offset, &value.to_ne_bytes())?;
+        }
+
+        let sp: usize = (stack.end - start_up.size()) & !15;
+        let placed: [(u64, usize); 3] = [
+            (libc::AT_PHDR, twin(os::auxiliary(libc::AT_PHDR))),
+            (libc::AT_BASE, interpreter_base),
+            (libc::AT_ENTRY, entry),
+        ];
+        memory.write(sp, &start_up.lay_out(sp, &placed))?;
+        Ok((first, sp))
+    };
+    map().map_err(Error::from)
+}
+
+fn map_image(
+    memory: &mut Memory,
+    image: &Image,
+    file: &OwnedFd,
+    base: usize,
+) -> Result<(), Refusal> {
+    for header in objects::segments(&image.headers) {
+        let start: usize = base + header.p_vaddr as usize;
+        let (file_end, end): (usize, usize) =
+            (start + header.p_filesz as usize, start + header.p_memsz as usize);
+        let mut zeros: Range<usize> = os::page_down(start)..os::page_up(end);
+        if header.p_filesz > 0 {
+            let offset: usize = os::page_down(header.p_offset as usize);
+            let source: Source = Source { flags: libc::MAP_PRIVATE, fd: file.as_raw_fd(), offset };
+            zeros.start = os::page_up(file_end);
+            memory.map(&(os::page_down(start)..zeros.start), protection(header), Some(&source))?;
+            if end > file_end && header.p_flags & libc::PF_W != 0 {
+                memory.write(file_end, &vec![0; zeros.start - file_end])?;
+            }
+        }
+        if !zeros.is_empty() {
+            memory.map(&zeros, protection(header), None)?;
+        }
+    }
+    memory.add_object(objects::describe(file.as_raw_fd(), os::span(base, image.range.len()))?);
+    Ok(())
+}
+
+fn protection(header: &Elf64_Phdr) -> c_int {
+    [(libc::PF_R, libc::PROT_READ), (libc::PF_W, libc::PROT_WRITE), (libc::PF_X, libc::PROT_EXEC)]
+        .into_iter()
+        .filter(|(flag, _)| header.p_flags & flag != 0)
+        .fold(0, |all, (_, right)| all | right)
+}
+
+/// The arguments, environment and auxiliary vector that a program starts with.
+struct StartUp {
+    arguments: Vec<Vec<u8>>,
+    environment: Vec<Vec<u8>>,
+    /// Seeds the stack canary and the pointer guard, which must not be the host's.
+    random: [u8; 16],
+}
+
+impl StartUp {
+    /// The count, two terminators, and the auxiliary vector with our six entries.
+    const FIXED_WORDS: usize = 3 + 2 * (INHERITED.len() + 6);
+
+    fn new(program: &Program) -> Result<StartUp, Error> {
+        let mut random: [u8; 16] = [0; 16];
+        os::random_bytes(&mut random).map_err(|errno| {
+            Error::new(ErrorKind::Unsupported, format!("getrandom failed: {errno}"))
+                .help("allow the call in any seccomp filter")
+        })?;
+        let mut arguments: Vec<Vec<u8>> = std::env::args_os().map(OsStringExt::into_vec).collect();
+        arguments.resize(arguments.len().max(1), Vec::new());
+        Ok(StartUp { arguments, environment: program.environment(), random })
+    }
+
+    fn table_size(&self) -> usize {
+        8 * (StartUp::FIXED_WORDS + self.arguments.len() + self.environment.len())
+    }
+
+    fn size(&self) -> usize {
+        let strings: usize =
+            self.arguments.iter().chain(&self.environment).map(|s| s.len() + 1).sum();
+        self.table_size() + self.random.len() + strings
+    }
+
+    /// The bytes that belong at `sp`.
+    fn lay_out(&self, sp: usize, placed: &[(u64, usize); 3]) -> Vec<u8> {
+        let data_start: usize = sp + self.table_size();
+        let mut data: Vec<u8> = self.random.to_vec();
+        let mut table: Vec<usize> = vec![self.arguments.len()];
+        for list in [&self.arguments, &self.environment] {
+            for string in list {
+                table.push(data_start + data.len());
+                data.extend(string.iter().chain(&[0]));
+            }
+            table.push(0);
+        }
+        let inherited = INHERITED.into_iter().map(|key| (key, os::auxiliary(key)));
+        let ours: [(u64, usize); 2] = [(libc::AT_RANDOM, data_start), (libc::AT_EXECFN, table[1])];
+        let known = inherited.filter(|&(key, value)| value != 0 || key != AT_MINSIGSTKSZ);
+        table.extend(
+            known.chain(ours).chain(*placed).flat_map(|(key, value)| [key as usize, value]),
+        );
+        table.resize(self.table_size() / 8, 0);
+        table.into_iter().flat_map(usize::to_ne_bytes).chain(data).collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! Host: an instance, which is the copy of the program that a domain runs.
+
+mod boot;
+mod call;
+pub mod context;
+pub mod spare;
+pub mod task;
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use sdrad_sys::Entry;
+
+use crate::builder::Settings;
+use crate::error::Error;
+use crate::memory::Memory;
+use crate::memory::arena::Arena;
+use crate::monitor::{Process, Threads};
+use crate::os::{self, FileId};
+use crate::runtime::seat::Seat;
+use crate::runtime::{Runtime, arenas, thread, watchdog};
+use crate::{inside, monitor};
+use task::{Mode, Task};
+
+/// What the threads of an instance, and the key cache, all see.
+pub struct Shared {
+    /// What its threads run with, or 0 while it has no key.
+    pub pkru: AtomicU32,
+    pub last_used: AtomicU64,
+    pub key_misses: AtomicU64,
+    pub system_calls: AtomicU64,
+    /// Set while its threads must end.
+    pub stopping: AtomicBool,
+    /// Set in the child of a `fork`, if the instance cannot go on there.
+    orphaned: AtomicBool,
+    pub runtime: &'static Runtime,
+    pub arena: Arena,
+    /// The seat of whichever host thread calls.
+    pub caller: Arc<Seat>,
+    /// Add this to an address in the host's executable to get the instance's.
+    pub shift: usize,
+    /// Where the frames of a call begin, once the instance has booted.
+    pub stack_top: OnceLock<usize>,
+    memory: Mutex<Memory>,
+    process: Mutex<Process>,
+    threads: Mutex<Threads>,
+}
+
+impl Shared {
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        os::lock(&self.memory)
+    }
+
+    pub fn process(&self) -> MutexGuard<'_, Process> {
+        os::lock(&self.process)
+    }
+
+    pub fn threads(&self) -> MutexGuard<'_, Threads> {
+        os::lock(&self.threads)
+    }
+
+    /// Every thread's seat, the caller's first.
+    pub fn seats(&self) -> Vec<Arc<Seat>> {
+        [&self.caller].into_iter().chain(self.threads().seats()).cloned().collect()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.caller.is_running() || self.threads().seats().any(|seat| seat.is_running())
+    }
+
+    pub fn has_loaded(&self, file: FileId) -> bool {
+        !self.is_orphaned()
+            && self.memory().objects().iter().any(|object| object.file == Some(file))
+    }
+
+    /// Whether the child of a `fork` has all of it: no call was in progress, and
+    /// it has no thread and no lock, which the child would not inherit.
+    pub fn survives_fork(&self) -> bool {
+        self.caller.call().is_none()
+            && self.threads.try_lock().is_ok_and(|threads| threads.seats().next().is_none())
+            && self.process.try_lock().is_ok_and(|process| !process.descriptors.holds_locks())
+            && self.memory.try_lock().is_ok()
+    }
+
+    /// Gives the instance up without taking its locks. Returns whether its key is free now.
+    pub fn orphan(&self) -> bool {
+        self.orphaned.store(true, Relaxed);
+        self.caller.flag();
+        self.arena.clear(&self.arena.whole).is_ok()
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        self.orphaned.load(Relaxed)
+    }
+}
+
+pub struct Instance {
+    /// The thread that calls run on.
+    task: Task,
+    entry: Entry,
+    /// The host's executable, in which every closure must lie.
+    executable: Range<usize>,
+    settings: Settings,
+    /// The monitor's state at the snapshot.
+    baseline: monitor::Baseline,
+    /// Whether any code has run since the last reset.
+    used: bool,
+}
+
+impl Instance {
+    /// Finds a clean instance, or boots one.
+    pub fn obtain(settings: &Settings) -> Result<Box<Instance>, Error> {
+        // A spare may be an orphan, which arming the thread finds out.
+        thread::armed()?;
+        let mut instance: Box<Instance> = match spare::take(settings) {
+            Some(instance) => instance,
+            None => boot::boot(settings)?,
+        };
+        instance.configure(settings)?;
+        instance.shared().system_calls.store(0, Relaxed);
+        instance.shared().key_misses.store(0, Relaxed);
+        Ok(instance)
+    }
+
+    /// Resets the instance and leaves it for the next domain.
+    pub fn retire(mut self: Box<Instance>) {
+        let unlimited: Settings = self.settings.without_limits();
+        if self.flush_and_reset().and_then(|()| self.configure(&unlimited)).is_ok() {
+            spare::give(self);
+        }
+    }
+
+    fn configure(&mut self, settings: &Settings) -> Result<(), Error> {
+        if self.settings == *settings {
+            return Ok(());
+        }
+        let shared: &Shared = &self.task.shared;
+        if self.settings.timeout.take().is_some() {
+            watchdog::unwatch(&shared.caller);
+        }
+        if let Some(timeout) = settings.timeout {
+            watchdog::watch(&shared.caller, timeout)?;
+        }
+        shared.memory().limit = settings.memory_limit;
+        shared.threads().limit = settings.thread_limit;
+        shared.process().descriptors.limit = settings.descriptor_limit;
+        self.task.timeout = settings.timeout;
+        self.settings = settings.clone();
+        Ok(())
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.task.shared
+    }
+
+    /// Writes out buffered output, as a program does at exit, and then resets.
+    pub fn flush_and_reset(&mut self) -> Result<(), Error> {
+        if self.used {
+            thread::armed()?;
+            if self.shared().is_orphaned() {
+                return Err(Error::orphaned());
+            }
+            // After a crash in a thread the buffers cannot be trusted.
+            if monitor::stop_threads(self.shared()).is_none() {
+                self.task.mode = Mode::Epilogue;
+                let _ = self.run(inside::flush as *const (), 0);
+                self.task.mode = Mode::Normal;
+            }
+            self.reset()?;
+        }
+        Ok(())
+    }
+
+    /// Returns to the snapshot. After an error the instance must be dropped.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        let host_tid: i32 = thread::with_keys_open()?.tid.load(Relaxed);
+        if self.shared().is_orphaned() {
+            return Err(Error::orphaned());
+        }
+        // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
+        self.task.seat.begin_call(host_tid);
+        monitor::stop_threads(self.shared());
+        // Mappings go first: a mapped file keeps its locks when it is closed.
+        let restored: Result<(), os::Errno> = self.shared().memory().restore();
+        self.baseline.restore(&mut self.task);
+        self.task.seat.end_call();
+        self.used = false;
+        restored.map_err(Error::no_mapping)
+    }
+}
+
+impl Drop for Instance {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        // In the child of a `fork` this finds out whether the instance is an orphan.
+        let _ = thread::armed();
+        let shared: &Arc<Shared> = &self.task.shared;
+        if self.settings.timeout.is_some() {
+            watchdog::unwatch(&shared.caller);
+        }
+        if shared.is_orphaned() {
+            // Its threads and locks are the parent's, and must not be touched.
+            return std::mem::forget(Arc::clone(shared));
+        }
+        monitor::stop_threads(shared);
+        let mut cache = os::lock(&shared.runtime.keys.cache);
+        arenas::remove(&shared.arena.whole);
+        // SAFETY: its threads are gone, and the lock keeps the key cache away
+        // until it has forgotten the instance.
+        unsafe { shared.arena.unmap() };
+        cache.release(shared);
+    }
+}

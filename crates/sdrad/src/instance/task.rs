@@ -1,0 +1,175 @@
+//! Host: one thread of an instance, and the loop that runs it.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::time::Duration;
+
+use sdrad_sys::{Entry, Thread};
+
+use super::Shared;
+use super::context::Context;
+use crate::error::{Error, ErrorKind};
+use crate::monitor::{self, ThreadState};
+use crate::runtime::keys::CLOCK;
+use crate::runtime::seat::{Seat, State};
+use crate::runtime::thread;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The loader and the constructors run. They may have no effect outside.
+    Boot,
+    Normal,
+    /// The runtime's own code runs before a reset. It must not wait for a lock.
+    Epilogue,
+}
+
+/// Why a thread does not go on.
+pub enum Halt {
+    Failed(Error),
+    /// A library's thread has ended, or the boot is complete.
+    Finished,
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Halt {
+        Halt::Failed(error)
+    }
+}
+
+pub struct Task {
+    pub shared: Arc<Shared>,
+    pub seat: Arc<Seat>,
+    pub context: Context,
+    pub mode: Mode,
+    pub timeout: Option<Duration>,
+    pub state: ThreadState,
+}
+
+impl Task {
+    pub fn is_caller(&self) -> bool {
+        Arc::ptr_eq(&self.seat, &self.shared.caller)
+    }
+
+    /// Marks the seat as running, and returns the PKRU, or 0 without a key.
+    #[inline]
+    fn claim_key(&self) -> u32 {
+        self.shared.last_used.store(CLOCK.load(Relaxed), Relaxed);
+        self.seat.set_state(State::Running);
+        self.shared.pkru.load(Acquire)
+    }
+
+    /// Holds the instance's key, until the seat's state next changes.
+    pub fn pin(&self) -> Result<u32, Error> {
+        match self.claim_key() {
+            0 => self.shared.runtime.keys.lend(&self.shared, &self.seat),
+            pkru => Ok(pkru),
+        }
+    }
+
+    /// Runs the instance's `function(argument)`, and returns what the gate does.
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        entry: &Entry,
+        function: usize,
+        argument: usize,
+    ) -> Result<usize, Error> {
+        let mut pkru: u32 = self.claim_key();
+        if pkru == 0 || self.seat.is_alerted() {
+            pkru = self.prepare()?;
+        }
+        // SAFETY: every caller has armed the thread, and the seat holds the key.
+        let value: usize = unsafe {
+            sdrad_sys::sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument)
+        };
+        self.seat.set_state(State::Away);
+        if self.context.raw.signal != 0 || self.seat.is_alerted() {
+            return self.complete(value);
+        }
+        Ok(value)
+    }
+
+    #[cold]
+    fn prepare(&mut self) -> Result<u32, Error> {
+        self.seat.set_state(State::InMonitor);
+        let pkru: Result<u32, Halt> = thread::armed()
+            .map_err(Halt::from)
+            .and_then(|thread| self.attend(thread))
+            .and_then(|()| Ok(self.pin()?));
+        pkru.or_else(|halt| self.leave(Err(halt)).map(|_| 0))
+    }
+
+    #[cold]
+    fn complete(&mut self, value: usize) -> Result<usize, Error> {
+        let outcome: Result<usize, Halt> =
+            if self.context.raw.signal != 0 { self.serve() } else { Ok(value) };
+        self.leave(outcome)
+    }
+
+    /// Hands the caller's thread back to the host, with no kick on its way.
+    fn leave(&mut self, outcome: Result<usize, Halt>) -> Result<usize, Error> {
+        self.seat.set_state(State::Away);
+        if self.seat.is_alerted() {
+            self.seat.settle();
+        }
+        match outcome {
+            Err(Halt::Failed(error)) => Err(error),
+            // A thread that crashed fails the call, even one that got to its end.
+            _ if self.shared.stopping.load(SeqCst) => Err(monitor::thread_failure(&self.shared)),
+            Err(Halt::Finished) => {
+                Err(Error::new(ErrorKind::Exit, "domain ended its calling thread"))
+            }
+            Ok(value) => Ok(value),
+        }
+    }
+
+    /// Answers traps and resumes the domain, until it leaves through the gate.
+    pub fn serve(&mut self) -> Result<usize, Halt> {
+        loop {
+            self.seat.set_state(State::InMonitor);
+            // A host handler may have changed the signal stack, or forked.
+            let thread: &Thread = thread::armed()?;
+            let signal: i32 = std::mem::take(&mut self.context.raw.signal);
+            self.attend(thread)?;
+            monitor::answer(self, signal)?;
+            monitor::deliver_signals(self)?;
+            let pkru: u32 = self.pin()?;
+            if self.seat.is_alerted() {
+                continue;
+            }
+            // SAFETY: the thread is armed, the seat holds the key, and the
+            // floating-point state came from the kernel or from `clear_floats`.
+            let value: usize = unsafe { sdrad_sys::sdrad_gate_resume(&mut self.context.raw, pkru) };
+            if self.context.raw.signal == 0 {
+                return Ok(value);
+            }
+        }
+    }
+
+    /// Takes note of what other threads want from this one.
+    fn attend(&self, thread: &Thread) -> Result<(), Halt> {
+        if self.seat.is_alerted() {
+            self.seat.settle();
+        }
+        if thread.attention.load(Relaxed) != 0 {
+            thread.attention.store(0, SeqCst);
+        }
+        if self.shared.is_orphaned() {
+            return Err(Error::orphaned().into());
+        }
+        if self.shared.stopping.load(SeqCst) {
+            return Err(Halt::Finished);
+        }
+        match self.timeout {
+            Some(timeout) if self.seat.has_expired() => {
+                let what: String = format!("domain ran for longer than {timeout:?}");
+                let error: Error =
+                    Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`");
+                Err(monitor::locate(self, error).into())
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Host: an instance's address range, and the only code that maps into it.
+//!
+//! ```text
+//! | mailbox | guard | stack | program, heap -> | mappings -> | snapshot store |
+//!                   '------------------ usable --------------'
+//! ```
+//!
+//! The range never has a hole, or the kernel could place host memory there.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::ptr;
+
+use crate::os::{self, Errno, PAGE};
+
+/// Wide enough that an oversized frame lands in it.
+const GUARD: usize = 16 << 20;
+const SMALLEST: usize = 64 << 20;
+const MREMAP_TO: usize = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
+
+/// The addresses stay reserved until [`Arena::unmap`].
+#[derive(Clone, Debug)]
+pub struct Arena {
+    pub whole: Range<usize>,
+    /// What the domain may map, unmap and protect.
+    pub usable: Range<usize>,
+    pub store: Range<usize>,
+}
+
+impl Arena {
+    /// Reserves `size` bytes for the domain, and as many for its snapshot.
+    pub fn reserve(size: usize, stack_size: usize) -> Result<Arena, Errno> {
+        let least: usize = (SMALLEST + GUARD).saturating_add(stack_size.saturating_mul(2));
+        let whole: Range<usize> =
+            os::reserve(size.max(least).saturating_mul(2), least.saturating_mul(2))?;
+        let middle: usize = os::page_down(whole.start + whole.len() / 2);
+        // The page between the halves stops an access that runs off the end.
+        let usable: Range<usize> = whole.start + GUARD..middle - PAGE;
+        Ok(Arena { store: middle..whole.end, usable, whole })
+    }
+
+    pub fn mailbox(&self) -> Range<usize> {
+        os::span(self.whole.start, PAGE)
+    }
+
+    pub fn stack_guard(&self) -> Range<usize> {
+        self.mailbox().end..self.usable.start
+    }
+
+    /// Whether all of `range` is the domain's.
+    #[inline]
+    pub fn owns(&self, range: &Range<usize>) -> bool {
+        os::encloses(&(self.whole.start..self.usable.end), range)
+    }
+
+    /// The one check between a monitor bug and the host's memory.
+    fn checked<'a>(&self, range: &'a Range<usize>) -> &'a Range<usize> {
+        assert!(os::encloses(&self.whole, range), "{range:x?} is outside the instance");
+        range
+    }
+
+    pub fn protect(&self, range: &Range<usize>, protection: c_int, key: u32) -> Result<(), Errno> {
+        // SAFETY: `checked` confines it to the arena, into which no reference points.
+        unsafe { os::protect(self.checked(range), protection, key) }
+    }
+
+    pub fn advise(&self, range: &Range<usize>, advice: c_int) -> Result<(), Errno> {
+        // SAFETY: as in `protect`.
+        unsafe { os::advise(self.checked(range), advice) }
+    }
+
+    /// Turns `range` back into inaccessible zero pages.
+    pub fn clear(&self, range: &Range<usize>) -> Result<(), Errno> {
+        let flags: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED) as usize;
+        let start: usize = self.checked(range).start;
+        // SAFETY: as in `protect`.
+        unsafe { os::syscall(libc::SYS_mmap, &[start, range.len(), 0, flags, usize::MAX]) }
+            .map(drop)
+    }
+
+    /// Maps a file, or shared zero pages, over `range`, and gives them `key`.
+    /// A fixed `mmap` that fails can leave a hole, so the mapping is made
+    /// elsewhere and moved in.
+    pub fn map(
+        &self,
+        range: &Range<usize>,
+        source: &Source,
+        protection: c_int,
+        key: u32,
+    ) -> Result<(), Errno> {
+        let (start, length): (usize, usize) = (self.checked(range).start, range.len());
+        let arguments: [usize; 6] =
+            [0, length, 0, source.flags as usize, source.fd as usize, source.offset];
+        // SAFETY: the first mapping is new and ours. The move is as in `protect`.
+        unsafe {
+            let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
+            os::protect(&staged, protection, key)
+                .and_then(|()| {
+                    os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
+                })
+                .map(drop)
+                .inspect_err(|_| os::unmap(&staged))
+        }
+    }
+
+    /// Maps the shared pages that start at `from` over `to` as well.
+    pub fn alias(&self, from: usize, to: &Range<usize>) -> Result<(), Errno> {
+        self.checked(&os::span(from, PAGE));
+        let arguments: [usize; 5] = [from, 0, to.len(), MREMAP_TO, self.checked(to).start];
+        // SAFETY: as in `protect`.
+        unsafe { os::syscall(libc::SYS_mremap, &arguments) }.map(drop)
+    }
+
+    /// Copies the private pages of `from` to `to`. Returns `false` if that faults.
+    pub fn copy(&self, from: &Range<usize>, to: usize) -> bool {
+        let to: Range<usize> = os::span(to, from.len());
+        // SAFETY: both ranges are in the arena, and the copy survives a fault.
+        unsafe { copy(self.checked(&to).start, self.checked(from).start, from.len()) }
+    }
+
+    /// Copies `bytes` in. Returns `false` if that faults.
+    pub fn write(&self, address: usize, bytes: &[u8]) -> bool {
+        self.checked(&os::span(address, bytes.len()));
+        // SAFETY: the target is in the arena, and the copy survives a fault.
+        unsafe { copy(address, os::address_of(bytes), bytes.len()) }
+    }
+
+    /// Makes `page` equal to the one at `from`, or to zeros. Returns `false` if that faults.
+    #[inline]
+    pub fn restore_page(&self, page: usize, from: Option<usize>) -> bool {
+        static ZEROS: Page = Page::ZEROS;
+        self.checked(&os::span(page, PAGE));
+        // SAFETY: the target is in the arena, and the copy survives a fault.
+        unsafe { copy(page, from.unwrap_or(os::address_of(&ZEROS)), PAGE) }
+    }
+
+    /// Gives the addresses back.
+    ///
+    /// # Safety
+    /// Nothing uses this arena, or a clone of it, afterwards.
+    pub unsafe fn unmap(&self) {
+        // SAFETY: passed on to the caller.
+        unsafe { os::unmap(&self.whole) }
+    }
+}
+
+/// The file arguments of `mmap`.
+pub struct Source {
+    pub flags: c_int,
+    pub fd: RawFd,
+    pub offset: usize,
+}
+
+#[derive(PartialEq)]
+#[repr(align(64))]
+pub struct Page(pub [u8; PAGE]);
+
+impl Page {
+    pub const ZEROS: Page = Page([0; PAGE]);
+
+    pub fn read(address: usize) -> Option<Page> {
+        let mut page: Page = Page::ZEROS;
+        read(address, &mut page.0).then_some(page)
+    }
+}
+
+/// Fills `bytes` from any address. Returns `false` if that faults.
+pub fn read(address: usize, bytes: &mut [u8]) -> bool {
+    // SAFETY: only `bytes` is written, and the copy survives a fault.
+    unsafe { copy(os::address_of_mut(bytes), address, bytes.len()) }
+}
+
+/// # Safety
+/// Writing the target harms no Rust value, and the thread is armed.
+#[inline]
+pub unsafe fn copy(to: usize, from: usize, length: usize) -> bool {
+    let (to, from) = (ptr::with_exposed_provenance_mut(to), ptr::with_exposed_provenance(from));
+    // SAFETY: passed on to the caller.
+    unsafe { sdrad_sys::sdrad_copy(to, from, length) }
+}

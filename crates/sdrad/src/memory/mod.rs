@@ -1,0 +1,285 @@
+//! Host: the record of an instance's mappings, and changes to them.
+
+pub mod arena;
+mod snapshot;
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::sync::Arc;
+
+use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
+use rangemap::RangeMap;
+
+use crate::os::{self, Errno};
+use crate::runtime::objects::Object;
+use arena::{Arena, Source};
+use snapshot::Snapshot;
+
+pub const WRITABLE: c_int = PROT_READ | PROT_WRITE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Anonymous,
+    File,
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// What the domain asked for. A page that is cold lacks the right to write.
+    pub protection: c_int,
+    pub backing: Backing,
+}
+
+impl Region {
+    pub fn is_writable(&self) -> bool {
+        self.protection & PROT_WRITE != 0
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Kernel(Errno),
+    /// The domain's memory limit, which the change would exceed.
+    Limit(usize),
+}
+
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Refusal {
+        Refusal::Kernel(errno)
+    }
+}
+
+/// What a snapshot records besides the bytes.
+#[derive(Clone, Default)]
+struct Layout {
+    regions: RangeMap<usize, Region>,
+    objects: Arc<Vec<Object>>,
+    /// From the start of the heap to the program break.
+    heap: Range<usize>,
+}
+
+pub struct Memory {
+    arena: Arena,
+    /// The key that its pages carry now.
+    key: u32,
+    layout: Layout,
+    snapshot: Snapshot,
+    pub limit: Option<usize>,
+}
+
+impl Memory {
+    pub fn new(arena: Arena, monitor_key: u32) -> Memory {
+        let snapshot: Snapshot = Snapshot::new(&arena, monitor_key);
+        Memory { arena, key: monitor_key, layout: Layout::default(), snapshot, limit: None }
+    }
+
+    pub fn region(&self, address: usize) -> Option<Region> {
+        self.layout.regions.get(&address).copied()
+    }
+
+    pub fn regions(&self, range: &Range<usize>) -> Vec<(Range<usize>, Region)> {
+        pieces(&self.layout.regions, range).collect()
+    }
+
+    pub fn is_mapped(&self, range: &Range<usize>) -> bool {
+        self.layout.regions.gaps(range).next().is_none()
+    }
+
+    pub fn is_free(&self, range: &Range<usize>) -> bool {
+        os::encloses(&self.arena.usable, range) && !self.layout.regions.overlaps(range)
+    }
+
+    pub fn is_readable(&self, range: &Range<usize>) -> bool {
+        self.is_mapped(range)
+            && pieces(&self.layout.regions, range).all(|(_, region)| region.protection != PROT_NONE)
+    }
+
+    /// The first writable stretch within `range`.
+    pub fn first_writable(&self, range: &Range<usize>) -> Option<Range<usize>> {
+        pieces(&self.layout.regions, range)
+            .find(|(_, region)| region.is_writable())
+            .map(|(piece, _)| piece)
+    }
+
+    /// The size of everything that the domain can write.
+    pub fn writable_size(&self) -> usize {
+        let writable = self.layout.regions.iter().filter(|(_, region)| region.is_writable());
+        writable.map(|(range, _)| range.len()).sum()
+    }
+
+    /// Finds room for a mapping. The first quarter is left for the heap.
+    pub fn find_room(&self, length: usize) -> Result<Range<usize>, Refusal> {
+        let usable: &Range<usize> = &self.arena.usable;
+        let zone: Range<usize> = os::page_up(usable.start + usable.len() / 4)..usable.end;
+        let gap: Option<Range<usize>> =
+            self.layout.regions.gaps(&zone).find(|gap| gap.len() >= length);
+        gap.map(|gap| os::span(gap.start, length))
+            .ok_or(self.limit.map_or(Refusal::Kernel(Errno(libc::ENOMEM)), Refusal::Limit))
+    }
+
+    /// Maps zero pages, or `source`, over whatever `range` holds.
+    pub fn map(
+        &mut self,
+        range: &Range<usize>,
+        protection: c_int,
+        source: Option<&Source>,
+    ) -> Result<(), Refusal> {
+        self.charge(range, protection)?;
+        self.diverge(range)?;
+        let backing: Backing = match source {
+            Some(source) => {
+                self.arena.map(range, source, protection, self.key)?;
+                if source.flags & libc::MAP_SHARED != 0 { Backing::Shared } else { Backing::File }
+            }
+            None => {
+                if !self.is_free(range) {
+                    self.arena.clear(range)?;
+                    self.layout.regions.remove(range.clone());
+                }
+                // Free addresses already hold zero pages.
+                self.arena.protect(range, protection, self.key).inspect_err(|_| {
+                    let _ = self.arena.protect(range, PROT_NONE, self.key);
+                })?;
+                Backing::Anonymous
+            }
+        };
+        self.layout.regions.insert(range.clone(), Region { protection, backing });
+        Ok(())
+    }
+
+    /// Maps the shared pages at `from` a second time, over the free `to`.
+    pub fn alias(&mut self, from: usize, to: &Range<usize>, region: Region) -> Result<(), Refusal> {
+        self.charge(to, region.protection)?;
+        self.diverge(to)?;
+        self.arena.alias(from, to)?;
+        self.layout.regions.insert(to.clone(), region);
+        Ok(self.apply(to)?)
+    }
+
+    pub fn unmap(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+        self.diverge(range)?;
+        self.arena.clear(range)?;
+        self.layout.regions.remove(range.clone());
+        if self.layout.objects.iter().any(|object| range.contains(&object.range.start)) {
+            Arc::make_mut(&mut self.layout.objects)
+                .retain(|object| !range.contains(&object.range.start));
+        }
+        Ok(())
+    }
+
+    pub fn protect(&mut self, range: &Range<usize>, protection: c_int) -> Result<(), Refusal> {
+        if !self.is_mapped(range) {
+            return Err(Errno(libc::ENOMEM).into());
+        }
+        for (piece, region) in self.regions(range) {
+            if region.protection == protection {
+                continue;
+            }
+            self.charge(&piece, protection)?;
+            self.diverge(&piece)?;
+            self.arena.protect(&piece, protection, self.key).inspect_err(|_| {
+                let _ = self.apply(&piece);
+            })?;
+            self.layout.regions.insert(piece, Region { protection, ..region });
+        }
+        Ok(())
+    }
+
+    /// Drops the pages of `range`, as `MADV_DONTNEED` does.
+    pub fn discard(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
+        for (piece, region) in self.regions(range) {
+            if region.is_writable() { self.warm(&piece)? } else { self.diverge(&piece)? }
+        }
+        Ok(self.arena.advise(range, libc::MADV_DONTNEED)?)
+    }
+
+    /// Copies `bytes` in, as a store by the domain would.
+    pub fn write(&mut self, address: usize, bytes: &[u8]) -> Result<(), Refusal> {
+        let range: Range<usize> = os::span(address, bytes.len());
+        if self.arena.owns(&range) {
+            self.warm(&range)?;
+            if self.arena.write(address, bytes) {
+                return Ok(());
+            }
+        }
+        Err(Errno(libc::EFAULT).into())
+    }
+
+    pub fn heap(&self) -> Range<usize> {
+        self.layout.heap.clone()
+    }
+
+    pub fn start_heap(&mut self, address: usize) {
+        self.layout.heap = address..address;
+    }
+
+    /// Moves the program break, if there is room.
+    pub fn set_break(&mut self, address: usize) -> Result<(), Refusal> {
+        let (old, new): (usize, usize) = (os::page_up(self.layout.heap.end), os::page_up(address));
+        if address < self.layout.heap.start || (new > old && !self.is_free(&(old..new))) {
+            return Ok(());
+        }
+        if new > old {
+            self.map(&(old..new), WRITABLE, None)?;
+        } else if new < old {
+            self.unmap(&(new..old))?;
+        }
+        self.layout.heap.end = address;
+        Ok(())
+    }
+
+    pub fn objects(&self) -> &Arc<Vec<Object>> {
+        &self.layout.objects
+    }
+
+    pub fn add_object(&mut self, object: Object) {
+        Arc::make_mut(&mut self.layout.objects).push(object);
+    }
+
+    /// Gives every accessible page `key`.
+    pub fn retag(&mut self, key: u32) -> Result<(), Errno> {
+        self.key = key;
+        self.arena.protect(&self.arena.mailbox(), WRITABLE, key)?;
+        self.apply(&self.arena.usable)
+    }
+
+    /// Makes the kernel's view of `range` match the record.
+    fn apply(&self, range: &Range<usize>) -> Result<(), Errno> {
+        // Neighbours with equal rights merge, and then take one system call.
+        let mut wanted: RangeMap<usize, c_int> = RangeMap::new();
+        for (piece, region) in pieces(&self.layout.regions, range) {
+            wanted.insert(piece.clone(), region.protection);
+            for cold in self.snapshot.cold(&piece) {
+                wanted.insert(cold, region.protection & !PROT_WRITE | PROT_READ);
+            }
+        }
+        // Inaccessible pages need no key, and `protect` sets one when that changes.
+        let mut accessible = wanted.iter().filter(|(_, protection)| **protection != PROT_NONE);
+        accessible
+            .try_for_each(|(piece, protection)| self.arena.protect(piece, *protection, self.key))
+    }
+
+    /// Fails if giving `range` this protection would exceed the limit.
+    fn charge(&self, range: &Range<usize>, protection: c_int) -> Result<(), Refusal> {
+        match self.limit {
+            Some(limit)
+                if protection & PROT_WRITE != 0
+                    && self.used(&self.arena.usable) - self.used(range) + range.len() > limit =>
+            {
+                Err(Refusal::Limit(limit))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The parts of `regions` that lie within `range`.
+fn pieces<'a>(
+    regions: &'a RangeMap<usize, Region>,
+    range: &'a Range<usize>,
+) -> impl Iterator<Item = (Range<usize>, Region)> + 'a {
+    let parts =
+        regions.overlapping(range).map(|(piece, region)| (os::overlap(piece, range), *region));
+    parts.filter(|(piece, _)| !piece.is_empty())
+}

@@ -1,0 +1,283 @@
+//! Host: the snapshot, and the reset that returns to it.
+//!
+//! Taking a snapshot copies nothing. It write-protects the writable pages, which
+//! makes them *cold*. The first write to one saves it and makes it *hot*, and it
+//! stays hot across resets, which copy it back. A range whose mapping the domain
+//! changed has *diverged*, and a reset maps it afresh. So the cost of a reset
+//! follows the work that was done, and not the size of the program.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+
+use libc::{PROT_NONE, PROT_READ};
+use rangemap::RangeSet;
+
+use super::arena::{Arena, Page};
+use super::{Backing, Layout, Memory, Refusal, WRITABLE, pieces};
+use crate::os::{self, Errno, PAGE};
+
+/// A larger hot set is cooled by the next reset, which also frees its memory.
+const MOST_HOT: usize = 256;
+/// Every so many resets, hot pages that were not written are cooled.
+const AGE_EVERY: u32 = 1024;
+/// The most that one write fault warms.
+const MOST_AHEAD: usize = 2 << 20;
+const STORE_STEP: usize = 1 << 20;
+const FAULTED: Errno = Errno(libc::EFAULT);
+
+pub struct Snapshot {
+    layout: Layout,
+    cold: RangeSet<usize>,
+    hot: RangeSet<usize>,
+    diverged: RangeSet<usize>,
+    /// The pages whose contents are recorded: in `copies`, or else as zeros.
+    saved: RangeSet<usize>,
+    /// From a page to its copy in the store.
+    copies: BTreeMap<usize, usize>,
+    /// The part of the store that is mapped but unused. It carries `store_key`,
+    /// so no domain can read it.
+    spare_store: Range<usize>,
+    store_key: u32,
+    /// `hot` with each page's copy, or empty if it must be worked out again.
+    plan: Vec<(usize, Option<usize>)>,
+    resets: u32,
+}
+
+fn within<'a>(
+    set: &'a RangeSet<usize>,
+    range: &'a Range<usize>,
+) -> impl Iterator<Item = Range<usize>> + 'a {
+    set.overlapping(range).map(|run| os::overlap(run, range)).filter(|run| !run.is_empty())
+}
+
+impl Snapshot {
+    pub fn new(arena: &Arena, store_key: u32) -> Snapshot {
+        Snapshot {
+            layout: Layout::default(),
+            cold: RangeSet::new(),
+            hot: RangeSet::new(),
+            diverged: RangeSet::new(),
+            saved: RangeSet::new(),
+            copies: BTreeMap::new(),
+            spare_store: os::span(arena.store.start, 0),
+            store_key,
+            plan: Vec::new(),
+            resets: 0,
+        }
+    }
+
+    pub fn cold<'a>(&'a self, range: &'a Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
+        within(&self.cold, range)
+    }
+
+    /// Records the pages of `range`, which are readable and still unchanged.
+    fn save(&mut self, arena: &Arena, range: &Range<usize>) -> Result<(), Errno> {
+        for page in self.saved.gaps(range).flat_map(|gap| gap.step_by(PAGE)) {
+            // A page beyond the end of its file cannot be read, and counts as zeros.
+            let Some(bytes) = Page::read(page).filter(|bytes| *bytes != Page::ZEROS) else {
+                continue;
+            };
+            if self.spare_store.is_empty() {
+                let more: Range<usize> =
+                    os::overlap(&os::span(self.spare_store.end, STORE_STEP), &arena.store);
+                arena.protect(&more, WRITABLE, self.store_key)?;
+                self.spare_store = more;
+            }
+            if self.spare_store.is_empty() || !arena.write(self.spare_store.start, &bytes.0) {
+                return Err(Errno(libc::ENOMEM));
+            }
+            self.copies.insert(page, self.spare_store.start);
+            self.spare_store.start += PAGE;
+        }
+        self.saved.insert(range.clone());
+        Ok(())
+    }
+
+    /// Writes the saved pages of `range` over zeros.
+    fn refill(&self, arena: &Arena, range: &Range<usize>) -> Result<(), Errno> {
+        let mut copies = self.copies.range(range.clone());
+        copies
+            .all(|(page, copy)| arena.restore_page(*page, Some(*copy)))
+            .then_some(())
+            .ok_or(FAULTED)
+    }
+}
+
+impl Memory {
+    /// Makes the present state the one that [`Memory::restore`] returns to.
+    pub fn take_snapshot(&mut self) -> Result<(), Errno> {
+        self.arena.clear(&self.arena.store)?;
+        self.snapshot = Snapshot::new(&self.arena, self.snapshot.store_key);
+        self.snapshot.layout = self.layout.clone();
+        for (range, _) in self.layout.regions.iter().filter(|(_, region)| region.is_writable()) {
+            self.snapshot.cold.insert(range.clone());
+        }
+        self.snapshot.cold.iter().try_for_each(|run| self.apply(run))
+    }
+
+    /// How much of `range` counts towards the memory limit: what the domain has
+    /// written of the snapshot, and what it has mapped as writable since.
+    pub(super) fn used(&self, range: &Range<usize>) -> usize {
+        let writable =
+            pieces(&self.layout.regions, range).filter(|(_, region)| region.is_writable());
+        writable
+            .map(|(piece, _)| {
+                piece.len() - self.snapshot.cold(&piece).map(|run| run.len()).sum::<usize>()
+            })
+            .sum()
+    }
+
+    /// Lets the domain, or the kernel on its behalf, write `range`.
+    pub fn warm(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
+        let pages: Range<usize> = os::page_down(range.start)..os::page_up(range.end);
+        if range.is_empty() || !self.snapshot.cold.overlaps(&pages) {
+            return Ok(());
+        }
+        for run in self.snapshot.cold(&pages).collect::<Vec<_>>() {
+            self.charge(&run, WRITABLE)?;
+            self.snapshot.save(&self.arena, &run)?;
+            self.snapshot.cold.remove(run.clone());
+            self.snapshot.hot.insert(run.clone());
+            self.snapshot.plan.clear();
+            self.apply(&run)?;
+        }
+        Ok(())
+    }
+
+    /// Answers a write fault. Returns whether the write may be tried again.
+    pub fn write_fault(&mut self, address: usize) -> Result<bool, Refusal> {
+        if !self.region(address).is_some_and(|region| region.is_writable()) {
+            return Ok(false);
+        }
+        let page: Range<usize> = os::span(os::page_down(address), PAGE);
+        let hot: &RangeSet<usize> = &self.snapshot.hot;
+        // A run that grows is a stack or a fill, so reach ahead of it. Scattered
+        // writes get ever coarser blocks, because each run costs two mappings.
+        let reach = |neighbour: usize| -> usize {
+            hot.get(&neighbour).map_or(0, |run| os::page_down(run.len() / 4).min(MOST_AHEAD))
+        };
+        let block: usize = (PAGE << (hot.len() / 16).min(12)).min(8 * MOST_AHEAD);
+        let start: usize = (page.start - reach(page.end)) / block * block;
+        let end: usize = (page.end + reach(page.start - 1)).next_multiple_of(block);
+        let Some(cold) = self.snapshot.cold.get(&address) else {
+            // Another thread of the domain got there first.
+            return Ok(self.apply(&page).map(|()| true)?);
+        };
+        match self.warm(&os::overlap(cold, &(start..end))) {
+            Err(Refusal::Limit(_)) => self.warm(&page).map(|()| true),
+            result => result.map(|()| true),
+        }
+    }
+
+    /// Call this before changing how `range` is mapped.
+    pub fn diverge(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+        let snapshot: &mut Snapshot = &mut self.snapshot;
+        for fresh in snapshot.diverged.gaps(range).collect::<Vec<_>>() {
+            for (piece, region) in pieces(&snapshot.layout.regions, &fresh).collect::<Vec<_>>() {
+                if region.protection == PROT_NONE {
+                    self.arena.protect(&piece, PROT_READ, snapshot.store_key)?;
+                    let saved: Result<(), Errno> = snapshot.save(&self.arena, &piece);
+                    saved.and(self.arena.protect(&piece, PROT_NONE, self.key))?;
+                }
+                snapshot.save(&self.arena, &piece)?;
+                snapshot.diverged.insert(piece.clone());
+                snapshot.cold.remove(piece.clone());
+                snapshot.hot.remove(piece.clone());
+                snapshot.plan.clear();
+                self.arena.protect(&piece, region.protection, self.key)?;
+            }
+            snapshot.diverged.insert(fresh);
+        }
+        Ok(())
+    }
+
+    /// Whether any of `range` is still mapped as in the snapshot.
+    pub fn is_original(&self, range: &Range<usize>) -> bool {
+        self.snapshot.diverged.gaps(range).any(|gap| self.snapshot.layout.regions.overlaps(&gap))
+    }
+
+    /// Makes every mapping and every byte what it was in the snapshot.
+    pub fn restore(&mut self) -> Result<(), Errno> {
+        self.layout.heap = self.snapshot.layout.heap.clone();
+        if !self.snapshot.diverged.is_empty() {
+            self.restore_mappings()?;
+        }
+        let snapshot: &mut Snapshot = &mut self.snapshot;
+        if snapshot.plan.is_empty() {
+            if snapshot.hot.iter().map(Range::len).sum::<usize>() > MOST_HOT * PAGE {
+                self.cool_all()?;
+                return self.restore();
+            }
+            let pages = snapshot.hot.iter().flat_map(|run| run.clone().step_by(PAGE));
+            snapshot.plan.extend(pages.map(|page| (page, snapshot.copies.get(&page).copied())));
+        }
+        snapshot.resets = snapshot.resets.wrapping_add(1);
+        let mut unwritten: RangeSet<usize> = RangeSet::new();
+        if snapshot.resets.is_multiple_of(AGE_EVERY) {
+            let is_unwritten = |(page, copy): &&(usize, Option<usize>)| -> bool {
+                Page::read(*page) == copy.map_or(Some(Page::ZEROS), Page::read)
+            };
+            unwritten.extend(
+                snapshot.plan.iter().filter(is_unwritten).map(|(page, _)| os::span(*page, PAGE)),
+            );
+        }
+        let mailbox: (usize, Option<usize>) = (self.arena.mailbox().start, None);
+        if !snapshot
+            .plan
+            .iter()
+            .chain([&mailbox])
+            .all(|(page, copy)| self.arena.restore_page(*page, *copy))
+        {
+            return Err(FAULTED);
+        }
+        unwritten.iter().try_for_each(|run| self.cool(run))
+    }
+
+    fn restore_mappings(&mut self) -> Result<(), Errno> {
+        for range in mem::take(&mut self.snapshot.diverged) {
+            self.arena.clear(&range)?;
+            self.layout.regions.remove(range.clone());
+            for (piece, region) in pieces(&self.snapshot.layout.regions, &range) {
+                self.arena.protect(&piece, WRITABLE, self.snapshot.store_key)?;
+                self.snapshot.refill(&self.arena, &piece)?;
+                self.layout.regions.insert(piece.clone(), region);
+                if region.is_writable() {
+                    self.snapshot.cold.insert(piece);
+                } else if region.protection == PROT_NONE {
+                    self.arena.protect(&piece, PROT_NONE, self.key)?;
+                }
+            }
+            self.apply(&range)?;
+        }
+        self.layout.objects = self.snapshot.layout.objects.clone();
+        Ok(())
+    }
+
+    fn cool_all(&mut self) -> Result<(), Errno> {
+        for run in self.snapshot.hot.clone() {
+            for (piece, region) in self.regions(&run) {
+                if region.backing == Backing::Anonymous
+                    && self.arena.advise(&piece, libc::MADV_DONTNEED).is_ok()
+                {
+                    self.snapshot.refill(&self.arena, &piece)?;
+                    continue;
+                }
+                let restore = |page: usize| {
+                    self.arena.restore_page(page, self.snapshot.copies.get(&page).copied())
+                };
+                piece.step_by(PAGE).all(restore).then_some(()).ok_or(FAULTED)?;
+            }
+            self.cool(&run)?;
+        }
+        Ok(())
+    }
+
+    /// Write-protects hot pages that equal the snapshot.
+    fn cool(&mut self, run: &Range<usize>) -> Result<(), Errno> {
+        self.snapshot.hot.remove(run.clone());
+        self.snapshot.cold.insert(run.clone());
+        self.snapshot.plan.clear();
+        self.apply(run)
+    }
+}

@@ -1,0 +1,217 @@
+//! Host: one system call of a domain, and the two ways to pass it to the kernel.
+//!
+//! A call that returns promptly runs under the domain's PKRU, so the hardware
+//! checks its pointers. One that may wait runs with the host's rights after the
+//! monitor has checked each buffer. It holds no key, so it never keeps another
+//! domain from running, and need not be interrupted to give one up.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_int, c_long};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::slice;
+use std::sync::Arc;
+
+use libc::REG_RAX;
+
+use super::descriptors::Descriptor;
+use super::{Reply, Stop};
+use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
+use crate::instance::task::{Mode, Task};
+use crate::memory::arena;
+use crate::os::{self, PAGE};
+use crate::runtime::arenas;
+use crate::runtime::seat::State;
+
+pub const FAULT: Stop = Stop::Errno(libc::EFAULT);
+pub const INVALID: Stop = Stop::Errno(libc::EINVAL);
+
+/// A kernel structure that the monitor copies as bytes.
+///
+/// # Safety
+/// Every bit pattern is a valid value.
+pub unsafe trait Plain: Copy {}
+
+macro_rules! plain {
+    ($($name:ty),*) => {$(
+        // SAFETY: made of integers and raw pointers only.
+        unsafe impl Plain for $name {}
+    )*};
+}
+plain!(u8, i32, u32, usize, u64, libc::flock, libc::pollfd, libc::msghdr);
+
+// SAFETY: an array adds no invariant to its elements.
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
+
+pub fn denied(what: impl std::fmt::Display, help: &'static str) -> Stop {
+    Error::new(ErrorKind::SyscallDenied, format!("domain tried to {what}")).help(help).into()
+}
+
+pub struct Call<'a> {
+    pub task: &'a mut Task,
+    pub number: c_long,
+    pub args: [usize; 6],
+    /// Descriptors in use. They stay open, so that their numbers cannot pass to
+    /// the host, even if another thread of the domain closes them.
+    held: Vec<Arc<Descriptor>>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(task: &'a mut Task) -> Call<'a> {
+        // The kernel looks at the low half only.
+        let number: c_long = (task.context[REG_RAX] as u32).into();
+        Call { args: task.context.syscall_arguments(), number, task, held: Vec::new() }
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.task.shared
+    }
+
+    pub fn booting(&self) -> bool {
+        self.task.mode == Mode::Boot
+    }
+
+    pub fn int(&self, index: usize) -> c_int {
+        self.args[index] as c_int
+    }
+
+    /// Checks that the domain may use `fd`, and keeps it open for this call.
+    pub fn hold(&mut self, fd: c_int) -> Result<Arc<Descriptor>, Stop> {
+        let descriptor: Option<Arc<Descriptor>> = self.shared().process().descriptors.get(fd);
+        let descriptor: Arc<Descriptor> = descriptor
+            .filter(|d| !(self.booting() && d.is_hosts()))
+            .ok_or(Stop::Errno(libc::EBADF))?;
+        self.held.push(Arc::clone(&descriptor));
+        Ok(descriptor)
+    }
+
+    /// As [`Call::hold`], for a change that the host would see on a shared descriptor.
+    pub fn hold_own(&mut self, fd: c_int) -> Result<Arc<Descriptor>, Stop> {
+        Some(self.hold(fd)?)
+            .filter(|descriptor| !descriptor.is_hosts())
+            .ok_or(Stop::Errno(libc::EBADF))
+    }
+
+    pub fn hold_directory(&mut self, fd: c_int) -> Result<(), Stop> {
+        if fd < 0 { Ok(()) } else { self.hold(fd).map(drop) }
+    }
+
+    /// Checks that the domain may read a buffer: its own memory, or the host's.
+    pub fn source(&self, address: usize, length: usize) -> Result<(), Stop> {
+        let range: Range<usize> = os::span(address, length);
+        let allowed: bool =
+            length == 0 || self.shared().arena.owns(&range) || !arenas::touches(&range);
+        if allowed { Ok(()) } else { Err(FAULT) }
+    }
+
+    /// Checks that the domain may write a buffer, and lets the kernel do so.
+    /// Null passes, because it often means "no buffer" and is never mapped.
+    pub fn target(&self, address: usize, length: usize) -> Result<(), Stop> {
+        let range: Range<usize> = os::span(address, length);
+        if length == 0 || address == 0 {
+            return Ok(());
+        }
+        if !self.shared().arena.owns(&range) {
+            return Err(FAULT);
+        }
+        Ok(self.shared().memory().warm(&range)?)
+    }
+
+    pub fn read_into<T: Plain>(&self, address: usize, values: &mut [T]) -> Result<(), Stop> {
+        self.source(address, size_of_val(values))?;
+        // SAFETY: `Plain` makes whatever is copied over the values valid.
+        let copied: bool =
+            unsafe { arena::copy(os::address_of_mut(values), address, size_of_val(values)) };
+        if copied { Ok(()) } else { Err(FAULT) }
+    }
+
+    /// Reads `count` values. The caller bounds `count`.
+    pub fn read_many<T: Plain>(&self, address: usize, count: usize) -> Result<Vec<T>, Stop> {
+        let mut values: Vec<T> = vec![zeroed(); count];
+        self.read_into(address, &mut values).map(|()| values)
+    }
+
+    pub fn read<T: Plain>(&self, address: usize) -> Result<T, Stop> {
+        let mut value: T = zeroed();
+        self.read_into(address, slice::from_mut(&mut value)).map(|()| value)
+    }
+
+    /// Reads a value, or nothing for a null pointer.
+    pub fn read_optional<T: Plain>(&self, address: usize) -> Result<Option<T>, Stop> {
+        (address != 0).then(|| self.read(address)).transpose()
+    }
+
+    pub fn read_path(&self, address: usize) -> Result<CString, Stop> {
+        let mut path: Vec<u8> = Vec::new();
+        while path.len() < libc::PATH_MAX as usize {
+            // The string may end just before an unmapped page.
+            let at: usize = address.wrapping_add(path.len());
+            let chunk: Vec<u8> = self.read_many(at, (PAGE - at % PAGE).min(256))?;
+            path.extend(chunk.iter().take_while(|&&byte| byte != 0));
+            if chunk.contains(&0) {
+                return CString::new(path).map_err(|_| FAULT);
+            }
+        }
+        Err(Stop::Errno(libc::ENAMETOOLONG))
+    }
+
+    pub fn write_many<T: Plain>(&self, address: usize, values: &[T]) -> Result<(), Stop> {
+        if address == 0 && !values.is_empty() {
+            return Err(FAULT);
+        }
+        self.target(address, size_of_val(values))?;
+        // SAFETY: `target` has checked that the range is the domain's.
+        let copied: bool =
+            unsafe { arena::copy(address, os::address_of(values), size_of_val(values)) };
+        if copied { Ok(()) } else { Err(FAULT) }
+    }
+
+    pub fn write<T: Plain>(&self, address: usize, value: T) -> Result<(), Stop> {
+        self.write_many(address, &[value])
+    }
+
+    /// Writes a value, unless the pointer is null.
+    pub fn write_optional<T: Plain>(&self, address: usize, value: T) -> Result<(), Stop> {
+        if address == 0 { Ok(()) } else { self.write(address, value) }
+    }
+
+    /// Runs the call under the domain's PKRU. Its descriptors must have been checked.
+    pub fn pass(&mut self) -> Reply {
+        let pkru: u32 = self.task.pin()?;
+        // SAFETY: the kernel checks every pointer against `pkru`, and the tables
+        // list only calls that change nothing else of the host's.
+        let reply: Reply = unsafe { issue(self.number, self.args, pkru) };
+        self.task.seat.set_state(State::InMonitor);
+        reply
+    }
+
+    /// Runs a call that may wait, with the host's rights.
+    ///
+    /// # Safety
+    /// Each buffer has passed [`Call::source`] or [`Call::target`], or is a live
+    /// one of the monitor's, and each descriptor is held.
+    pub unsafe fn wait(&mut self, number: c_long, args: [usize; 6]) -> Reply {
+        if self.task.seat.is_alerted() {
+            return Err(Stop::Restart);
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { issue(number, args, 0) }
+    }
+}
+
+fn zeroed<T: Plain>() -> T {
+    // SAFETY: `Plain` allows every bit pattern.
+    unsafe { MaybeUninit::zeroed().assume_init() }
+}
+
+/// # Safety
+/// The thread is armed, and the call is harmless under `pkru`.
+unsafe fn issue(number: c_long, [a, b, c, d, e, f]: [usize; 6], pkru: u32) -> Reply {
+    // SAFETY: passed on to the caller.
+    match unsafe { sdrad_sys::sdrad_syscall(&[number as usize, a, b, c, d, e, f], pkru) } {
+        sdrad_sys::SYSCALL_RESTART => Err(Stop::Restart),
+        value => Ok(os::check(value)?),
+    }
+}

@@ -1,0 +1,94 @@
+//! Host: `fcntl`, `ioctl` and socket options, each allowed by list.
+
+use std::ffi::c_int;
+
+use super::call::{Call, INVALID, denied};
+use super::{Reply, Stop, descriptors, locks};
+
+const F_SETSIG: c_int = 10;
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: u64 = 0x8901;
+const SIOCSPGRP: u64 = 0x8902;
+const TCP_ZEROCOPY_RECEIVE: c_int = 35;
+
+fn signals_host() -> Stop {
+    denied("ask for signals about a descriptor", "they would go to the host's threads; use `poll`")
+}
+
+pub(super) fn zero_copy() -> Stop {
+    denied(
+        "use zero-copy networking",
+        "the kernel would use the pages later, so it is never allowed",
+    )
+}
+
+pub(super) fn fcntl(call: &mut Call<'_>) -> Reply {
+    let (fd, command, value): (c_int, c_int, c_int) = (call.int(0), call.int(1), call.int(2));
+    call.hold(fd)?;
+    match command {
+        libc::F_GETFD | libc::F_GETFL | libc::F_GETPIPE_SZ | libc::F_GET_SEALS => call.pass(),
+        libc::F_SETFD => Ok(0),
+        _ if call.booting() => Err(Stop::Errno(libc::EPERM)),
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => descriptors::duplicate(call, value),
+        libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW => {
+            locks::record_lock(call)
+        }
+        libc::F_SETFL if value & libc::O_ASYNC != 0 => Err(signals_host()),
+        libc::F_SETOWN | F_SETOWN_EX | F_SETSIG | libc::F_SETLEASE | libc::F_NOTIFY => {
+            Err(signals_host())
+        }
+        libc::F_SETFL | libc::F_SETPIPE_SZ | libc::F_ADD_SEALS => {
+            call.hold_own(fd).and_then(|_| call.pass())
+        }
+        _ => Err(INVALID),
+    }
+}
+
+pub(super) fn ioctl(call: &mut Call<'_>) -> Reply {
+    let fd: c_int = call.int(0);
+    call.hold(fd)?;
+    let written: usize = match u64::from(call.args[1] as u32) {
+        libc::FIOCLEX | libc::FIONCLEX => return Ok(0),
+        libc::FIOASYNC | FIOSETOWN | SIOCSPGRP => return Err(signals_host()),
+        libc::FIONBIO | libc::TCSETS | libc::TCSETSW | libc::TCSETSF | libc::TCFLSH => {
+            call.hold_own(fd).map(|_| 0)?
+        }
+        libc::FIONREAD | libc::TIOCOUTQ | libc::TIOCGPGRP => size_of::<c_int>(),
+        libc::TIOCGWINSZ => size_of::<libc::winsize>(),
+        libc::TCGETS | libc::TCGETS2 => size_of::<libc::termios2>(),
+        libc::SIOCGIFNAME
+        | libc::SIOCGIFINDEX
+        | libc::SIOCGIFFLAGS
+        | libc::SIOCGIFADDR
+        | libc::SIOCGIFNETMASK
+        | libc::SIOCGIFMTU
+        | libc::SIOCGIFHWADDR => size_of::<libc::ifreq>(),
+        _ => return Err(Stop::Errno(libc::ENOTTY)),
+    };
+    call.target(call.args[2], written)?;
+    call.pass()
+}
+
+pub(super) fn socket_option(call: &mut Call<'_>) -> Reply {
+    let sets: bool = call.number == libc::SYS_setsockopt;
+    if sets {
+        call.hold_own(call.int(0))?
+    } else {
+        call.hold(call.int(0))?
+    };
+    match (call.int(1), call.int(2)) {
+        (libc::SOL_SOCKET, libc::SO_ZEROCOPY) if sets => return Err(zero_copy()),
+        (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) => return Err(zero_copy()),
+        // These make descriptors that the monitor would not know of.
+        (libc::SOL_SOCKET, libc::SO_PASSPIDFD | libc::SO_PEERPIDFD) => {
+            return Err(Stop::Errno(libc::ENOPROTOOPT));
+        }
+        _ => {}
+    }
+    if !sets {
+        let length: c_int = call.read(call.args[4])?;
+        call.target(call.args[3], length.max(0) as usize)?;
+        call.target(call.args[4], size_of::<c_int>())?;
+    }
+    call.pass()
+}

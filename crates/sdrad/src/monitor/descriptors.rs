@@ -1,0 +1,253 @@
+//! Host: the descriptors that a domain may use.
+//!
+//! They are real descriptors of the process, under their real numbers. All are
+//! close-on-exec, so that none leaks into a program that the host starts.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::call::{Call, INVALID};
+use super::table::SOCKET_ADDRESS;
+use super::{Reply, Stop, locks};
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno, FileId};
+
+const BAD: Stop = Stop::Errno(libc::EBADF);
+
+/// What duplicates of a descriptor have in common.
+#[derive(Default)]
+pub struct Description {
+    /// The host uses it too, so its flags and its file must stay as they are.
+    pub hosts: bool,
+    /// Set for a regular file.
+    pub file: Option<FileId>,
+    /// The flags that it was opened with, if the domain opened it.
+    pub flags: Option<c_int>,
+    /// Whether record locks have been taken through it.
+    pub locked: AtomicBool,
+}
+
+impl Description {
+    pub fn of(status: &libc::stat, flags: Option<c_int>) -> Description {
+        Description {
+            file: os::is_regular(status).then(|| FileId::of(status)),
+            flags,
+            ..Description::default()
+        }
+    }
+}
+
+pub struct Descriptor {
+    number: RawFd,
+    /// Nothing for one of the host's own.
+    owned: Option<OwnedFd>,
+    pub description: Arc<Description>,
+}
+
+impl Descriptor {
+    pub fn new(fd: OwnedFd, description: impl Into<Arc<Description>>) -> Descriptor {
+        Descriptor { number: fd.as_raw_fd(), owned: Some(fd), description: description.into() }
+    }
+
+    pub fn number(&self) -> RawFd {
+        self.number
+    }
+
+    pub fn is_hosts(&self) -> bool {
+        self.description.hosts
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if let Some(fd) = self.owned.take().filter(|_| self.description.file.is_some()) {
+            locks::close(fd, &self.description);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Descriptors {
+    open: BTreeMap<RawFd, Arc<Descriptor>>,
+    pub(super) carriers: BTreeMap<FileId, Arc<locks::Carrier>>,
+    pub limit: Option<usize>,
+}
+
+impl Descriptors {
+    pub(super) fn get(&self, number: RawFd) -> Option<Arc<Descriptor>> {
+        self.open.get(&number).cloned().or_else(|| {
+            let description = || Arc::new(Description { hosts: true, ..Description::default() });
+            (0..=2)
+                .contains(&number)
+                .then(|| Arc::new(Descriptor { number, owned: None, description: description() }))
+        })
+    }
+
+    pub(super) fn add(&mut self, descriptor: Descriptor) -> Reply {
+        if let Some(limit) = self.limit.filter(|&limit| self.open.len() >= limit) {
+            let what: String = format!("domain opened more than {limit} descriptors");
+            return Err(Error::new(ErrorKind::ResourceLimit, what)
+                .help("see `Builder::descriptor_limit`")
+                .into());
+        }
+        let number: RawFd = descriptor.number;
+        self.open.insert(number, Arc::new(descriptor));
+        Ok(number as usize)
+    }
+
+    fn remove(&mut self, number: RawFd) -> Option<Arc<Descriptor>> {
+        let descriptor: Arc<Descriptor> = self.open.remove(&number)?;
+        // As for a process, closing any descriptor of a file drops the record locks.
+        descriptor.description.file.and_then(|file| self.carriers.remove(&file));
+        Some(descriptor)
+    }
+
+    pub fn holds_locks(&self) -> bool {
+        !self.carriers.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        if !self.open.is_empty() {
+            self.carriers.clear();
+            self.open.clear();
+        }
+    }
+}
+
+/// Takes over a descriptor of which nothing is known yet.
+///
+/// # Safety
+/// The kernel has just made `number` for this domain.
+pub(super) unsafe fn adopt(number: usize) -> Descriptor {
+    // SAFETY: passed on to the caller.
+    let fd: OwnedFd = unsafe { os::own(number) };
+    let _ = os::flags_command(fd.as_raw_fd(), libc::F_SETFD, libc::FD_CLOEXEC);
+    let description: Option<Description> =
+        os::status(fd.as_raw_fd()).ok().map(|s| Description::of(&s, None));
+    Descriptor::new(fd, description.unwrap_or_default())
+}
+
+/// Passes on a call that returns a new descriptor.
+pub(super) fn create(call: &mut Call<'_>) -> Reply {
+    // SAFETY: the call has just returned the descriptor.
+    let descriptor: Descriptor = unsafe { adopt(call.pass()?) };
+    call.shared().process().descriptors.add(descriptor)
+}
+
+pub(super) fn socket(call: &mut Call<'_>) -> Reply {
+    // Other families, such as XDP and RDS, pin user pages and write them later.
+    if !matches!(call.int(0), libc::AF_UNIX | libc::AF_INET | libc::AF_INET6 | libc::AF_NETLINK) {
+        return Err(Stop::Errno(libc::EAFNOSUPPORT));
+    }
+    call.args[1] |= libc::SOCK_CLOEXEC as usize;
+    create(call)
+}
+
+pub(super) fn accept(call: &mut Call<'_>) -> Reply {
+    let [fd, address, length, flags, ..] = call.args;
+    let flags: usize = if call.number == libc::SYS_accept4 { flags } else { 0 };
+    call.hold(call.int(0))?;
+    call.target(address, SOCKET_ADDRESS)?;
+    call.target(length, 4)?;
+    let arguments: [usize; 6] = [fd, address, length, flags | libc::SOCK_CLOEXEC as usize, 0, 0];
+    // SAFETY: the arguments are checked above, and the result is a new descriptor.
+    let fd: OwnedFd = unsafe { os::own(call.wait(libc::SYS_accept4, arguments)?) };
+    call.shared().process().descriptors.add(Descriptor::new(fd, Description::default()))
+}
+
+pub(super) fn pair(call: &mut Call<'_>) -> Reply {
+    // The numbers go to the monitor first, where no other thread can change them.
+    let mut numbers: [c_int; 2] = [-1; 2];
+    let out: usize = os::address_of_mut(&mut numbers);
+    let [a, b, c, d, ..] = call.args;
+    let cloexec: usize = libc::O_CLOEXEC as usize;
+    let (number, arguments, target): (i64, [usize; 4], usize) = match call.number {
+        libc::SYS_pipe => (libc::SYS_pipe2, [out, cloexec, 0, 0], a),
+        libc::SYS_pipe2 => (libc::SYS_pipe2, [out, b | cloexec, 0, 0], a),
+        _ if call.int(0) == libc::AF_UNIX => (libc::SYS_socketpair, [a, b | cloexec, c, out], d),
+        _ => return Err(Stop::Errno(libc::EAFNOSUPPORT)),
+    };
+    // SAFETY: the only pointer is to `numbers`, which then holds two new descriptors.
+    let ends: [OwnedFd; 2] = unsafe {
+        os::syscall(number, &arguments)?;
+        numbers.map(|number| os::own(number as usize))
+    };
+    call.write(target, numbers)?;
+    for end in ends {
+        call.shared().process().descriptors.add(Descriptor::new(end, Description::default()))?;
+    }
+    Ok(0)
+}
+
+pub(super) fn close(call: &mut Call<'_>) -> Reply {
+    let removed: Option<Arc<Descriptor>> = call.shared().process().descriptors.remove(call.int(0));
+    removed.map(|_| 0).ok_or(BAD)
+}
+
+pub(super) fn close_range(call: &mut Call<'_>) -> Reply {
+    let (first, last): (u32, u32) = (call.args[0] as u32, call.args[1] as u32);
+    if first > last {
+        return Err(INVALID);
+    }
+    if call.args[2] as u32 & libc::CLOSE_RANGE_CLOEXEC == 0 {
+        let descriptors: &mut Descriptors = &mut call.shared().process().descriptors;
+        let numbers: Vec<RawFd> = descriptors.open.keys().copied().collect();
+        for number in
+            numbers.into_iter().filter(|&number| (first..=last).contains(&(number as u32)))
+        {
+            descriptors.remove(number);
+        }
+    }
+    Ok(0)
+}
+
+fn copy_of(original: &Descriptor, lowest: c_int) -> Result<Descriptor, Errno> {
+    Ok(Descriptor::new(os::duplicate(original.number, lowest)?, Arc::clone(&original.description)))
+}
+
+pub(super) fn duplicate(call: &mut Call<'_>, lowest: c_int) -> Reply {
+    let copy: Descriptor = copy_of(&*call.hold(call.int(0))?, lowest)?;
+    call.shared().process().descriptors.add(copy)
+}
+
+pub(super) fn duplicate_to(call: &mut Call<'_>) -> Reply {
+    let (original, target): (Arc<Descriptor>, RawFd) = (call.hold(call.int(0))?, call.int(1));
+    if original.number == target {
+        return if call.number == libc::SYS_dup3 { Err(INVALID) } else { Ok(target as usize) };
+    }
+    let descriptors: &mut Descriptors = &mut call.shared().process().descriptors;
+    if let Some(old) = descriptors.open.get(&target) {
+        // Replacing a descriptor closes it at once, which cannot wait for a lock to go.
+        if Arc::strong_count(old) > 1
+            || (old.description.file.is_some() && locks::is_locked(target))
+        {
+            return Err(Stop::Errno(libc::EBUSY));
+        }
+        let arguments: [usize; 3] =
+            [original.number as usize, target as usize, libc::O_CLOEXEC as usize];
+        // SAFETY: both descriptors are the domain's, and no call is using the target.
+        unsafe { os::syscall(libc::SYS_dup3, &arguments) }?;
+        let old: Option<Descriptor> = descriptors.remove(target).and_then(Arc::into_inner);
+        let fd: OwnedFd = old.and_then(|mut old| old.owned.take()).ok_or(BAD)?;
+        return descriptors.add(Descriptor::new(fd, Arc::clone(&original.description)));
+    }
+    // The number is to be had only if the host is not using it.
+    match (target > 2).then(|| copy_of(&original, target)) {
+        Some(Ok(copy)) if copy.number == target => descriptors.add(copy),
+        _ => Err(BAD),
+    }
+}
+
+impl Description {
+    /// Whether somebody else is likely to lock the file at any moment.
+    pub fn is_contended(&self) -> bool {
+        self.locked.load(Relaxed)
+            || self.flags.is_some_and(|flags| flags & libc::O_ACCMODE == libc::O_RDWR)
+    }
+}

@@ -1,0 +1,118 @@
+//! Host: decides what a fault means, and notes where it happened.
+
+use std::ffi::c_int;
+use std::ops::Range;
+
+use libc::{
+    REG_CSGSFS, REG_ERR, REG_RIP, REG_RSP, REG_TRAPNO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP,
+};
+
+use super::signals;
+use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
+use crate::instance::task::Task;
+use crate::memory::Region;
+use crate::os;
+use crate::report::Capture;
+use crate::report::place::{self, Access, Place};
+
+const SEGV_ACCERR: c_int = 2;
+const SEGV_PKUERR: c_int = 4;
+const PAGE_FAULT: usize = 14;
+const ERROR_WRITE: usize = 1 << 1;
+const ERROR_FETCH: usize = 1 << 4;
+/// How close to the stack pointer a bad access counts as an overflow.
+const NEAR_STACK: usize = 64 << 10;
+
+/// The gate resumes in 64-bit mode only.
+pub(super) fn check_mode(task: &Task) -> Result<(), Error> {
+    match task.context[REG_CSGSFS] & 0xffff {
+        0 | sdrad_sys::USER_CS => Ok(()),
+        _ => Err(Error::new(ErrorKind::IllegalInstruction, "domain left 64-bit mode")),
+    }
+}
+
+/// Returns `Ok` if the domain may go on.
+pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
+    let (code, address): (c_int, usize) = (task.context.raw.code, task.context.raw.address);
+    let violation: usize = (sdrad_sys::sdrad_gate_violation as *const ()).addr();
+    if [violation, violation.wrapping_add(task.shared.shift)].contains(&task.context[REG_RIP]) {
+        return Err(Error::new(
+            ErrorKind::UnsafeCode,
+            "domain jumped into the gate to change its rights",
+        ));
+    }
+    check_mode(task)?;
+    let access: Option<Access> =
+        (task.context[REG_TRAPNO] == PAGE_FAULT).then(|| match task.context[REG_ERR] {
+            bits if bits & ERROR_FETCH != 0 => Access::Execute,
+            bits if bits & ERROR_WRITE != 0 => Access::Write,
+            _ => Access::Read,
+        });
+    if (signal, code, access) == (SIGSEGV, SEGV_ACCERR, Some(Access::Write))
+        && task.shared.memory().write_fault(address)?
+    {
+        return Ok(());
+    }
+    // A library may deal with its own faults, but not with a blow at the host.
+    if (signal, code) != (SIGSEGV, SEGV_PKUERR) && signals::handle_fault(task, signal) {
+        return Ok(());
+    }
+    Err(match (signal, access) {
+        (SIGSEGV, Some(_)) if is_stack_overflow(task, address) => {
+            Error::new(ErrorKind::StackOverflow, "domain overflowed its stack")
+                .at(address, Place::Domain)
+                .help("bound the recursion, or raise `Builder::stack_size`")
+        }
+        (SIGBUS, Some(access)) if task.shared.arena.owns(&os::span(address, 1)) => {
+            Error::access(access, address, Place::Domain)
+                .help("SIGBUS: the mapped file is shorter than the mapping")
+        }
+        (SIGSEGV | SIGBUS, Some(access)) => {
+            Error::access(access, address, place::of(&task.shared, address, code))
+        }
+        (SIGSEGV | SIGBUS, None) => Error::new(
+            ErrorKind::AccessViolation,
+            "domain used a wild or misaligned pointer, or a privileged instruction",
+        ),
+        (SIGFPE, _) => {
+            Error::new(ErrorKind::Arithmetic, "domain divided by zero, or overflowed in arithmetic")
+        }
+        (SIGILL, _) => {
+            Error::new(ErrorKind::IllegalInstruction, "domain ran an illegal instruction")
+        }
+        (SIGTRAP, _) => Error::new(ErrorKind::IllegalInstruction, "domain ran a trap instruction"),
+        _ => raised(task, signal),
+    })
+}
+
+fn is_stack_overflow(task: &Task, address: usize) -> bool {
+    let shared: &Shared = &task.shared;
+    let (guard, sp): (Range<usize>, usize) = (shared.arena.stack_guard(), task.context[REG_RSP]);
+    // A library's threads have their guards among its own mappings.
+    let is_guard = |region: Region| region.protection == libc::PROT_NONE;
+    (guard.contains(&address) && sp < guard.end + NEAR_STACK)
+        || (address.abs_diff(sp) < NEAR_STACK
+            && shared.memory().region(address).is_some_and(is_guard))
+}
+
+/// The error for a fatal signal that the domain sent itself.
+pub(super) fn raised(task: &Task, signal: c_int) -> Error {
+    let kind: ErrorKind = match signal {
+        libc::SIGABRT if task.state.starved => {
+            return Error::new(ErrorKind::OutOfMemory, "domain aborted after an allocation failed");
+        }
+        libc::SIGABRT => return Error::new(ErrorKind::Abort, "domain aborted"),
+        SIGSEGV | SIGBUS => ErrorKind::AccessViolation,
+        SIGFPE => ErrorKind::Arithmetic,
+        SIGILL | SIGTRAP => ErrorKind::IllegalInstruction,
+        _ => ErrorKind::Abort,
+    };
+    Error::new(kind, format!("domain raised signal {signal}"))
+}
+
+/// Adds where `task` is to `error`, before a reset wipes the evidence.
+pub fn locate(task: &Task, error: Error) -> Error {
+    task.shared.process().last_words.keep_only(task.shared.caller.call());
+    error.with_capture(Capture::take(&task.shared, &task.context))
+}

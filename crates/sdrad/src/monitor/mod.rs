@@ -1,0 +1,163 @@
+//! Host: the monitor, which answers a domain's system calls and faults.
+//!
+//! It runs on the calling thread's own stack, after the signal handler has left
+//! through the gate. So it may lock, allocate and wait like any host code.
+
+mod call;
+mod control;
+mod descriptors;
+mod faults;
+mod identity;
+pub mod locks;
+mod mappings;
+mod open;
+mod signals;
+mod table;
+mod threads;
+mod transmit;
+mod waiting;
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{REG_RAX, REG_RIP};
+
+use crate::error::Error;
+use crate::instance::task::{Halt, Task};
+use crate::memory::Refusal;
+use crate::os::Errno;
+use call::Call;
+use descriptors::Descriptors;
+pub use faults::locate;
+pub use signals::deliver_signals;
+pub use threads::{Threads, caller_tid, stop_threads, thread_failure};
+use transmit::LastWords;
+
+const SYS_USER_DISPATCH: c_int = 2;
+const SYSCALL_LENGTH: usize = 2;
+
+/// What the kernel would keep for a process, kept for a domain.
+#[derive(Default)]
+pub struct Process {
+    pub descriptors: Descriptors,
+    pub last_words: LastWords,
+    actions: signals::Actions,
+    /// Applies on top of the host's.
+    umask: Option<usize>,
+}
+
+/// What the kernel would keep for a thread.
+#[derive(Clone, Default)]
+pub struct ThreadState {
+    signals: signals::Delivery,
+    name: [u8; 16],
+    /// The word to clear and wake when the thread ends.
+    exit_word: usize,
+    /// Whether its last request for memory failed.
+    starved: bool,
+}
+
+/// The monitor's part of a snapshot.
+#[derive(Default)]
+pub struct Baseline {
+    actions: signals::Actions,
+    umask: Option<usize>,
+    thread: ThreadState,
+    blocked: u64,
+}
+
+impl Baseline {
+    /// Also closes the instance's descriptors, which no snapshot can hold.
+    pub fn take(task: &mut Task) -> Baseline {
+        let process = task.shared.process();
+        let baseline: Baseline = Baseline {
+            actions: process.actions.clone(),
+            umask: process.umask,
+            thread: task.state.clone(),
+            blocked: task.seat.blocked.load(Relaxed),
+        };
+        drop(process);
+        baseline.restore(task);
+        baseline
+    }
+
+    pub fn restore(&self, task: &mut Task) {
+        let mut process = task.shared.process();
+        process.descriptors.clear();
+        process.last_words.take();
+        process.actions.clone_from(&self.actions);
+        process.umask = self.umask;
+        task.state.clone_from(&self.thread);
+        task.seat.blocked.store(self.blocked, Relaxed);
+        task.seat.pending.store(0, Relaxed);
+        task.context.raw.regs.fill(0);
+        task.context.clear_floats();
+    }
+}
+
+/// Why a system call gives the domain no plain result.
+enum Stop {
+    Errno(c_int),
+    /// It was interrupted before it had any effect.
+    Restart,
+    /// It has set every register itself.
+    Jumped,
+    Halt(Halt),
+}
+
+type Reply = Result<usize, Stop>;
+
+impl From<Errno> for Stop {
+    fn from(Errno(errno): Errno) -> Stop {
+        match errno {
+            libc::EMFILE | libc::ENFILE => Error::no_descriptor().into(),
+            _ => Stop::Errno(errno),
+        }
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Halt(Halt::Failed(error))
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Stop {
+        match refusal {
+            Refusal::Kernel(errno) => errno.into(),
+            Refusal::Limit(_) => Error::from(refusal).into(),
+        }
+    }
+}
+
+/// Deals with whatever stopped `task`, so that it can be resumed.
+pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
+    let result: Result<(), Halt> = match signal {
+        0 | sdrad_sys::INTERRUPTED => faults::check_mode(task).map_err(Halt::from),
+        libc::SIGSYS if task.context.raw.code == SYS_USER_DISPATCH => system_call(task),
+        _ => faults::answer(task, signal).map_err(Halt::from),
+    };
+    result.map_err(|halt| match halt {
+        Halt::Failed(error) => Halt::Failed(locate(task, error)),
+        Halt::Finished => Halt::Finished,
+    })
+}
+
+fn system_call(task: &mut Task) -> Result<(), Halt> {
+    task.shared.system_calls.fetch_add(1, Relaxed);
+    let reply: Reply = table::dispatch(&mut Call::new(task));
+    match reply {
+        Ok(value) => task.context[REG_RAX] = value,
+        Err(Stop::Errno(errno)) => task.context[REG_RAX] = -errno as usize,
+        Err(Stop::Restart) if signals::interrupts(task) => {
+            task.context[REG_RAX] = -libc::EINTR as usize
+        }
+        Err(Stop::Restart) => {
+            task.context[REG_RIP] = task.context[REG_RIP].wrapping_sub(SYSCALL_LENGTH)
+        }
+        Err(Stop::Jumped) => {}
+        Err(Stop::Halt(halt)) => return Err(halt),
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Host: the threads that a library starts. Each runs on a host thread of its own.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use libc::{REG_RAX, REG_RSP};
+
+use super::call::{Call, denied};
+use super::{Reply, Stop, ThreadState};
+use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
+use crate::instance::task::{Halt, Mode, Task};
+use crate::os;
+use crate::runtime::seat::{Seat, State};
+use crate::runtime::thread;
+
+/// What `pthread_create` asks for. Anything else is a process, or close to one.
+const THREAD: c_int =
+    libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+const OPTIONAL: c_int = libc::CLONE_SYSVSEM
+    | libc::CLONE_SETTLS
+    | libc::CLONE_PARENT_SETTID
+    | libc::CLONE_CHILD_SETTID
+    | libc::CLONE_CHILD_CLEARTID
+    | libc::CLONE_DETACHED;
+/// The kernel's `PID_MAX_LIMIT`: no real thread has an id this large.
+const UNREAL_TIDS: u32 = 1 << 22;
+
+#[derive(Default)]
+pub struct Threads {
+    started: Vec<(Arc<Seat>, JoinHandle<()>)>,
+    /// The first crash among them.
+    failure: Option<Error>,
+    pub limit: Option<usize>,
+}
+
+impl Threads {
+    pub fn seats(&self) -> impl Iterator<Item = &Arc<Seat>> {
+        self.started.iter().map(|(seat, _)| seat)
+    }
+}
+
+/// An id for an instance's calling thread, which is a different real thread from
+/// call to call. Process-shared mutexes need it to differ between instances.
+pub fn caller_tid() -> c_int {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let mixed: u32 =
+        (os::pid() as u32).wrapping_mul(2_654_435_761).wrapping_add(COUNT.fetch_add(1, Relaxed));
+    (UNREAL_TIDS + mixed % (libc::FUTEX_TID_MASK - UNREAL_TIDS)) as c_int
+}
+
+/// The thread to ask the kernel about in place of `tid`.
+pub(super) fn real_tid(call: &Call<'_>, tid: usize) -> usize {
+    if tid as c_int == call.shared().caller.tid.load(Relaxed) { 0 } else { tid }
+}
+
+pub(super) fn identify(call: &mut Call<'_>) -> Reply {
+    if call.number == libc::SYS_set_tid_address {
+        call.task.state.exit_word = call.args[0];
+    }
+    Ok(call.task.seat.tid.load(Relaxed) as usize)
+}
+
+pub(super) fn exit(call: &mut Call<'_>) -> Reply {
+    if call.number == libc::SYS_exit_group || call.task.is_caller() {
+        return Err(Error::exited(call.int(0)).into());
+    }
+    Err(Stop::Halt(Halt::Finished))
+}
+
+pub(super) fn clone(call: &mut Call<'_>) -> Reply {
+    let [_, stack, parent_word, child_word, tls, _] = call.args;
+    let flags: c_int = call.int(0);
+    if flags & !OPTIONAL != THREAD || stack == 0 {
+        return Err(denied(
+            "start a process",
+            "a domain cannot start programs; start them from the host",
+        ));
+    }
+    if call.task.mode != Mode::Normal || (flags & libc::CLONE_SETTLS != 0 && tls >= 1 << 47) {
+        return Err(Stop::Errno(libc::EPERM));
+    }
+    let mut task: Task = Task {
+        shared: Arc::clone(&call.task.shared),
+        seat: Arc::default(),
+        context: call.task.context.clone(),
+        mode: Mode::Normal,
+        timeout: None,
+        state: ThreadState { name: call.task.state.name, ..ThreadState::default() },
+    };
+    (task.context[REG_RAX], task.context[REG_RSP]) = (0, stack);
+    task.seat.blocked.store(call.task.seat.blocked.load(Relaxed), Relaxed);
+    if flags & libc::CLONE_SETTLS != 0 {
+        task.context.raw.fs = tls;
+    }
+    if flags & libc::CLONE_CHILD_CLEARTID != 0 {
+        task.state.exit_word = child_word;
+    }
+    let words: [usize; 2] =
+        [(libc::CLONE_PARENT_SETTID, parent_word), (libc::CLONE_CHILD_SETTID, child_word)]
+            .map(|(flag, word)| if flags & flag != 0 { word } else { 0 });
+
+    let (started, tid) = mpsc::sync_channel::<Result<c_int, Error>>(1);
+    let mut threads = call.shared().threads();
+    if call.shared().stopping.load(SeqCst) {
+        return Err(Stop::Restart);
+    }
+    threads.started.retain(|(_, handle)| !handle.is_finished());
+    let live: usize = threads.seats().filter(|seat| seat.tid.load(Relaxed) >= 0).count();
+    if let Some(limit) = threads.limit.filter(|&limit| live >= limit) {
+        let what: String = format!("domain started more than {limit} threads");
+        return Err(Error::new(ErrorKind::ResourceLimit, what)
+            .help("see `Builder::thread_limit`")
+            .into());
+    }
+    let seat: Arc<Seat> = Arc::clone(&task.seat);
+    let handle: JoinHandle<()> = os::spawn("sdrad-domain", move || run(task, words, &started))
+        .map_err(|error| Error::no_thread(&error))?;
+    threads.started.push((seat, handle));
+    drop(threads);
+    Ok(tid.recv().map_err(|_| Stop::Errno(libc::EAGAIN))?? as usize)
+}
+
+fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_int, Error>>) {
+    let tid: c_int = match thread::with_keys_open() {
+        Ok(thread) => thread.tid.load(Relaxed),
+        Err(error) => return drop(started.send(Err(error))),
+    };
+    // The key cache must be able to see the seat before it runs.
+    drop(task.shared.threads());
+    task.seat.tid.store(tid, Relaxed);
+    task.seat.begin_call(tid);
+    for word in words {
+        let _ = Call::new(&mut task).write_optional(word, tid);
+    }
+    let _ = started.send(Ok(tid));
+
+    let outcome: Result<usize, Halt> = task.serve();
+    task.seat.set_state(State::Away);
+    task.seat.settle();
+    task.seat.tid.store(-1, Relaxed);
+    let failure: Error = match outcome {
+        Err(Halt::Finished) => return announce_exit(&mut task),
+        Err(Halt::Failed(error)) => error,
+        Ok(_) => Error::invalid("a thread left through the gate"),
+    };
+    task.shared.threads().failure.get_or_insert(failure.in_thread());
+    alert_all(&task.shared);
+}
+
+/// Wakes whoever waits in `pthread_join`, as the kernel would.
+fn announce_exit(task: &mut Task) {
+    let word: usize = task.state.exit_word;
+    if !task.shared.stopping.load(SeqCst) && Call::new(task).write(word, 0_u32).is_ok() {
+        // SAFETY: waking has no effect on memory, and the word is the domain's.
+        let _ = unsafe { os::syscall(libc::SYS_futex, &[word, libc::FUTEX_WAKE as usize, 1]) };
+    }
+}
+
+fn alert_all(shared: &Shared) {
+    shared.stopping.store(true, SeqCst);
+    for seat in shared.seats() {
+        seat.alert(State::InMonitor);
+    }
+}
+
+/// Ends the instance's threads and waits for them. Returns an unreported crash.
+pub fn stop_threads(shared: &Shared) -> Option<Error> {
+    if shared.threads().started.is_empty() {
+        return None;
+    }
+    alert_all(shared);
+    // No thread can start now. The seats stay listed until all have ended,
+    // because the key cache must see every one that may be running.
+    while !shared.threads().started.iter().all(|(_, handle)| handle.is_finished()) {
+        std::thread::sleep(std::time::Duration::from_micros(50));
+    }
+    let started: Vec<(Arc<Seat>, JoinHandle<()>)> = std::mem::take(&mut shared.threads().started);
+    started.into_iter().for_each(|(_, handle)| drop(handle.join()));
+    shared.stopping.store(false, SeqCst);
+    shared.threads().failure.take()
+}
+
+/// Why the instance is stopping.
+pub fn thread_failure(shared: &Shared) -> Error {
+    stop_threads(shared)
+        .unwrap_or_else(|| Error::new(ErrorKind::Abort, "a thread of the domain failed"))
+}

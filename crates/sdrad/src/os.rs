@@ -1,0 +1,279 @@
+//! Host: thin wrappers for the system calls that the runtime makes for itself.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_long};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io, ptr};
+
+pub const PAGE: usize = 4096;
+
+pub const fn page_down(address: usize) -> usize {
+    address & !(PAGE - 1)
+}
+
+pub const fn page_up(address: usize) -> usize {
+    page_down(address.saturating_add(PAGE - 1))
+}
+
+/// `start..start + length`, cut off at the end of the address space.
+pub const fn span(start: usize, length: usize) -> Range<usize> {
+    start..start.saturating_add(length)
+}
+
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+pub fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}
+
+/// Locks without poisoning: no runtime lock is held while user code runs.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub c_int);
+
+impl From<io::Error> for Errno {
+    fn from(error: io::Error) -> Errno {
+        Errno(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        io::Error::from_raw_os_error(self.0).fmt(f)
+    }
+}
+
+/// Splits the kernel's return value.
+pub fn check(value: isize) -> Result<usize, Errno> {
+    match value {
+        -4095..=-1 => Err(Errno(-value as c_int)),
+        _ => Ok(value as usize),
+    }
+}
+
+/// Makes a system call with the host's rights. Missing arguments are zero.
+///
+/// # Safety
+/// The caller upholds whatever the call needs of its pointers and descriptors.
+pub unsafe fn syscall(number: c_long, arguments: &[usize]) -> Result<usize, Errno> {
+    let argument = |index: usize| -> usize { arguments.get(index).copied().unwrap_or(0) };
+    let result: isize;
+    // SAFETY: passed on to the caller. The kernel changes only rax, rcx and r11.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    check(result)
+}
+
+pub fn address_of<T: ?Sized>(value: &T) -> usize {
+    ptr::from_ref(value).expose_provenance()
+}
+
+pub fn address_of_mut<T: ?Sized>(value: &mut T) -> usize {
+    ptr::from_mut(value).expose_provenance()
+}
+
+pub fn pid() -> c_int {
+    std::process::id() as c_int
+}
+
+pub fn tid() -> c_int {
+    // SAFETY: the call takes no arguments and changes nothing.
+    unsafe { syscall(libc::SYS_gettid, &[]) }.unwrap_or(0) as c_int
+}
+
+pub fn auxiliary(key: u64) -> usize {
+    // SAFETY: glibc accepts any key.
+    unsafe { libc::getauxval(key) as usize }
+}
+
+pub fn random_bytes(bytes: &mut [u8; 16]) -> Result<(), Errno> {
+    // SAFETY: the kernel writes at most the 16 bytes of `bytes`.
+    unsafe { syscall(libc::SYS_getrandom, &[address_of_mut(bytes), 16]) }.map(drop)
+}
+
+/// Runs a `membarrier` command.
+pub fn membarrier(command: c_int) -> Result<(), Errno> {
+    // SAFETY: no command touches memory.
+    unsafe { syscall(libc::SYS_membarrier, &[command as usize]) }.map(drop)
+}
+
+/// Maps private zero pages wherever there is room.
+pub fn map_anonymous(length: usize, protection: c_int) -> Result<Range<usize>, Errno> {
+    let flags: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
+    let arguments: [usize; 5] = [0, length, protection as usize, flags, usize::MAX];
+    // SAFETY: without MAP_FIXED the kernel replaces nothing.
+    unsafe { syscall(libc::SYS_mmap, &arguments) }.map(|start| span(start, length))
+}
+
+/// Reserves `most` bytes of addresses, or under `RLIMIT_AS` as few as `least`.
+pub fn reserve(most: usize, least: usize) -> Result<Range<usize>, Errno> {
+    let mut limit: libc::rlimit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    let mut length: usize = most;
+    while length / 2 >= least && length as u64 > limit.rlim_cur / 16 {
+        length /= 2;
+    }
+    map_anonymous(page_up(length), libc::PROT_NONE)
+}
+
+/// Sets the protection and key of `range`.
+///
+/// # Safety
+/// The caller owns `range`, and no Rust reference points into it.
+pub unsafe fn protect(range: &Range<usize>, protection: c_int, key: u32) -> Result<(), Errno> {
+    let arguments: [usize; 4] = [range.start, range.len(), protection as usize, key as usize];
+    // SAFETY: passed on to the caller.
+    unsafe { syscall(libc::SYS_pkey_mprotect, &arguments) }.map(drop)
+}
+
+/// Runs `madvise` on `range`.
+///
+/// # Safety
+/// As for [`protect`].
+pub unsafe fn advise(range: &Range<usize>, advice: c_int) -> Result<(), Errno> {
+    // SAFETY: passed on to the caller.
+    unsafe { syscall(libc::SYS_madvise, &[range.start, range.len(), advice as usize]) }.map(drop)
+}
+
+/// Unmaps `range`.
+///
+/// # Safety
+/// As for [`protect`], and nothing uses the addresses afterwards.
+pub unsafe fn unmap(range: &Range<usize>) {
+    // SAFETY: passed on to the caller. A failure only leaks addresses.
+    let _ = unsafe { syscall(libc::SYS_munmap, &[range.start, range.len()]) };
+}
+
+/// Names a file for as long as it is open or mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl FileId {
+    pub fn of(status: &libc::stat) -> FileId {
+        FileId { device: status.st_dev, inode: status.st_ino }
+    }
+}
+
+pub fn status(fd: RawFd) -> Result<libc::stat, Errno> {
+    let mut status: MaybeUninit<libc::stat> = MaybeUninit::zeroed();
+    // SAFETY: the kernel fills `status`, for which zeros are valid too.
+    unsafe {
+        syscall(libc::SYS_fstat, &[fd as usize, address_of_mut(&mut status)])?;
+        Ok(status.assume_init())
+    }
+}
+
+pub fn is_regular(status: &libc::stat) -> bool {
+    status.st_mode & libc::S_IFMT == libc::S_IFREG
+}
+
+pub fn is_procfs(fd: RawFd) -> Result<bool, Errno> {
+    let mut status: MaybeUninit<libc::statfs> = MaybeUninit::zeroed();
+    // SAFETY: the kernel fills `status`, for which zeros are valid too.
+    unsafe {
+        syscall(libc::SYS_fstatfs, &[fd as usize, address_of_mut(&mut status)])?;
+        Ok(status.assume_init().f_type == libc::PROC_SUPER_MAGIC)
+    }
+}
+
+/// The link in `/proc` that leads to the file behind `fd`.
+pub fn link_to(fd: RawFd) -> PathBuf {
+    PathBuf::from(format!("/proc/thread-self/fd/{fd}"))
+}
+
+/// Opens the file behind `fd` again, with an offset and locks of its own.
+pub fn reopen(fd: RawFd, flags: c_int) -> Result<OwnedFd, Errno> {
+    let access: c_int = flags & libc::O_ACCMODE;
+    let file: File = File::options()
+        .read(access != libc::O_WRONLY)
+        .write(access != libc::O_RDONLY)
+        .custom_flags(flags)
+        .open(link_to(fd))?;
+    Ok(file.into())
+}
+
+/// Takes over a descriptor that the kernel has just returned.
+///
+/// # Safety
+/// Nothing else owns `fd`.
+pub unsafe fn own(fd: usize) -> OwnedFd {
+    // SAFETY: passed on to the caller.
+    unsafe { OwnedFd::from_raw_fd(fd as RawFd) }
+}
+
+/// Runs an `fcntl` command that reads or sets flags.
+pub fn flags_command(fd: RawFd, command: c_int, flags: c_int) -> Result<c_int, Errno> {
+    assert!(matches!(command, libc::F_GETFL | libc::F_SETFL | libc::F_SETFD));
+    // SAFETY: these commands take no pointer and close nothing.
+    unsafe { syscall(libc::SYS_fcntl, &[fd as usize, command as usize, flags as usize]) }
+        .map(|value| value as c_int)
+}
+
+/// Duplicates `fd` to the first free number from `lowest` on.
+pub fn duplicate(fd: RawFd, lowest: c_int) -> Result<OwnedFd, Errno> {
+    let arguments: [usize; 3] = [fd as usize, libc::F_DUPFD_CLOEXEC as usize, lowest as usize];
+    // SAFETY: the kernel returns a new descriptor.
+    unsafe { syscall(libc::SYS_fcntl, &arguments).map(|new| own(new)) }
+}
+
+pub fn seek(fd: RawFd, whence: c_int) -> Result<usize, Errno> {
+    // SAFETY: the call takes no pointer.
+    unsafe { syscall(libc::SYS_lseek, &[fd as usize, 0, whence as usize]) }
+}
+
+/// Runs a lock command of `fcntl` that does not wait.
+pub fn record_lock(fd: &impl AsRawFd, command: c_int, lock: &mut libc::flock) -> Result<(), Errno> {
+    let arguments: [usize; 3] = [fd.as_raw_fd() as usize, command as usize, address_of_mut(lock)];
+    // SAFETY: `lock` is a live `flock`.
+    unsafe { syscall(libc::SYS_fcntl, &arguments) }.map(drop)
+}
+
+pub fn release_flock(fd: &impl AsRawFd) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::flock(fd.as_raw_fd(), libc::LOCK_UN) };
+}
+
+pub fn may_access(directory: RawFd, path: &CStr, mode: c_int) -> bool {
+    // SAFETY: `path` is a live C string.
+    unsafe { libc::faccessat(directory, path.as_ptr(), mode, libc::AT_EACCESS) == 0 }
+}
+
+/// Starts a thread that never takes a signal meant for the host's threads.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mut all: MaybeUninit<libc::sigset_t> = MaybeUninit::zeroed();
+    let mut old: MaybeUninit<libc::sigset_t> = MaybeUninit::zeroed();
+    // SAFETY: both sets are live.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), old.as_mut_ptr());
+    }
+    let handle: io::Result<JoinHandle<()>> = thread::Builder::new().name(name.into()).spawn(body);
+    // SAFETY: `old` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), ptr::null_mut()) };
+    handle
+}

@@ -1,0 +1,110 @@
+//! Host: domains that the threads of a server share.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Mutex;
+
+use crate::builder::Builder;
+use crate::domain::Domain;
+use crate::error::Error;
+use crate::os;
+use crate::transfer::Transfer;
+
+/// Domains with the same limits, for many threads to call at once.
+///
+/// Each caller borrows an idle domain, or gets a new one, so nobody waits for
+/// another's call. A domain keeps its state from one borrower to the next. Where
+/// requests must not see each other's leftovers, call [`Domain::reset`] first.
+///
+/// ```
+/// static POOL: sdrad::Pool = sdrad::Pool::new();
+///
+/// std::thread::scope(|scope| {
+///     for n in 0..4 {
+///         scope.spawn(move || assert_eq!(POOL.call(|| n * n).unwrap(), n * n));
+///     }
+/// });
+/// ```
+pub struct Pool {
+    options: Builder,
+    idle: Mutex<Vec<Domain>>,
+}
+
+impl Pool {
+    /// A pool of domains with no limits. For limits, see [`Builder::build_pool`].
+    pub const fn new() -> Pool {
+        Pool { options: Builder::DEFAULT, idle: Mutex::new(Vec::new()) }
+    }
+
+    /// Borrows a domain, which goes back when the guard is dropped.
+    pub fn get(&self) -> PoolGuard<'_> {
+        let idle: Option<Domain> = os::lock(&self.idle).pop();
+        PoolGuard {
+            domain: idle.unwrap_or_else(|| Domain::unstarted(self.options.clone())),
+            pool: self,
+        }
+    }
+
+    /// Runs `f` in one of the domains.
+    ///
+    /// # Errors
+    /// As for [`Domain::call`].
+    pub fn call<R: Transfer>(&self, f: impl Fn() -> R) -> Result<R, Error> {
+        self.get().call(f)
+    }
+}
+
+impl Builder {
+    /// Makes a [`Pool`] of domains with these limits, and starts the first.
+    ///
+    /// A domain that reaches its [`rewind_limit`](Builder::rewind_limit) leaves the
+    /// pool, and one with new addresses and a new canary takes its place.
+    ///
+    /// # Errors
+    /// As for [`Builder::build`].
+    pub fn build_pool(self) -> Result<Pool, Error> {
+        Ok(Pool { idle: Mutex::new(vec![self.clone().build()?]), options: self })
+    }
+}
+
+impl Default for Pool {
+    fn default() -> Pool {
+        Pool::new()
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").field("idle", &os::lock(&self.idle).len()).finish_non_exhaustive()
+    }
+}
+
+/// A [`Domain`] on loan from a [`Pool`].
+#[derive(Debug)]
+pub struct PoolGuard<'a> {
+    domain: Domain,
+    pool: &'a Pool,
+}
+
+impl Deref for PoolGuard<'_> {
+    type Target = Domain;
+
+    fn deref(&self) -> &Domain {
+        &self.domain
+    }
+}
+
+impl DerefMut for PoolGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Domain {
+        &mut self.domain
+    }
+}
+
+impl Drop for PoolGuard<'_> {
+    fn drop(&mut self) {
+        // The borrower may have swapped in a domain with other limits.
+        if !self.domain.is_disabled() && *self.domain.options() == self.pool.options {
+            os::lock(&self.pool.idle).push(std::mem::take(&mut self.domain));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Host: what is enforced on this machine.
+
+use std::fmt;
+
+use crate::runtime::keys::DOMAIN_KEYS;
+use crate::runtime::{Runtime, machine};
+
+/// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
+///
+/// `Display` prints it for a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Protection {
+    /// How many domains can run at the same instant. More take turns.
+    pub keys: usize,
+    /// Whether the stacks that take signals are out of every domain's reach.
+    pub private_signal_stacks: bool,
+    /// Each way in which this machine or program gives less than the best, with
+    /// its cure. Empty if there is none.
+    pub weaknesses: Vec<String>,
+}
+
+impl Protection {
+    pub(crate) fn of(runtime: &Runtime) -> Protection {
+        let keys: usize = runtime.keys.for_domains();
+        let private_signal_stacks: bool = runtime.keys.signal_stacks() == runtime.keys.monitor();
+        let mut weaknesses: Vec<String> = Vec::new();
+        if !private_signal_stacks {
+            weaknesses.push(
+                "this kernel needs signal stacks that domains can write, so a wild store can damage \
+                 a signal that another thread is handling; use Linux 6.12 or later"
+                    .into(),
+            );
+        }
+        if keys < DOMAIN_KEYS {
+            weaknesses.push(format!(
+                "other code has taken protection keys, so only {keys} domains run at the same instant"
+            ));
+        }
+        if !machine::libraries_see_interposers() {
+            weaknesses.push(
+                "the executable does not export `sigaction`, so a handler that a shared library installs \
+                 from now on fails the call that it interrupts; link with `-Wl,--export-dynamic`"
+                    .into(),
+            );
+        }
+        Protection { keys, private_signal_stacks, weaknesses }
+    }
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "memory is guarded by protection keys ({} for domains), and system calls are checked",
+            self.keys
+        )?;
+        self.weaknesses.iter().try_for_each(|weakness| write!(f, "\n  weaker: {weakness}"))
+    }
+}

@@ -1,0 +1,128 @@
+//! Host: the evidence of a crash. It is copied at once, and read only on demand.
+
+pub mod place;
+
+use std::fmt;
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use libc::{REG_RIP, REG_RSP};
+use sdrad_sys::REGISTERS;
+
+use crate::instance::Shared;
+use crate::instance::context::Context;
+use crate::memory::arena;
+use crate::os;
+use crate::runtime::objects::{self, Object};
+
+/// How much of the stack is kept for a backtrace.
+const MOST_STACK: usize = 64 << 10;
+const RED_ZONE: usize = 128;
+
+/// An instruction in a program or library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    object: PathBuf,
+    offset: usize,
+}
+
+impl Location {
+    /// The file of the program or library.
+    pub fn object(&self) -> &Path {
+        &self.object
+    }
+
+    /// The address within that file, as `objdump` and `addr2line` count it.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name: &Path = self.object.file_name().map_or(&self.object, Path::new);
+        write!(f, "{}+{:#x}", name.display(), self.offset)
+    }
+}
+
+/// A stopped thread of an instance.
+pub struct Capture {
+    /// Indexed by libc's `REG_*` constants.
+    registers: [usize; REGISTERS],
+    /// A copy of the stack, from `stack_address` up.
+    stack: Vec<u8>,
+    stack_address: usize,
+    objects: Arc<Vec<Object>>,
+    /// The object of the host's that the thread was running, if it was.
+    host_object: Option<Object>,
+    location: OnceLock<Option<Location>>,
+}
+
+impl Capture {
+    pub fn take(shared: &Shared, context: &Context) -> Capture {
+        let (ip, sp): (usize, usize) = (context[REG_RIP], context[REG_RSP]);
+        let memory = shared.memory();
+        let mut wanted: Range<usize> = os::span(sp.saturating_sub(RED_ZONE), MOST_STACK);
+        if let Some(top) =
+            shared.stack_top.get().filter(|top| (shared.arena.whole.start..**top).contains(&sp))
+        {
+            wanted.end = wanted.end.min(*top);
+        }
+        // After an overflow the stack pointer is in the guard, below the frames.
+        let stack: Range<usize> = memory.first_writable(&wanted).unwrap_or_default();
+        let objects: Arc<Vec<Object>> = Arc::clone(memory.objects());
+        drop(memory);
+
+        let mut bytes: Vec<u8> = vec![0; stack.len()];
+        arena::read(stack.start, &mut bytes);
+        let host_object: Option<Object> = (!shared.arena.owns(&os::span(ip, 1)))
+            .then(|| {
+                objects::visit(|object| match object.range().contains(&ip) {
+                    true => ControlFlow::Break(object.to_object()),
+                    false => ControlFlow::Continue(()),
+                })
+            })
+            .flatten();
+        let (registers, stack_address) = (context.raw.regs, stack.start);
+        Capture {
+            registers,
+            stack: bytes,
+            stack_address,
+            objects,
+            host_object,
+            location: OnceLock::new(),
+        }
+    }
+
+    fn object_at(&self, address: usize) -> Option<&Object> {
+        self.objects.iter().chain(&self.host_object).find(|object| object.range.contains(&address))
+    }
+
+    fn locate(&self, address: usize) -> Option<Location> {
+        let object: &Object = self.object_at(address)?;
+        Some(Location { object: object.path.clone(), offset: address - object.range.start })
+    }
+
+    pub fn location(&self) -> Option<&Location> {
+        self.location.get_or_init(|| self.locate(self.registers[REG_RIP as usize])).as_ref()
+    }
+
+    /// The gate and the vDSO are the host's code too, but every domain runs those.
+    pub fn is_in_host_code(&self) -> bool {
+        let ip: usize = self.registers[REG_RIP as usize];
+        let gate: Range<usize> = (sdrad_sys::sdrad_gate_enter as *const ()).addr()
+            ..(sdrad_sys::sdrad_open_keys as *const ()).addr();
+        let vdso: usize = os::auxiliary(libc::AT_SYSINFO_EHDR);
+        self.host_object.as_ref().is_some_and(|object| object.range.start != vdso)
+            && !gate.contains(&ip)
+    }
+
+    /// Writes the lines of an error that say where it happened.
+    pub fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.location() {
+            Some(location) => write!(f, "\n  in {location}"),
+            None => write!(f, "\n  at {:#x}", self.registers[REG_RIP as usize]),
+        }
+    }
+}

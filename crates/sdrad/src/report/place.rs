@@ -1,0 +1,131 @@
+//! Host: says what lies at the address of a bad access.
+
+#![allow(unsafe_code)]
+
+use std::cell::OnceCell;
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::{ControlFlow, Range};
+use std::{fmt, ptr};
+
+use crate::instance::Shared;
+use crate::os;
+use crate::runtime::{arenas, objects};
+
+const SEGV_MAPERR: c_int = 1;
+const NEAR_NULL: usize = 64 << 10;
+
+/// What lies at the address of a bad access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Place {
+    /// Nothing: the pointer was null, or nearly.
+    Null,
+    /// Nothing.
+    Unmapped,
+    /// The domain's own memory, which does not allow that access.
+    Domain,
+    /// Another domain's memory, or the runtime's.
+    OtherDomain,
+    /// The calling thread's stack.
+    HostStack,
+    /// The calling thread's thread-locals.
+    HostThreadLocals,
+    /// The globals or code of the host's program or one of its libraries.
+    HostGlobals,
+    /// The host's heap, or any other mapping of the host's.
+    HostHeap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+/// `code` is the fault's `si_code`.
+pub fn of(shared: &Shared, address: usize, code: c_int) -> Place {
+    let range: Range<usize> = os::span(address, 1);
+    if address < NEAR_NULL {
+        return Place::Null;
+    }
+    if shared.arena.owns(&range) {
+        return shared.memory().region(address).map_or(Place::Unmapped, |_| Place::Domain);
+    }
+    if arenas::touches(&range) {
+        return Place::OtherDomain;
+    }
+    if code == SEGV_MAPERR {
+        return Place::Unmapped;
+    }
+    // A thread's stack mapping holds its thread-locals too, so those come first.
+    let in_object: Option<Place> = objects::visit(|object| match address {
+        _ if object.thread_locals.contains(&address) => ControlFlow::Break(Place::HostThreadLocals),
+        _ if object.range().contains(&address) => ControlFlow::Break(Place::HostGlobals),
+        _ => ControlFlow::Continue(()),
+    });
+    in_object.unwrap_or_else(|| {
+        if own_stack().contains(&address) { Place::HostStack } else { Place::HostHeap }
+    })
+}
+
+fn own_stack() -> Range<usize> {
+    thread_local! {
+        // For the main thread glibc reads /proc/self/maps, so ask only once.
+        static STACK: OnceCell<Range<usize>> = const { OnceCell::new() };
+    }
+    let ask = || -> Range<usize> {
+        let mut attributes: MaybeUninit<libc::pthread_attr_t> = MaybeUninit::uninit();
+        let (mut start, mut size): (*mut c_void, usize) = (ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only if they were filled.
+        unsafe {
+            if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+                libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
+                libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            }
+        }
+        os::span(start.addr(), size)
+    };
+    STACK.with(|stack| stack.get_or_init(ask).clone())
+}
+
+impl Place {
+    pub(crate) fn describe(
+        self,
+        access: Access,
+        address: usize,
+        f: &mut fmt::Formatter<'_>,
+    ) -> fmt::Result {
+        let verb: &str = match access {
+            Access::Read => "read from",
+            Access::Write => "wrote to",
+            Access::Execute => "jumped to",
+        };
+        let (what, detail): (&str, &str) = match self {
+            Place::Null => ("a null pointer", ""),
+            Place::Unmapped => ("unmapped memory", ""),
+            Place::Domain => ("its own memory", " (not allowed there)"),
+            Place::OtherDomain => ("another domain's memory", ""),
+            Place::HostStack => ("host memory", " (stack)"),
+            Place::HostThreadLocals => ("host memory", " (thread-locals)"),
+            Place::HostGlobals => ("host memory", " (globals)"),
+            Place::HostHeap => ("host memory", " (heap or mapping)"),
+        };
+        write!(f, "domain {verb} {what} at {address:#x}{detail}")
+    }
+
+    pub(crate) fn advice(self, access: Access) -> Option<&'static str> {
+        match (self, access) {
+            (Place::OtherDomain, _) => Some("a pointer is valid only in the domain that made it"),
+            (
+                Place::HostStack | Place::HostThreadLocals | Place::HostGlobals | Place::HostHeap,
+                Access::Write,
+            ) => Some(
+                "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` \
+                 write to theirs; return output from the closure",
+            ),
+            _ => None,
+        }
+    }
+}

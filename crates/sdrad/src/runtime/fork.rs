@@ -1,0 +1,79 @@
+//! Host: keeps the runtime usable in the child of a `fork`.
+
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::sync::Mutex;
+
+use super::{Runtime, arenas, machine, objects, watchdog};
+use crate::error::Error;
+use crate::instance::spare;
+use crate::monitor::locks;
+use crate::os;
+
+/// The process that the runtime's threads and keys were set up for.
+static OWNER: Mutex<libc::pid_t> = Mutex::new(0);
+
+thread_local! {
+    static HELD: ManuallyDrop<RefCell<Vec<Box<dyn Any>>>> =
+        const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+pub fn install() {
+    *os::lock(&OWNER) = os::pid();
+    // SAFETY: the handlers are plain functions that live as long as the program.
+    unsafe { libc::pthread_atfork(Some(prepare), Some(release), Some(release_in_child)) };
+}
+
+/// Takes every process-wide lock, outermost first, so that the child does not
+/// inherit one that a vanished thread holds.
+extern "C" fn prepare() {
+    let Some(runtime) = super::RUNTIME.get() else {
+        return;
+    };
+    let guards: Vec<Box<dyn Any>> = vec![
+        Box::new(os::lock(&OWNER)),
+        Box::new(os::lock(&spare::SPARE)),
+        Box::new(os::lock(&watchdog::WATCHES)),
+        Box::new(os::lock(&runtime.keys.cache)),
+        Box::new(os::lock(&runtime.slots.free)),
+        Box::new(os::lock(&runtime.program.libraries)),
+        Box::new(os::lock(&objects::LOADED)),
+        Box::new(os::lock(&locks::DEFERRED)),
+        Box::new(os::lock(&arenas::ARENAS)),
+    ];
+    HELD.with(|held| held.replace(guards));
+}
+
+extern "C" fn release() {
+    HELD.with(|held| held.take());
+}
+
+extern "C" fn release_in_child() {
+    // SAFETY: the child has one thread.
+    unsafe { sdrad_sys::sdrad_actions_claim() };
+    release();
+}
+
+/// Catches up with a `fork`, if there has been one. A thread's block is blank
+/// in the child, so every use of a domain there comes through here first.
+pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
+    let mut owner = os::lock(&OWNER);
+    if *owner == os::pid() {
+        return Ok(());
+    }
+    // SAFETY: `OWNER` keeps every other thread out of the runtime.
+    unsafe { sdrad_sys::sdrad_actions_claim() };
+    machine::register_barrier()?;
+    locks::forget_reusable();
+    for shared in arenas::instances() {
+        if !shared.survives_fork() && shared.orphan() {
+            os::lock(&runtime.keys.cache).release(&shared);
+        }
+    }
+    watchdog::restart(|seat| seat.call().is_none())?;
+    *owner = os::pid();
+    Ok(())
+}

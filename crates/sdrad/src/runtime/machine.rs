@@ -1,0 +1,126 @@
+//! Host: finds out what the CPU and the kernel can do.
+
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::{__cpuid, __cpuid_count};
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::ptr;
+
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno};
+
+pub const PR_SET_SYSCALL_USER_DISPATCH: usize = 59;
+const HWCAP2_FSGSBASE: usize = 1 << 1;
+const ARCH_SHSTK_STATUS: usize = 0x5005;
+
+pub fn no_keys(cause: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this machine has no protection keys: {cause}")).help(
+        "use a CPU that lists `ospke` in /proc/cpuinfo (Intel Skylake-SP, Tiger Lake, AMD Zen 3 \
+         or later), and in a virtual machine pass the `pku` feature through",
+    )
+}
+
+pub fn kernel_lacks(feature: &str, errno: Errno) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the kernel does not offer {feature}: {errno}"))
+        .help("use Linux 5.11 or later, and allow the call in any seccomp filter")
+}
+
+/// Fails unless every mechanism that containment rests on is there.
+pub fn check() -> Result<(), Error> {
+    let ospke: bool = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & (1 << 4) != 0;
+    if !ospke {
+        return Err(no_keys("the CPU does not report OSPKE"));
+    }
+    if os::auxiliary(libc::AT_HWCAP2) & HWCAP2_FSGSBASE == 0 {
+        return Err(kernel_lacks("the FSGSBASE instructions", Errno(libc::ENOTSUP)));
+    }
+    // SAFETY: turns dispatch off on a thread that has not turned it on.
+    unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH]) }
+        .map_err(|errno| kernel_lacks("Syscall User Dispatch", errno))?;
+    // SAFETY: a size of zero fails before the kernel reads any pointer.
+    if let Err(errno @ Errno(libc::ENOSYS | libc::EPERM)) =
+        unsafe { os::syscall(libc::SYS_openat2, &[]) }
+    {
+        return Err(kernel_lacks("openat2", errno));
+    }
+    register_barrier()?;
+
+    let mut features: u64 = 0;
+    let arguments: [usize; 2] = [ARCH_SHSTK_STATUS, os::address_of_mut(&mut features)];
+    // SAFETY: the kernel writes one word, to `features`.
+    let _ = unsafe { os::syscall(libc::SYS_arch_prctl, &arguments) };
+    if features != 0 {
+        return Err(Error::new(ErrorKind::Unsupported, "the process runs with a shadow stack")
+            .help("remove SHSTK from GLIBC_TUNABLES"));
+    }
+    Ok(())
+}
+
+pub fn register_barrier() -> Result<(), Error> {
+    os::membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+        .map_err(|errno| kernel_lacks("membarrier", errno))
+}
+
+/// glibc installs its handler for `setuid` when the first thread starts, and
+/// bypasses `sigaction` to do so. It must be there before handlers are adopted.
+pub fn install_glibc_handlers() -> Result<(), Error> {
+    let thread = os::spawn("sdrad-start", || {}).map_err(|error| Error::no_thread(&error))?;
+    let _ = thread.join();
+    Ok(())
+}
+
+/// The size of an XSAVE area that holds every enabled component.
+pub fn xsave_size() -> usize {
+    // CPUID traps in a virtual machine.
+    static SIZE: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *SIZE.get_or_init(|| __cpuid_count(0xd, 0).ebx as usize)
+}
+
+/// Whether the kernel writes signal frames with every key open, as Linux does
+/// from 6.12 on. `closed_key` is a key that this thread has no right to.
+pub fn signal_frames_ignore_keys(closed_key: u32) -> bool {
+    const STACK: usize = 64 << 10;
+    const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+    let Ok(memory) = os::map_anonymous(2 * STACK, WRITABLE) else {
+        return false;
+    };
+    let closed: Range<usize> = os::span(memory.start, STACK);
+    let mut stack: libc::stack_t =
+        libc::stack_t { ss_sp: closed.start as *mut c_void, ss_flags: 0, ss_size: STACK };
+    let (all, mut mask, mut status): (u64, u64, c_int) = (!0, 0, -1);
+    let set_mask: usize = libc::SIG_SETMASK as usize;
+
+    // SAFETY: `memory` is ours. The child runs only the probe's assembly, on its
+    // own stack and with its own signal actions, while this thread is suspended.
+    // It has no exit signal, so the host's `wait` and SIGCHLD do not see it.
+    unsafe {
+        let body: extern "C" fn(*mut c_void) -> c_int = probe;
+        if os::protect(&closed, WRITABLE, closed_key).is_ok() {
+            let block: [usize; 4] =
+                [set_mask, os::address_of(&all), os::address_of_mut(&mut mask), 8];
+            let _ = os::syscall(libc::SYS_rt_sigprocmask, &block);
+            let flags: c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+            let top: *mut c_void = memory.end as *mut c_void;
+            let child: c_int = libc::clone(body, top, flags, ptr::from_mut(&mut stack).cast());
+            if child > 0 {
+                libc::waitpid(child, &mut status, libc::__WALL);
+            }
+            let _ = os::syscall(libc::SYS_rt_sigprocmask, &[set_mask, os::address_of(&mask), 0, 8]);
+        }
+        os::unmap(&memory);
+    }
+    status == 0
+}
+
+extern "C" fn probe(stack: *mut c_void) -> c_int {
+    sdrad_sys::sdrad_probe_signal_stack(stack)
+}
+
+/// Whether shared libraries reach the runtime's `sigaction`, and not libc's.
+pub fn libraries_see_interposers() -> bool {
+    // SAFETY: the name is a C string.
+    let found: *mut c_void = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"sigaction".as_ptr()) };
+    // A static program has no table to look in.
+    found.is_null() || found.addr() == (libc::sigaction as *const ()).addr()
+}

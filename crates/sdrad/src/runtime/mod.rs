@@ -1,0 +1,51 @@
+//! Host: what all domains in the process share.
+
+pub mod arenas;
+pub mod fork;
+pub mod keys;
+pub mod machine;
+pub mod objects;
+pub mod program;
+pub mod seat;
+pub mod thread;
+pub mod watchdog;
+
+use std::sync::{Mutex, OnceLock};
+
+use crate::error::{Error, ErrorKind};
+use crate::os;
+use keys::Keys;
+use program::Program;
+use thread::Slots;
+
+pub struct Runtime {
+    pub keys: Keys,
+    pub program: Program,
+    slots: Slots,
+}
+
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+
+/// Starts the runtime if need be. A failed start leaves nothing behind, so the
+/// next call tries again.
+pub fn get() -> Result<&'static Runtime, Error> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
+    }
+    if crate::in_domain() {
+        return Err(Error::new(ErrorKind::Unsupported, "a domain cannot create a domain")
+            .help("create and call it from the host"));
+    }
+    let _starting = os::lock(&STARTING);
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
+    }
+    machine::check()?;
+    let program: Program = Program::inspect()?;
+    machine::install_glibc_handlers()?;
+    let keys: Keys = Keys::allocate()?;
+    let slots: Slots = Slots::publish(&keys)?;
+    fork::install();
+    Ok(RUNTIME.get_or_init(|| Runtime { keys, program, slots }))
+}

@@ -1,0 +1,163 @@
+//! Host: the ELF objects that the host and its instances have loaded.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs;
+use std::ops::{ControlFlow, Range};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use libc::{Elf64_Phdr, dl_phdr_info};
+
+use super::arenas;
+use crate::os::{self, Errno, FileId};
+
+/// An object at some place in memory.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub path: PathBuf,
+    /// The file that was mapped, where that is known.
+    pub file: Option<FileId>,
+    /// Starts at the object's address zero.
+    pub range: Range<usize>,
+}
+
+/// One of the host's objects, as its loader describes it.
+pub struct HostObject<'a> {
+    /// The path that the loader opened. Empty for the executable.
+    pub name: &'a Path,
+    pub base: usize,
+    pub headers: &'a [Elf64_Phdr],
+    /// The calling thread's part of its thread-local storage.
+    pub thread_locals: Range<usize>,
+    /// How many objects the loader has ever loaded and unloaded.
+    generation: u64,
+}
+
+pub fn segments(headers: &[Elf64_Phdr]) -> impl Iterator<Item = &Elf64_Phdr> {
+    headers.iter().filter(|header| header.p_type == libc::PT_LOAD)
+}
+
+impl HostObject<'_> {
+    pub fn range(&self) -> Range<usize> {
+        let ends = segments(self.headers).map(|header| header.p_vaddr + header.p_memsz);
+        os::span(self.base, os::page_up(ends.max().unwrap_or(0) as usize))
+    }
+
+    /// The start of its file as it is in memory: the headers and the build id.
+    pub fn head(&self) -> Vec<u8> {
+        let Some(first) = segments(self.headers).find(|header| header.p_offset == 0) else {
+            return Vec::new();
+        };
+        let start: *const u8 =
+            std::ptr::with_exposed_provenance(self.base + first.p_vaddr as usize);
+        // SAFETY: the loader keeps the segment mapped while `visit` runs.
+        unsafe { std::slice::from_raw_parts(start, os::PAGE.min(first.p_filesz as usize)) }.to_vec()
+    }
+
+    pub fn to_object(&self) -> Object {
+        let path: PathBuf = match self.name.as_os_str().is_empty() {
+            true => std::env::current_exe().unwrap_or_default(),
+            false => self.name.to_owned(),
+        };
+        Object { path, file: None, range: self.range() }
+    }
+}
+
+/// Shows `visitor` the host's objects, the executable first, until it breaks.
+pub fn visit<T>(mut visitor: impl FnMut(&HostObject<'_>) -> ControlFlow<T>) -> Option<T> {
+    type Step<'a> = &'a mut dyn FnMut(&HostObject<'_>) -> bool;
+
+    unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: glibc passes a valid description, and `visit` passes the `Step`.
+        unsafe {
+            let info: &dl_phdr_info = &*info;
+            let headers: &[Elf64_Phdr] =
+                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let tls = headers.iter().find(|header| header.p_type == libc::PT_TLS);
+            let tls_size: u64 =
+                tls.filter(|_| !info.dlpi_tls_data.is_null()).map_or(0, |h| h.p_memsz);
+            (*data.cast::<Step<'_>>())(&HostObject {
+                name: OsStr::from_bytes(CStr::from_ptr(info.dlpi_name).to_bytes()).as_ref(),
+                base: info.dlpi_addr as usize,
+                headers,
+                thread_locals: os::span(info.dlpi_tls_data.addr(), tls_size as usize),
+                generation: info.dlpi_adds + info.dlpi_subs,
+            })
+            .into()
+        }
+    }
+
+    let mut result: Option<T> = None;
+    let mut each: Step<'_> = &mut |object| {
+        result = visitor(object).break_value();
+        result.is_some()
+    };
+    // SAFETY: `each` outlives the iteration.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut each).cast()) };
+    result
+}
+
+/// A file mapping, as `/proc/self/maps` lists it.
+pub struct Mapping {
+    pub range: Range<usize>,
+    pub executable: bool,
+    /// Absolute. It ends in ` (deleted)` once the file is unlinked or replaced.
+    pub path: PathBuf,
+}
+
+pub fn file_mappings() -> std::io::Result<Vec<Mapping>> {
+    let parse = |line: &[u8]| -> Option<Mapping> {
+        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
+        let (start, rest) = str::from_utf8(fields).ok()?.split_once('-')?;
+        let (end, rest) = rest.split_once(' ')?;
+        Some(Mapping {
+            range: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
+            executable: rest.as_bytes().get(2) == Some(&b'x'),
+            path: OsStr::from_bytes(path).into(),
+        })
+    };
+    Ok(fs::read("/proc/self/maps")?.split(|&byte| byte == b'\n').filter_map(parse).collect())
+}
+
+pub struct Loaded {
+    host: BTreeSet<FileId>,
+    host_generation: u64,
+    /// Every file that some instance has loaded at some time.
+    by_instances: BTreeSet<FileId>,
+}
+
+pub static LOADED: Mutex<Loaded> =
+    Mutex::new(Loaded { host: BTreeSet::new(), host_generation: 0, by_instances: BTreeSet::new() });
+
+/// Describes the file behind `fd`, which an instance has loaded at `range`.
+pub fn describe(fd: RawFd, range: Range<usize>) -> Result<Object, Errno> {
+    let file: FileId = FileId::of(&os::status(fd)?);
+    os::lock(&LOADED).by_instances.insert(file);
+    Ok(Object { path: fs::read_link(os::link_to(fd))?, file: Some(file), range })
+}
+
+/// Whether writing `file` would change code that the host or an instance runs.
+pub fn is_loaded(file: FileId) -> std::io::Result<bool> {
+    let generation: u64 = visit(|object| ControlFlow::Break(object.generation)).unwrap_or(0);
+    if os::lock(&LOADED).host_generation != generation {
+        // The device in /proc/self/maps differs from `stat`'s on some file systems.
+        let host: BTreeSet<FileId> = file_mappings()?
+            .into_iter()
+            .filter(|mapping| mapping.executable && !arenas::touches(&mapping.range))
+            .filter_map(|mapping| fs::metadata(mapping.path).ok())
+            .map(|status| FileId { device: status.dev(), inode: status.ino() })
+            .collect();
+        let mut loaded = os::lock(&LOADED);
+        (loaded.host, loaded.host_generation) = (host, generation);
+    }
+    let loaded = os::lock(&LOADED);
+    let (by_host, by_instance) = (loaded.host.contains(&file), loaded.by_instances.contains(&file));
+    drop(loaded);
+    Ok(by_host || by_instance && arenas::instances().iter().any(|shared| shared.has_loaded(file)))
+}

@@ -1,0 +1,116 @@
+//! Host: how one thread gets the attention of another that runs a domain.
+//!
+//! The running thread uses only plain loads and stores. It writes its state and
+//! then reads the alert. The other thread writes the alert, runs `membarrier`,
+//! and then reads the state. So at least one of them sees the other.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, compiler_fence};
+
+use crate::os;
+
+#[derive(Clone, Copy)]
+pub enum State {
+    /// In the user's host code, which a kick must not disturb.
+    Away = 0,
+    /// In the monitor, or waiting in the kernel. The key may be taken.
+    InMonitor = 1,
+    /// Using the instance's key.
+    Running = 2,
+}
+
+/// The shared side of one thread of an instance.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Seat {
+    state: AtomicU8,
+    alert: AtomicBool,
+    host_tid: AtomicI32,
+    /// Counts up when a call starts and when it ends, so it is odd during one.
+    call: AtomicU64,
+    /// The last call that the watchdog gave up on.
+    expired: AtomicU64,
+    /// Held from raising the alert until the kick is sent.
+    kicking: Mutex<()>,
+    /// The thread's id as the domain knows it.
+    pub tid: AtomicI32,
+    /// The domain's own signals: those sent to this thread, and its mask.
+    pub pending: AtomicU64,
+    pub blocked: AtomicU64,
+}
+
+impl Seat {
+    #[inline]
+    pub fn begin_call(&self, host_tid: c_int) {
+        self.host_tid.store(host_tid, Relaxed);
+        self.call.store(self.call.load(Relaxed) | 1, Relaxed);
+    }
+
+    #[inline]
+    pub fn end_call(&self) {
+        self.call.store((self.call.load(Relaxed) | 1) + 1, Relaxed);
+    }
+
+    /// The number of the call in progress.
+    pub fn call(&self) -> Option<u64> {
+        Some(self.call.load(Relaxed)).filter(|call| call & 1 == 1)
+    }
+
+    pub fn expire(&self, call: u64) {
+        self.expired.store(call, Relaxed);
+        self.alert(State::InMonitor);
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.call() == Some(self.expired.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn set_state(&self, state: State) {
+        self.state.store(state as u8, Release);
+        compiler_fence(SeqCst);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state.load(Acquire) == State::Running as u8
+    }
+
+    #[inline]
+    pub fn is_alerted(&self) -> bool {
+        self.alert.load(Relaxed)
+    }
+
+    /// Raises the alert of a thread that is known not to be running.
+    pub fn flag(&self) {
+        self.alert.store(true, SeqCst);
+    }
+
+    /// Makes the thread look at its situation. If its state is at least
+    /// `least`, interrupts it and returns `true`.
+    pub fn alert(&self, least: State) -> bool {
+        let _kicking = os::lock(&self.kicking);
+        self.flag();
+        if os::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_err() {
+            // A filter installed since the start has taken the barrier away. A
+            // store leaves the other CPU's buffer in far less time than this.
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        let busy: bool = self.state.load(Acquire) >= least as u8;
+        if busy {
+            sdrad_sys::sdrad_kick(self.host_tid.load(Relaxed));
+        }
+        busy
+    }
+
+    /// Lowers the alert, and absorbs any kick that is on its way, so that it
+    /// cannot cut short a later system call of the domain or the host.
+    pub fn settle(&self) {
+        let kicking = os::lock(&self.kicking);
+        self.alert.store(false, SeqCst);
+        drop(kicking);
+        // Pending signals are delivered on the way back from any system call.
+        os::tid();
+    }
+}

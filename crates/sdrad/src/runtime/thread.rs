@@ -1,0 +1,203 @@
+//! Host: prepares a thread to call domains, and cleans up when it ends.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::size_of;
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Weak};
+
+use sdrad_sys::{RseqArea, STACK_SLOT, Thread};
+
+use super::keys::Keys;
+use super::machine::{self, PR_SET_SYSCALL_USER_DISPATCH};
+use super::{Runtime, arenas, fork};
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno, PAGE};
+
+const MOST_THREADS: usize = 32768;
+const ARCH_SET_GS: usize = 0x1001;
+const ARCH_GET_FS: usize = 0x1003;
+const RSEQ_UNREGISTER: usize = 1;
+const RSEQ_SIGNATURE: usize = 0x5305_3053;
+const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+thread_local! {
+    static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
+}
+
+/// A block and a signal stack for each thread that calls domains.
+pub struct Slots {
+    blocks: &'static [Thread],
+    stacks: Range<usize>,
+    /// The slots given back, and the first one never used.
+    pub(super) free: Mutex<(Vec<usize>, usize)>,
+    /// Its destructor runs after those of Rust's thread-locals, which may hold domains.
+    exit_hook: libc::pthread_key_t,
+}
+
+impl Slots {
+    /// Hands the slots to the signal entry, and installs it.
+    pub fn publish(keys: &Keys) -> Result<Slots, Error> {
+        let stacks: Range<usize> =
+            os::reserve(MOST_THREADS * STACK_SLOT, 64 * STACK_SLOT).map_err(Error::no_mapping)?;
+        let count: usize = stacks.len() / STACK_SLOT;
+        // SAFETY: both mappings are new, and are unmapped only on failure. Zeros
+        // are a valid `Thread`. `sdrad_runtime` is written before any reader exists.
+        unsafe {
+            let blocks: Range<usize> = os::map_anonymous(count * size_of::<Thread>(), WRITABLE)
+                .inspect_err(|_| os::unmap(&stacks))
+                .map_err(Error::no_mapping)?;
+            let mut exit_hook: libc::pthread_key_t = 0;
+            // Dispatch is not inherited by `fork`. Blank blocks make the child arm again.
+            os::advise(&blocks, libc::MADV_WIPEONFORK)
+                .and_then(|()| match libc::pthread_key_create(&mut exit_hook, Some(retire)) {
+                    0 => Ok(()),
+                    errno => Err(Errno(errno)),
+                })
+                .inspect_err(|_| [&stacks, &blocks].into_iter().for_each(|range| os::unmap(range)))
+                .map_err(|errno| machine::kernel_lacks("per-thread state", errno))?;
+            let threads: *const Thread = ptr::with_exposed_provenance(blocks.start);
+            (&raw mut sdrad_sys::sdrad_runtime).write(sdrad_sys::Runtime {
+                threads,
+                stacks: stacks.start,
+                stacks_size: stacks.len(),
+                keep_mask: keys.keep_mask(),
+            });
+            sdrad_sys::sdrad_actions_adopt_all();
+            arenas::add(&stacks, Weak::new());
+            let blocks: &[Thread] = std::slice::from_raw_parts(threads, count);
+            Ok(Slots { blocks, stacks, free: Mutex::new((Vec::new(), 0)), exit_hook })
+        }
+    }
+
+    fn index(&self, thread: &Thread) -> usize {
+        (os::address_of(thread) - os::address_of(self.blocks)) / size_of::<Thread>()
+    }
+
+    /// A slot's signal stack, above its guard page.
+    fn stack(&self, index: usize) -> Range<usize> {
+        os::span(self.stacks.start + index * STACK_SLOT + PAGE, STACK_SLOT - PAGE)
+    }
+
+    fn take(&self, key: u32) -> Result<&'static Thread, Error> {
+        let (returned, unused) = &mut *os::lock(&self.free);
+        if let Some(index) = returned.pop() {
+            return Ok(&self.blocks[index]);
+        }
+        let Some(thread) = self.blocks.get(*unused) else {
+            let what: String = format!("more than {unused} live threads have called a domain");
+            return Err(Error::new(ErrorKind::ResourceLimit, what).help("use fewer threads"));
+        };
+        // SAFETY: the slot is part of our reservation, and no thread has it.
+        unsafe { os::protect(&self.stack(*unused), WRITABLE, key) }.map_err(Error::no_mapping)?;
+        *unused += 1;
+        Ok(thread)
+    }
+}
+
+/// The calling thread's block, once the thread is ready to enter the gate.
+#[inline]
+pub fn armed() -> Result<&'static Thread, Error> {
+    match CURRENT.get() {
+        Some(thread) if thread.armed.load(Relaxed) != 0 => Ok(thread),
+        _ => arm(),
+    }
+}
+
+/// As [`armed`], and also lets the thread reach the memory of instances. The
+/// gate does that on every exit.
+pub fn with_keys_open() -> Result<&'static Thread, Error> {
+    let thread: &Thread = armed()?;
+    // SAFETY: an armed thread has its GS base.
+    unsafe { sdrad_sys::sdrad_open_keys() };
+    Ok(thread)
+}
+
+#[cold]
+fn arm() -> Result<&'static Thread, Error> {
+    let runtime: &Runtime = super::get()?;
+    fork::catch_up(runtime)?;
+    let slots: &Slots = &runtime.slots;
+    let thread: &'static Thread = match CURRENT.get() {
+        Some(thread) => thread,
+        None => slots.take(runtime.keys.signal_stacks())?,
+    };
+    CURRENT.set(Some(thread));
+    let block: usize = os::address_of(thread);
+    let stack: Range<usize> = slots.stack(slots.index(thread));
+    let stack: libc::stack_t =
+        libc::stack_t { ss_sp: stack.start as *mut c_void, ss_flags: 0, ss_size: stack.len() };
+
+    // SAFETY: the block and the stack are this thread's until `retire` runs, and
+    // are never unmapped. GS is set before the code that reads through it.
+    unsafe {
+        libc::pthread_setspecific(slots.exit_hook, ptr::from_ref(thread).cast());
+        os::syscall(libc::SYS_arch_prctl, &[ARCH_GET_FS, os::address_of(&thread.host_fs)])
+            .and_then(|_| os::syscall(libc::SYS_arch_prctl, &[ARCH_SET_GS, block]))
+            .map_err(|errno| machine::kernel_lacks("arch_prctl", errno))?;
+        thread.this.store(block, Relaxed);
+        thread.tid.store(os::tid(), Relaxed);
+        sdrad_sys::sdrad_open_keys();
+        os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| {
+            Error::new(ErrorKind::Unsupported, "a signal handler cannot call a domain")
+                .help("set a flag in the handler, and call from ordinary code")
+        })?;
+        sdrad_sys::sdrad_thread_attach(thread);
+        let selector: usize = os::address_of(&thread.selector);
+        os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector])
+            .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))?;
+    }
+    leave_rseq()?;
+    thread.armed.store(1, Relaxed);
+    Ok(thread)
+}
+
+/// The kernel writes a thread's rseq area when it preempts the thread, and kills
+/// the process if it cannot. Inside a domain it cannot.
+fn leave_rseq() -> Result<(), Error> {
+    #[repr(align(32))]
+    struct Area(#[expect(dead_code, reason = "only the kernel uses it")] [u8; 32]);
+
+    let rseq = |address: usize, size: usize, flags: usize| -> Result<usize, Errno> {
+        // SAFETY: the only area that is registered is unregistered before it dies.
+        unsafe { os::syscall(libc::SYS_rseq, &[address, size, flags, RSEQ_SIGNATURE]) }
+    };
+    let RseqArea { address, size } = sdrad_sys::sdrad_rseq_area();
+    let sizes: [usize; 2] = [size.max(32), size.next_multiple_of(32)];
+    if size > 0 && sizes.into_iter().any(|size| rseq(address, size, RSEQ_UNREGISTER).is_ok()) {
+        return Ok(());
+    }
+    // Registering succeeds only if the thread has no area now.
+    let mut area: Area = Area([0; 32]);
+    let area: usize = os::address_of_mut(&mut area);
+    match rseq(area, 32, 0).and_then(|_| rseq(area, 32, RSEQ_UNREGISTER)) {
+        Err(Errno(libc::EINVAL | libc::EBUSY)) => Err(Error::new(
+            ErrorKind::Unsupported,
+            "code other than glibc uses restartable sequences on this thread",
+        )
+        .help("turn off per-CPU caches in the allocator, or call from another thread")),
+        _ => Ok(()),
+    }
+}
+
+extern "C" fn retire(_: *mut c_void) {
+    let (Some(thread), Some(runtime)) = (CURRENT.take(), super::RUNTIME.get()) else {
+        return;
+    };
+    let disable: libc::stack_t =
+        libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    thread.armed.store(0, Relaxed);
+    // SAFETY: each call only ends this thread's use of its slot.
+    let released: Result<usize, Errno> = unsafe {
+        sdrad_sys::sdrad_thread_attach(ptr::null());
+        os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH])
+            .and_then(|_| os::syscall(libc::SYS_sigaltstack, &[os::address_of(&disable)]))
+    };
+    if released.is_ok() {
+        os::lock(&runtime.slots.free).0.push(runtime.slots.index(thread));
+    }
+}

@@ -1,0 +1,194 @@
+//! Both sides: builds a value from a wire, which it does not trust.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
+use crate::memory::arena;
+use crate::os;
+
+/// So much may be allocated before the size of the domain is looked up.
+const FREE_ALLOWANCE: usize = 64 << 10;
+/// Elements that take no room on the wire cost time all the same.
+pub const MOST_EMPTY_ELEMENTS: usize = 1 << 20;
+const SHORT: Invalid = Invalid("a length is larger than the data");
+const UNREADABLE: Invalid = Invalid("a pointer or length leads out of the domain's memory");
+
+/// The domain that a wire came from.
+pub trait Origin {
+    /// Whether all of `range` is mapped, and the domain's own.
+    fn holds(&self, range: &Range<usize>) -> bool;
+    /// No honest value takes more memory than this.
+    fn size(&self) -> usize;
+}
+
+/// Reads one wire.
+pub struct Reader<'a> {
+    next: *const u8,
+    left: usize,
+    /// Nothing if the wire is the host's, and so is trusted.
+    origin: Option<&'a dyn Origin>,
+    allocated: usize,
+    allowance: usize,
+    depth: u32,
+}
+
+impl<'a> Reader<'a> {
+    /// # Safety
+    /// `length` bytes at `wire` stay readable. They may change meanwhile.
+    #[inline]
+    pub(crate) unsafe fn new(
+        wire: *const u8,
+        length: usize,
+        origin: Option<&'a dyn Origin>,
+    ) -> Reader<'a> {
+        Reader {
+            next: wire,
+            left: length,
+            origin,
+            allocated: 0,
+            allowance: FREE_ALLOWANCE,
+            depth: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn read_all<T: Transfer>(mut self) -> Result<T, Invalid> {
+        let value: T = T::decode(&mut self)?;
+        if self.left == 0 {
+            Ok(value)
+        } else {
+            Err(Invalid("there is more data than the type holds"))
+        }
+    }
+
+    /// Copies `count` plain values out of the sender's memory.
+    pub(crate) fn copy_out<T: Transfer>(
+        origin: Option<&dyn Origin>,
+        address: usize,
+        count: usize,
+    ) -> Result<Vec<T>, Invalid> {
+        assert!(T::PLAIN);
+        let range: Range<usize> = os::span(address, count.saturating_mul(size_of::<T>()));
+        if !range.is_empty() && origin.is_some_and(|origin| !origin.holds(&range)) {
+            return Err(UNREADABLE);
+        }
+        let mut values: Vec<T> = with_capacity(count)?;
+        // SAFETY: the vector has room, any bytes are valid, and a fault only ends the copy.
+        unsafe {
+            if !arena::copy(values.as_mut_ptr().expose_provenance(), address, range.len()) {
+                return Err(UNREADABLE);
+            }
+            values.set_len(count);
+        }
+        Ok(values)
+    }
+
+    /// # Safety
+    /// `target` has room for `length` bytes.
+    #[inline]
+    unsafe fn take(&mut self, target: *mut u8, length: usize) -> Result<(), Invalid> {
+        self.left = self.left.checked_sub(length).ok_or(SHORT)?;
+        // SAFETY: `new` vouches for the bytes that were left.
+        unsafe {
+            ptr::copy_nonoverlapping(self.next, target, length);
+            self.next = self.next.add(length);
+        }
+        // What is checked must be the copy: the compiler may not read the wire again.
+        compiler_fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Invalid> {
+        let mut bytes: [u8; N] = [0; N];
+        // SAFETY: the array has room.
+        unsafe { self.take(bytes.as_mut_ptr(), N) }.map(|()| bytes)
+    }
+
+    /// Accounts for memory that is about to be allocated.
+    #[inline]
+    fn charge(&mut self, bytes: usize) -> Result<(), Invalid> {
+        self.allocated = self.allocated.saturating_add(bytes);
+        if self.allocated > self.allowance {
+            self.allowance = self
+                .origin
+                .map_or(usize::MAX, |origin| origin.size().saturating_add(FREE_ALLOWANCE));
+        }
+        if self.allocated > self.allowance {
+            Err(Invalid("it is larger than the domain's memory"))
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    pub(super) fn nested<T>(
+        &mut self,
+        decode: impl FnOnce(&mut Self) -> Result<T, Invalid>,
+    ) -> Result<T, Invalid> {
+        if self.depth == DEEPEST {
+            return Err(Invalid("it is nested too deeply, or has a cycle"));
+        }
+        self.depth += 1;
+        let value: T = decode(self)?;
+        self.depth -= 1;
+        Ok(value)
+    }
+
+    /// Reads a value into a new box.
+    pub fn boxed<T: Transfer>(&mut self) -> Result<Box<T>, Invalid> {
+        self.charge(size_of::<T>())?;
+        T::decode(self).map(Box::new)
+    }
+
+    /// Reads `count` values, as `Writer::elements` wrote them.
+    #[inline]
+    pub(super) fn elements<T: Transfer>(&mut self, count: usize) -> Result<Vec<T>, Invalid> {
+        let size: usize = count.saturating_mul(size_of::<T>());
+        if T::PLAIN && size >= BY_ADDRESS {
+            let address: usize = usize::decode(self)?;
+            self.charge(size)?;
+            return Reader::copy_out(self.origin, address, count);
+        }
+        if count.saturating_mul(T::LEAST_WIRE) > self.left {
+            return Err(SHORT);
+        }
+        self.charge(size.max(if T::LEAST_WIRE == 0 { count } else { 0 }))?;
+        let mut values: Vec<T> = with_capacity(count)?;
+        if T::PLAIN {
+            // SAFETY: the vector has room, and any bytes are valid.
+            unsafe { self.take(values.as_mut_ptr().cast(), size).map(|()| values.set_len(count))? };
+        } else {
+            for _ in 0..count {
+                values.push(T::decode(self)?);
+            }
+        }
+        Ok(values)
+    }
+
+    #[inline]
+    pub(super) fn array<T: Transfer, const N: usize>(&mut self) -> Result<[T; N], Invalid> {
+        if T::PLAIN && size_of::<[T; N]>() < BY_ADDRESS {
+            let mut array: MaybeUninit<[T; N]> = MaybeUninit::uninit();
+            // SAFETY: the array has room, and any bytes are valid.
+            return unsafe {
+                self.take(array.as_mut_ptr().cast(), size_of::<[T; N]>())
+                    .map(|()| array.assume_init())
+            };
+        }
+        // The vector is only a step on the way, so it is not charged for.
+        self.allocated = self.allocated.saturating_sub(size_of::<[T; N]>());
+        self.elements(N)?.try_into().map_err(|_| SHORT)
+    }
+}
+
+fn with_capacity<T>(count: usize) -> Result<Vec<T>, Invalid> {
+    let mut values: Vec<T> = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|_| Invalid("it is too large for the receiver's memory"))?;
+    Ok(values)
+}

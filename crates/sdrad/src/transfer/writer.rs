@@ -1,0 +1,101 @@
+//! Both sides: puts a value on the wire.
+
+use std::ops::Range;
+use std::{ptr, slice};
+
+use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
+use crate::os;
+
+/// Writes one wire.
+pub struct Writer {
+    start: *mut u8,
+    length: usize,
+    capacity: usize,
+    /// Holds the wire once it has outgrown the buffer that it began in.
+    spill: Vec<u8>,
+    /// Whether the wire gives addresses within the value.
+    lends: bool,
+    /// Where the sender's own allocations lie.
+    home: Range<usize>,
+    depth: u32,
+}
+
+impl Writer {
+    /// # Safety
+    /// `buffer` has room for `capacity` bytes, and is the writer's for as long as it lives.
+    #[inline]
+    pub(crate) unsafe fn new(buffer: *mut u8, capacity: usize, home: Range<usize>) -> Writer {
+        Writer {
+            start: buffer,
+            length: 0,
+            capacity,
+            spill: Vec::new(),
+            lends: false,
+            home,
+            depth: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn wire(&self) -> Range<usize> {
+        os::span(self.start.expose_provenance(), self.length)
+    }
+
+    /// Whether the writer and the value must live until the wire has been read.
+    #[inline]
+    pub(crate) fn borrows(&self) -> bool {
+        self.lends || self.spill.capacity() != 0
+    }
+
+    #[inline]
+    pub(super) fn bytes(&mut self, bytes: &[u8]) {
+        if bytes.len() > self.capacity - self.length {
+            self.grow(bytes.len());
+        }
+        // SAFETY: there is room, as `new` requires and `grow` ensures.
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), self.start.add(self.length), bytes.len())
+        };
+        self.length += bytes.len();
+    }
+
+    #[cold]
+    fn grow(&mut self, more: usize) {
+        let mut larger: Vec<u8> = Vec::with_capacity((self.length + more).max(2 * self.capacity));
+        // SAFETY: the first `length` bytes are written, and `larger` has room for them.
+        unsafe { ptr::copy_nonoverlapping(self.start, larger.as_mut_ptr(), self.length) };
+        (self.start, self.capacity) = (larger.as_mut_ptr(), larger.capacity());
+        self.spill = larger;
+    }
+
+    /// Writes the value behind an owning pointer.
+    #[inline]
+    pub(super) fn owned<T: Transfer + ?Sized>(&mut self, value: &T) -> Result<(), Invalid> {
+        let range: Range<usize> = os::span(os::address_of(value), size_of_val(value));
+        if !range.is_empty() && !os::encloses(&self.home, &range) {
+            return Err(Invalid("a pointer or length leads out of the domain's memory"));
+        }
+        if self.depth == DEEPEST {
+            return Err(Invalid("it is nested too deeply, or has a cycle"));
+        }
+        self.depth += 1;
+        value.encode(self)?;
+        self.depth -= 1;
+        Ok(())
+    }
+
+    /// Writes `values` without their count. They must outlive the wire.
+    #[inline]
+    pub(super) fn elements<T: Transfer>(&mut self, values: &[T]) -> Result<(), Invalid> {
+        if !T::PLAIN {
+            return values.iter().try_for_each(|value| value.encode(self));
+        }
+        if size_of_val(values) >= BY_ADDRESS {
+            self.lends = true;
+            return os::address_of(values).encode(self);
+        }
+        // SAFETY: a plain type has no padding.
+        self.bytes(unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });
+        Ok(())
+    }
+}
