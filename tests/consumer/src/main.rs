@@ -1,0 +1,5 @@
+//! Runs on the host.
+
+fn main() {
+    consumer::consumer_main();
+}
