@@ -165,18 +165,16 @@ finish sdrad_gate_enter
  */
 begin sdrad_gate_resume
     leave_host
-    /* WRPKRU needs rax, rcx and rdx, so they come last, with the IRET frame. */
+    /* WRPKRU needs rax, rcx and rdx, so they are loaded last, from the block. */
     stage 0, CONTEXT_RAX
     stage 1, CONTEXT_RCX
     stage 2, CONTEXT_RDX
-    stage 3, CONTEXT_RIP
-    mov qword ptr gs:[THREAD_RESUME + 8 * 4], USER_CS
     mov rax, [rdi + CONTEXT_FLAGS]
     and eax, FLAGS_DOMAIN
     or eax, FLAGS_INITIAL
-    mov gs:[THREAD_RESUME + 8 * 5], rax
-    stage 6, CONTEXT_RSP
-    mov qword ptr gs:[THREAD_RESUME + 8 * 7], USER_SS
+    mov gs:[THREAD_RESUME + 8 * 3], rax
+    stage 4, CONTEXT_RSP
+    stage 5, CONTEXT_RIP
 
     mov eax, [rdi + CONTEXT_XFEATURES]
     mov edx, [rdi + CONTEXT_XFEATURES + 4]
@@ -216,7 +214,9 @@ label sdrad_gate_resuming
     pop rax
     pop rcx
     pop rdx
-    iretq
+    popfq
+    pop rsp
+    jmp gs:[THREAD_RESUME + 8 * 5]
     /* A kick came after the monitor last looked. */
 label sdrad_gate_attention
     ud2

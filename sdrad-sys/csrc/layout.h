@@ -13,7 +13,7 @@
 #define THREAD_HOST_FS 24
 #define THREAD_CONTEXT 32
 #define THREAD_SELF 40
-#define THREAD_RESUME 64
+#define THREAD_RESUME 48
 #define THREAD_SHIFT 7
 
 #define SELECTOR_ALLOW 0
@@ -62,8 +62,6 @@
 /* What a domain may set when it is resumed: status, direction, AC and ID. */
 #define FLAGS_DOMAIN 0x240cd5
 #define FLAGS_INITIAL 0x202
-#define USER_CS 0x33
-#define USER_SS 0x2b
 
 /* The kernel's ERESTARTSYS, which no system call returns to user space. */
 #define SYSCALL_RESTART -512

@@ -37,9 +37,8 @@ struct sdrad_thread {
     uintptr_t host_fs;
     struct sdrad_context *context;
     struct sdrad_thread *self;
-    uint64_t spare[2];
-    uint64_t resume[8];
-};
+    uint64_t resume[6];
+} __attribute__((aligned(1 << THREAD_SHIFT)));
 
 struct sdrad_runtime {
     struct sdrad_thread *threads;

@@ -65,7 +65,7 @@ pub struct Thread {
     _context: AtomicUsize,
     /// The address of this block.
     pub this: AtomicUsize,
-    _resume: [AtomicUsize; 10],
+    _resume: [AtomicUsize; 6],
 }
 
 /// Where [`sdrad_gate_enter`] goes.

@@ -77,6 +77,9 @@ pub extern "C" fn main() -> c_int {
     // SAFETY: plain libc calls. The monitor does not return from the last one.
     unsafe {
         libc::free(black_box(libc::malloc(1)));
+        // Once it has freed a block this large, glibc keeps such blocks on its heap
+        // and trims the heap less often, as in any program that has run for a while.
+        libc::free(black_box(libc::malloc(4 << 20)));
         flush(0);
         libc::syscall(SYS_SDRAD_READY, libc::__errno_location());
     }

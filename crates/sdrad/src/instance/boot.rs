@@ -109,6 +109,9 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
     }
     match outcome {
         Err(Halt::Finished) => {}
+        Err(_) if monitor::is_starved(task) => {
+            return Err(Error::no_mapping(os::Errno(libc::ENOMEM)));
+        }
         Err(Halt::Failed(error)) => {
             return Err(error.during_boot(task.shared.process().last_words.take()));
         }

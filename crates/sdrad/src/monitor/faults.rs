@@ -99,7 +99,7 @@ fn is_stack_overflow(task: &Task, address: usize) -> bool {
 /// The error for a fatal signal that the domain sent itself.
 pub(super) fn raised(task: &Task, signal: c_int) -> Error {
     let kind: ErrorKind = match signal {
-        libc::SIGABRT if task.state.starved => {
+        libc::SIGABRT if super::is_starved(task) => {
             return Error::new(ErrorKind::OutOfMemory, "domain aborted after an allocation failed");
         }
         libc::SIGABRT => return Error::new(ErrorKind::Abort, "domain aborted"),

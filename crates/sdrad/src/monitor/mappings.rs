@@ -43,12 +43,6 @@ pub(super) fn set_break(call: &mut Call<'_>) -> Reply {
 }
 
 pub(super) fn map(call: &mut Call<'_>) -> Reply {
-    let reply: Reply = try_map(call);
-    call.task.state.starved = matches!(reply, Err(Stop::Errno(libc::ENOMEM)));
-    reply
-}
-
-fn try_map(call: &mut Call<'_>) -> Reply {
     let [address, length, _, _, _, offset] = call.args;
     let (protection, flags): (c_int, c_int) = (call.int(2), call.int(3));
     // This also refuses MAP_DROPPABLE, and with it the vDSO's getrandom, whose
@@ -62,7 +56,7 @@ fn try_map(call: &mut Call<'_>) -> Reply {
         return Err(INVALID);
     }
     if flags & (libc::MAP_32BIT | libc::MAP_HUGETLB) != 0 {
-        return Err(NO_MEMORY);
+        return Err(Stop::Errno(libc::EPERM));
     }
     if call.booting() && sharing == MAP_SHARED {
         // A snapshot cannot hold shared pages.

@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{REG_RAX, REG_RIP};
 
 use crate::error::Error;
-use crate::instance::task::{Halt, Task};
+use crate::instance::task::{Halt, Mode, Task};
 use crate::memory::Refusal;
 use crate::os::Errno;
 use call::Call;
@@ -53,8 +53,13 @@ pub struct ThreadState {
     name: [u8; 16],
     /// The word to clear and wake when the thread ends.
     exit_word: usize,
-    /// Whether its last request for memory failed.
-    starved: bool,
+    /// The last call in which the kernel refused it memory.
+    starved_in: Option<u64>,
+}
+
+/// Whether the kernel has refused `task` memory during this call.
+pub fn is_starved(task: &Task) -> bool {
+    task.state.starved_in == task.seat.call()
 }
 
 /// The monitor's part of a snapshot.
@@ -146,7 +151,11 @@ pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
 
 fn system_call(task: &mut Task) -> Result<(), Halt> {
     task.shared.system_calls.fetch_add(1, Relaxed);
+    let maps: bool = task.mode == Mode::Boot || task.context[REG_RAX] == libc::SYS_mmap as usize;
     let reply: Reply = table::dispatch(&mut Call::new(task));
+    if maps && matches!(reply, Err(Stop::Errno(libc::ENOMEM))) {
+        task.state.starved_in = task.seat.call();
+    }
     match reply {
         Ok(value) => task.context[REG_RAX] = value,
         Err(Stop::Errno(errno)) => task.context[REG_RAX] = -errno as usize,
