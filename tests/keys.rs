@@ -1,0 +1,144 @@
+//! There are more domains than keys.
+
+mod common;
+
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+
+use common::*;
+use sdrad::{Domain, ErrorKind, Place};
+use sdrad_fixtures::process::Scratch;
+use sdrad_fixtures::{fx_count, fx_load, fx_store, in_child};
+
+#[test]
+fn thousand_domains_keep_their_state_and_cannot_touch_each_other() {
+    in_child(|| {
+        // An emulator takes minutes to boot a thousand.
+        let count: usize = if std::env::var_os("SDRAD_TEST_KERNEL").is_some() { 100 } else { 1000 };
+        let mut domains: Vec<(Domain, usize)> = (0..count)
+            .map(|index| {
+                let mut domain = Domain::new();
+                let address = domain.call(|| Box::into_raw(Box::new(index)) as usize).unwrap();
+                (domain, address)
+            })
+            .collect();
+        let mut intruder = Domain::new();
+        for (index, (domain, address)) in domains.iter_mut().enumerate() {
+            let address = *address;
+            // Once while the victim has no key, and once while it has one.
+            let error = intruder.call(|| unsafe { fx_store(address, 0xff) }).unwrap_err();
+            assert_eq!(error.place(), Some(Place::OtherDomain));
+            assert_eq!(domain.call(|| unsafe { *(address as *const usize) }).unwrap(), index);
+            assert!(intruder.call(|| unsafe { fx_load(address) }).is_err());
+        }
+    })
+    .assert_finished();
+}
+
+#[test]
+fn least_recently_used_domain_loses_its_key() {
+    in_child(|| {
+        let mut busy = Domain::builder().build().unwrap();
+        let mut others: Vec<Domain> = (0..20).map(|_| Domain::new()).collect();
+        for round in 1..=3 {
+            for other in &mut others {
+                assert_eq!(other.call(|| unsafe { fx_count() }).unwrap(), round);
+                busy.call(|| ()).unwrap();
+            }
+        }
+        assert_eq!(busy.stats().key_misses, 0);
+        assert!(others.iter().all(|other| other.stats().key_misses == 2));
+    })
+    .assert_finished();
+}
+
+#[test]
+fn sixty_four_calls_that_wait_on_each_other_all_finish_and_lose_no_data() {
+    const COUNT: usize = 64;
+    // More than a socket holds, so that writers wait too.
+    let data: Vec<u8> = (0..400_000_u32).map(|n| (n % 251) as u8).collect();
+    let scratch = Scratch::new();
+    let path = |index: usize| scratch.join(index.to_string());
+    // Each call passes on what the one before it sends, so all are inside at once.
+    let relay = |index: usize| {
+        let listener = UnixListener::bind(path(index)).unwrap();
+        let mut next = None;
+        eventually(|| {
+            next = UnixStream::connect(path((index + 1) % COUNT)).ok();
+            next.is_some()
+        });
+        let (mut next, mut received) = (next.unwrap(), vec![0; data.len()]);
+        let mut previous = listener.accept().unwrap().0;
+        if index == 0 {
+            assert_eq!(next.write(&data).unwrap(), data.len());
+        }
+        previous.read_exact(&mut received).unwrap();
+        if index != 0 {
+            assert_eq!(next.write(&received).unwrap(), data.len());
+        }
+        received == data
+    };
+    thread::scope(|scope| {
+        for index in 0..COUNT {
+            scope.spawn(move || assert!(inside(|| relay(index))));
+        }
+    });
+}
+
+#[test]
+fn spinning_calls_take_turns_with_the_keys() {
+    const COUNT: usize = 14;
+    let (entered, scratch) = (AtomicUsize::new(0), Scratch::new());
+    thread::scope(|scope| {
+        for index in 0..COUNT {
+            let (entered, path) = (&entered, scratch.join(index.to_string()));
+            scope.spawn(move || {
+                inside(|| {
+                    std::fs::write(&path, "").unwrap();
+                    while entered.load(SeqCst) < COUNT {
+                        assert_eq!(unsafe { sdrad_fixtures::fx_registers_survive(1000) }, 1);
+                    }
+                })
+            });
+        }
+        for index in 0..COUNT {
+            eventually(|| scratch.join(index.to_string()).exists());
+            entered.fetch_add(1, SeqCst);
+        }
+    });
+}
+
+fn take_all_keys() -> Vec<i64> {
+    std::iter::from_fn(|| {
+        Some(unsafe { libc::syscall(libc::SYS_pkey_alloc, 0, 1) }).filter(|key| *key > 0)
+    })
+    .collect()
+}
+
+#[test]
+fn runtime_leaves_four_keys_to_others() {
+    in_child(|| {
+        crash(&mut Domain::new());
+        assert!(take_all_keys().len() >= 4);
+    })
+    .assert_finished();
+}
+
+#[test]
+fn too_few_keys_is_an_error_and_three_are_enough() {
+    in_child(|| {
+        let taken = take_all_keys();
+        let mut domain = Domain::new();
+        assert_eq!(domain.call(|| ()).unwrap_err().kind(), ErrorKind::ResourceLimit);
+        taken[..3].iter().for_each(|key| _ = unsafe { libc::syscall(libc::SYS_pkey_free, *key) });
+        let mut others = [Domain::new(), Domain::new()];
+        for _ in 0..3 {
+            crash(&mut domain);
+            others.iter_mut().for_each(crash);
+        }
+        assert!(domain.protection().unwrap().to_string().contains("other code has taken"));
+    })
+    .assert_finished();
+}
