@@ -6,7 +6,7 @@ use std::{fmt, io};
 use crate::memory::Refusal;
 use crate::os::Errno;
 use crate::report::place::{Access, Place};
-use crate::report::{Capture, Location};
+use crate::report::{Backtrace, Capture, Location};
 use crate::transfer::Invalid;
 
 /// Why a call failed.
@@ -51,7 +51,7 @@ pub enum ErrorKind {
 
 /// A call that failed, or a domain that could not start.
 ///
-/// `Display` says what happened, where, and what to do.
+/// `Display` says what happened, where, and what to do. `Debug` adds the backtrace.
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -98,6 +98,14 @@ impl Error {
     /// The instruction at which the domain stopped, if it is in a program or library.
     pub fn location(&self) -> Option<&Location> {
         self.0.capture.as_ref()?.location()
+    }
+
+    /// The calls that were in progress in the domain, if it was running.
+    ///
+    /// The first use reads symbols and debug information from disk, which can take
+    /// a while. A file that has changed since the crash gives no names.
+    pub fn backtrace(&self) -> Option<&Backtrace> {
+        self.0.capture.as_ref().map(Capture::backtrace)
     }
 
     /// The status that the domain passed to `exit` or `_exit`.
@@ -295,7 +303,8 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.0.kind)
+        write!(f, "{:?}: {self}", self.0.kind)?;
+        self.backtrace().map_or(Ok(()), |backtrace| write!(f, "\n  backtrace:\n{backtrace}"))
     }
 }
 

@@ -44,8 +44,8 @@ pub use domain::{Domain, Stats};
 pub use error::{Error, ErrorKind};
 pub use pool::{Pool, PoolGuard};
 pub use protection::Protection;
-pub use report::Location;
 pub use report::place::Place;
+pub use report::{Backtrace, Frame, Location};
 pub use transfer::Transfer;
 pub use translate::{FunctionPointer, translate};
 

@@ -234,6 +234,7 @@ impl Memory {
     }
 
     pub fn add_object(&mut self, object: Object) {
+        crate::report::debugger::sdrad_debugger_loaded(object.range.start);
         Arc::make_mut(&mut self.layout.objects).push(object);
     }
 

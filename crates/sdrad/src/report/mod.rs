@@ -1,11 +1,22 @@
 //! Host: the evidence of a crash. It is copied at once, and read only on demand.
 
+mod backtrace;
+mod cache;
+mod code;
+pub mod debugger;
+mod elf;
+mod lines;
 pub mod place;
+mod source;
+mod symbols;
+mod tables;
+mod unwind;
 
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use libc::{REG_RIP, REG_RSP};
 use sdrad_sys::REGISTERS;
@@ -15,10 +26,24 @@ use crate::instance::context::Context;
 use crate::memory::arena;
 use crate::os;
 use crate::runtime::objects::{self, Object};
+pub use backtrace::{Backtrace, Frame};
+use code::Code;
+use unwind::Walk;
 
 /// How much of the stack is kept for a backtrace.
 const MOST_STACK: usize = 64 << 10;
 const RED_ZONE: usize = 128;
+/// Libraries that crash on their caller's behalf, as in `abort` and `memcpy`.
+const SYSTEM_LIBRARIES: [&str; 8] = [
+    "libc.so",
+    "libc-2.",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libunwind",
+    "linux-vdso",
+];
 
 /// An instruction in a program or library.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +67,12 @@ impl Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name: &Path = self.object.file_name().map_or(&self.object, Path::new);
-        write!(f, "{}+{:#x}", name.display(), self.offset)
+        write!(f, "{}+{:#x}", symbols::printable(&name.to_string_lossy()), self.offset)
     }
+}
+
+fn is_vdso(object: &Object) -> bool {
+    object.range.start == os::auxiliary(libc::AT_SYSINFO_EHDR)
 }
 
 /// A stopped thread of an instance.
@@ -56,25 +85,28 @@ pub struct Capture {
     objects: Arc<Vec<Object>>,
     /// The object of the host's that the thread was running, if it was.
     host_object: Option<Object>,
+    time: SystemTime,
     location: OnceLock<Option<Location>>,
+    backtrace: OnceLock<Backtrace>,
 }
 
 impl Capture {
     pub fn take(shared: &Shared, context: &Context) -> Capture {
+        debugger::sdrad_debugger_failed(&context.raw.regs);
         let (ip, sp): (usize, usize) = (context[REG_RIP], context[REG_RSP]);
         let memory = shared.memory();
         let mut wanted: Range<usize> = os::span(sp.saturating_sub(RED_ZONE), MOST_STACK);
         if let Some(top) =
             shared.stack_top.get().filter(|top| (shared.arena.whole.start..**top).contains(&sp))
         {
-            wanted.end = wanted.end.min(*top);
+            wanted.end = *top;
         }
         // After an overflow the stack pointer is in the guard, below the frames.
         let stack: Range<usize> = memory.first_writable(&wanted).unwrap_or_default();
         let objects: Arc<Vec<Object>> = Arc::clone(memory.objects());
         drop(memory);
 
-        let mut bytes: Vec<u8> = vec![0; stack.len()];
+        let mut bytes: Vec<u8> = vec![0; stack.len().min(MOST_STACK)];
         arena::read(stack.start, &mut bytes);
         let host_object: Option<Object> = (!shared.arena.owns(&os::span(ip, 1)))
             .then(|| {
@@ -91,8 +123,16 @@ impl Capture {
             stack_address,
             objects,
             host_object,
+            time: SystemTime::now(),
             location: OnceLock::new(),
+            backtrace: OnceLock::new(),
         }
+    }
+
+    /// What the stack held at `address`.
+    fn word(&self, address: u64) -> Option<u64> {
+        let offset: usize = (address as usize).checked_sub(self.stack_address)?;
+        self.stack.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     fn object_at(&self, address: usize) -> Option<&Object> {
@@ -108,21 +148,35 @@ impl Capture {
         self.location.get_or_init(|| self.locate(self.registers[REG_RIP as usize])).as_ref()
     }
 
+    pub fn backtrace(&self) -> &Backtrace {
+        self.backtrace.get_or_init(|| Backtrace::of(self))
+    }
+
     /// The gate and the vDSO are the host's code too, but every domain runs those.
     pub fn is_in_host_code(&self) -> bool {
         let ip: usize = self.registers[REG_RIP as usize];
         let gate: Range<usize> = (sdrad_sys::sdrad_gate_enter as *const ()).addr()
             ..(sdrad_sys::sdrad_open_keys as *const ()).addr();
-        let vdso: usize = os::auxiliary(libc::AT_SYSINFO_EHDR);
-        self.host_object.as_ref().is_some_and(|object| object.range.start != vdso)
-            && !gate.contains(&ip)
+        self.host_object.as_ref().is_some_and(|object| !is_vdso(object)) && !gate.contains(&ip)
     }
 
-    /// Writes the lines of an error that say where it happened.
+    /// Whether `address` is in a program or library that may be to blame.
+    fn is_suspect(&self, address: usize) -> bool {
+        let name = self.object_at(address).and_then(|object| object.path.file_name());
+        name.map(|name| name.to_string_lossy())
+            .is_some_and(|name| !SYSTEM_LIBRARIES.iter().any(|system| name.starts_with(system)))
+    }
+
+    /// Writes the lines of an error that say where it happened. Reads no DWARF.
     pub fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.location() {
-            Some(location) => write!(f, "\n  in {location}"),
-            None => write!(f, "\n  at {:#x}", self.registers[REG_RIP as usize]),
+        let (mut code, ip): (Code<'_>, usize) = (Code::new(self), self.registers[REG_RIP as usize]);
+        let word: &str = if self.location().is_some() { "in" } else { "at" };
+        write!(f, "\n  {word} {}", Frame::brief(&mut code, ip))?;
+        if !self.is_suspect(ip)
+            && let Some(caller) = Walk::new(&mut code).find(|address| self.is_suspect(*address))
+        {
+            write!(f, "\n  called from {}", Frame::brief(&mut code, caller))?;
         }
+        Ok(())
     }
 }
