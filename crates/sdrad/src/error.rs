@@ -1,6 +1,8 @@
 //! Host: what went wrong, where, and what to do about it.
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
 use crate::memory::Refusal;
@@ -39,9 +41,11 @@ pub enum ErrorKind {
     UnsafeCode,
     /// The result was not a valid value of its type.
     InvalidValue,
-    /// The domain's state is gone, as for a busy domain in the child of a `fork`.
+    /// A handle, buffer or callback is gone or is another domain's, or the domain
+    /// stayed with the parent of a `fork`.
     Stale,
-    /// This machine or program cannot run domains. The message says why.
+    /// This machine, this program or the domain's present state does not allow it.
+    /// The message says why.
     Unsupported,
     /// Keys, mappings, threads or descriptors ran out.
     ResourceLimit,
@@ -69,7 +73,12 @@ enum Cause {
     Text(Cow<'static, str>),
     Access(Access),
     Exit(i32),
-    Panic { message: String, location: String },
+    Panic {
+        message: String,
+        location: String,
+    },
+    /// A callback's panic, on its way to the caller. No user sees this error.
+    HostPanic(Mutex<Box<dyn Any + Send>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,12 +179,32 @@ impl Error {
             .help("return only valid values that the closure built in the domain's own memory")
     }
 
-    pub(crate) fn orphaned() -> Error {
+    pub(crate) fn invalid_input(Invalid(reason): Invalid) -> Error {
         Error::new(
-            ErrorKind::Stale,
-            "domain had a call, thread or file lock when the process forked",
+            ErrorKind::InvalidValue,
+            format!("a value cannot be copied into the domain: {reason}"),
         )
-        .help("its state stayed with the parent; the next call starts afresh")
+    }
+
+    pub(crate) fn stale(what: impl Into<Cow<'static, str>>) -> Error {
+        Error::new(ErrorKind::Stale, what)
+    }
+
+    pub(crate) fn host_panic(payload: Box<dyn Any + Send>) -> Error {
+        Error::with_cause(ErrorKind::Stale, Cause::HostPanic(Mutex::new(payload)))
+    }
+
+    /// Goes on with a callback's panic, if that is what this is.
+    pub(crate) fn or_resume_panic(self) -> Error {
+        if let Cause::HostPanic(payload) = self.0.cause {
+            std::panic::resume_unwind(payload.into_inner().unwrap_or_else(PoisonError::into_inner));
+        }
+        self
+    }
+
+    pub(crate) fn orphaned() -> Error {
+        Error::stale("domain had a call, thread, file lock or buffer when the process forked")
+            .help("its state stayed with the parent; the next call starts afresh")
     }
 
     pub(crate) fn no_mapping(errno: Errno) -> Error {
@@ -254,6 +283,7 @@ impl Error {
                     place.describe(*access, address, f)
                 }
                 (Cause::Access(_), None) => f.write_str("domain made a bad access"),
+                (Cause::HostPanic(_), _) => f.write_str("a callback panicked"),
                 (Cause::Exit(status), _) => write!(f, "domain exited with status {status}"),
                 (Cause::Panic { location, .. }, _) if location.is_empty() => {
                     f.write_str("domain panicked")

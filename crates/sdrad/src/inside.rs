@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::hint::black_box;
 use std::io::{self, Write};
@@ -15,13 +16,19 @@ use std::ptr;
 
 use sdrad_sys::{SYS_SDRAD_PANIC, sdrad_instance, sdrad_instance_yield};
 
-use crate::os::PAGE;
-use crate::transfer::{Invalid, Transfer, Writer};
+use crate::os::{self, PAGE};
+use crate::transfer::{Invalid, Reader, Transfer, Writer};
 
 /// The system call by which an instance says that it has booted.
 pub const SYS_SDRAD_READY: i64 = SYS_SDRAD_PANIC + 1;
 /// The system call that maps an address in the host's code to the instance's.
 pub const SYS_SDRAD_TWIN: i64 = SYS_SDRAD_PANIC + 2;
+/// The system call that tells how much memory the instance can write.
+pub const SYS_SDRAD_SIZE: i64 = SYS_SDRAD_PANIC + 3;
+/// The system call that ends a call over a malformed value, with `Mailbox::message`.
+pub const SYS_SDRAD_INVALID: i64 = SYS_SDRAD_PANIC + 4;
+/// The system call that ends a call in which a library's thread used a callback.
+pub const SYS_SDRAD_WRONG_THREAD: i64 = SYS_SDRAD_PANIC + 5;
 
 /// The low bits of what the gate returns. The rest is the length of the wire.
 pub mod status {
@@ -31,8 +38,9 @@ pub mod status {
     pub const DONE: usize = 0;
     /// The wire is at `Mailbox::wire`. The value is dropped when the host continues.
     pub const HELD: usize = 1;
-    /// The value is malformed, and `Mailbox::message` says how.
-    pub const INVALID: usize = 2;
+    /// The wire holds the argument for `Mailbox::callback`. The host continues
+    /// with the address of a `Request` that holds the result.
+    pub const CALLBACK: usize = 2;
 }
 
 /// The page through which results leave. The domain cannot unmap it.
@@ -41,13 +49,18 @@ pub struct Mailbox {
     /// Nonzero while a value is on its way out. A fault then means a forged value.
     pub encoding: usize,
     pub wire: usize,
+    pub callback: usize,
     /// The address and length of the last panic's text, or of a complaint.
     pub message: [usize; 2],
     pub inline: [u8; INLINE],
 }
 
-pub const INLINE: usize = PAGE - 32;
+pub const INLINE: usize = PAGE - 40;
 const _: () = assert!(offset_of!(Mailbox, inline) + INLINE == PAGE);
+
+thread_local! {
+    static IS_CALLER: Cell<bool> = const { Cell::new(false) };
+}
 
 #[inline]
 fn mailbox() -> *mut Mailbox {
@@ -72,6 +85,7 @@ fn leave_message(text: &'static str) {
 
 pub extern "C" fn main() -> c_int {
     panic::set_hook(Box::new(note_panic));
+    IS_CALLER.set(true);
     // Whatever starts lazily would otherwise start again after every reset.
     drop(black_box(Box::new(0_u8)));
     // SAFETY: plain libc calls. The monitor does not return from the last one.
@@ -97,15 +111,14 @@ fn note_panic(info: &PanicHookInfo<'_>) {
         keep_message(format!("{location}\0{text}"));
     }
     if cfg!(panic = "abort") {
-        // SAFETY: the monitor does not return from this.
-        unsafe { libc::syscall(SYS_SDRAD_PANIC) };
+        end_call(SYS_SDRAD_PANIC);
     }
 }
 
 /// Leaves `text` for the host, and frees the one before it.
 fn keep_message(text: String) {
     static KEPT: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
-    let mut kept = crate::os::lock(&KEPT);
+    let mut kept = os::lock(&KEPT);
     *kept = text;
     // SAFETY: the text stays in `KEPT` until the next message replaces both.
     leave_message(unsafe { &*ptr::from_ref::<str>(&kept) });
@@ -124,8 +137,100 @@ pub extern "C-unwind" fn flush(_: usize) -> usize {
 }
 
 /// Runs the user's closure, which stays in the host, and sends its result.
-pub extern "C-unwind" fn call<R: Transfer, F: Fn() -> R>(closure: &F) -> usize {
+extern "C-unwind" fn call<R: Transfer, F: Fn() -> R>(closure: &F) -> usize {
     send(closure())
+}
+
+#[inline(always)]
+pub fn entry_for<R: Transfer, F: Fn() -> R>(_: &F) -> *const () {
+    call::<R, F> as *const ()
+}
+
+/// Sends a copy of values that C left in the instance's memory.
+pub extern "C-unwind" fn send_slice<T: Transfer>(slice: &*const [T]) -> usize {
+    // SAFETY: the host has checked that it is aligned and mapped. Only `encode`
+    // looks at the values, and it expects them to be malformed.
+    let status: usize = deliver(unsafe { &**slice });
+    set_encoding(false);
+    status
+}
+
+/// Drops an object that `Domain::create` made.
+pub extern "C-unwind" fn destroy<T>(object: *mut T) -> usize {
+    // SAFETY: the host calls this once, when the object's handle is gone.
+    drop(unsafe { Box::from_raw(object) });
+    status::DONE
+}
+
+/// How much memory the instance can write. In the host there is no bound.
+pub fn size() -> usize {
+    // SAFETY: the monitor answers this call itself, and changes nothing.
+    crate::in_domain()
+        .then(|| unsafe { os::syscall(SYS_SDRAD_SIZE, &[]) }.ok())
+        .flatten()
+        .unwrap_or(usize::MAX)
+}
+
+#[cold]
+fn end_call(reason: i64) -> ! {
+    // SAFETY: the monitor does not return from these calls.
+    unsafe { libc::syscall(reason) };
+    std::process::abort()
+}
+
+#[cold]
+fn reject<T>(Invalid(reason): Invalid) -> T {
+    leave_message(reason);
+    end_call(SYS_SDRAD_INVALID)
+}
+
+/// A wire in the host's memory.
+pub struct Request {
+    pub wire: Range<usize>,
+}
+
+impl Request {
+    #[inline]
+    pub fn read<T>(&self, decode: impl FnOnce(&mut Reader<'_>) -> Result<T, Invalid>) -> T {
+        // SAFETY: the host keeps the wire until the instance next leaves the gate.
+        let reader: Reader<'_> = unsafe {
+            Reader::new(ptr::with_exposed_provenance(self.wire.start), self.wire.len(), None)
+        };
+        reader.read_all(decode).unwrap_or_else(reject)
+    }
+}
+
+#[inline]
+fn set_encoding(encoding: bool) {
+    // SAFETY: the mailbox is always mapped.
+    unsafe { (&raw mut (*mailbox()).encoding).write_volatile(encoding.into()) };
+}
+
+/// Writes a wire, and tells the host where it is. Only the calling thread does this.
+#[inline]
+fn post(encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>) -> Writer {
+    set_encoding(true);
+    // SAFETY: the mailbox is always mapped, and holds one wire at a time.
+    unsafe {
+        let mut writer: Writer =
+            Writer::new((&raw mut (*mailbox()).inline).cast(), INLINE, bounds());
+        encode(&mut writer).unwrap_or_else(reject);
+        (*mailbox()).wire = writer.wire().start;
+        writer
+    }
+}
+
+/// Sends the result of a call, and returns once the host has no more need of it.
+#[inline]
+fn deliver<T: Transfer + ?Sized>(value: &T) -> usize {
+    let writer: Writer = post(|writer| value.encode(writer));
+    let status: usize = writer.wire().len() << status::BITS;
+    if !writer.borrows() {
+        return status;
+    }
+    // SAFETY: it returns as a C function does.
+    unsafe { sdrad_instance_yield(status | status::HELD) };
+    status::DONE
 }
 
 #[inline]
@@ -133,29 +238,31 @@ fn send<R: Transfer>(value: R) -> usize {
     if size_of::<R>() == 0 && R::LEAST_WIRE == 0 && !mem::needs_drop::<R>() {
         return status::DONE;
     }
-    let mailbox: *mut Mailbox = mailbox();
-    // SAFETY: the mailbox and errno are always mapped, and only the calling
-    // thread sends. `sdrad_instance_yield` returns as a C function does.
+    // SAFETY: errno is always mapped.
+    let errno: Option<c_int> = mem::needs_drop::<R>().then(|| unsafe { *libc::__errno_location() });
+    let status: usize = deliver(&value);
+    drop(value);
+    set_encoding(false);
+    if let Some(errno) = errno {
+        // SAFETY: as above.
+        unsafe { *libc::__errno_location() = errno };
+    }
+    status
+}
+
+/// Runs one of the host's callbacks.
+#[inline]
+pub fn call_host<A: Transfer, R: Transfer>(id: usize, argument: A) -> R {
+    if !IS_CALLER.get() {
+        end_call(SYS_SDRAD_WRONG_THREAD);
+    }
+    let writer: Writer = post(|writer| argument.encode(writer));
+    set_encoding(false);
+    // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
     unsafe {
-        let errno: c_int = if mem::needs_drop::<R>() { *libc::__errno_location() } else { 0 };
-        (&raw mut (*mailbox).encoding).write_volatile(1);
-        let mut writer: Writer = Writer::new((&raw mut (*mailbox).inline).cast(), INLINE, bounds());
-        if let Err(Invalid(reason)) = value.encode(&mut writer) {
-            mem::forget(value);
-            leave_message(reason);
-            return status::INVALID;
-        }
-        let mut status: usize = writer.wire().len() << status::BITS;
-        if writer.borrows() {
-            (*mailbox).wire = writer.wire().start;
-            sdrad_instance_yield(status | status::HELD);
-            status = status::DONE;
-        }
-        drop((writer, value));
-        (&raw mut (*mailbox).encoding).write_volatile(0);
-        if mem::needs_drop::<R>() {
-            *libc::__errno_location() = errno;
-        }
-        status
+        (*mailbox()).callback = id;
+        let reply: usize =
+            sdrad_instance_yield(writer.wire().len() << status::BITS | status::CALLBACK);
+        (*ptr::with_exposed_provenance::<Request>(reply)).read(R::decode)
     }
 }

@@ -25,6 +25,7 @@
 #![deny(unsafe_code)]
 
 mod builder;
+mod callback;
 mod domain;
 mod error;
 mod inside;
@@ -40,7 +41,8 @@ mod transfer;
 mod translate;
 
 pub use builder::Builder;
-pub use domain::{Domain, Stats};
+pub use callback::{Callback, with_callback};
+pub use domain::{Buffer, Domain, Handle, Stats};
 pub use error::{Error, ErrorKind};
 pub use pool::{Pool, PoolGuard};
 pub use protection::Protection;
@@ -66,5 +68,6 @@ pub fn in_domain() -> bool {
 /// What generated code needs. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::transfer::{Invalid, Reader, Writer};
+    pub use crate::domain::exchange;
+    pub use crate::transfer::{Invalid, Reader, Writer, assign};
 }

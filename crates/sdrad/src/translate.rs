@@ -4,6 +4,7 @@
 
 use std::mem;
 
+use crate::transfer::{Invalid, Reader, Transfer, Writer};
 use crate::{inside, os};
 
 /// A function pointer of up to twelve arguments, for [`translate`].
@@ -21,6 +22,20 @@ macro_rules! function_pointers {
     (@one $type:ty ; [$($generic:ident)*]) => {
         impl<R, $($generic),*> sealed::Sealed for $type {}
         impl<R, $($generic),*> FunctionPointer for $type {}
+
+        // SAFETY: the host never gets a pointer, and the domain gets its own twin.
+        unsafe impl<R, $($generic),*> Transfer for Option<$type> {
+            const LEAST_WIRE: usize = size_of::<usize>();
+            crate::__transfer_sized!();
+
+            fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+                self.map_or(0, |function| function as usize).encode(writer)
+            }
+
+            fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+                decode_function(reader)
+            }
+        }
     };
     (@arity $($name:ident)*) => {
         function_pointers!(@each fn($($name),*) -> R, unsafe fn($($name),*) -> R,
@@ -68,4 +83,15 @@ pub fn translate<F: FunctionPointer>(function: F) -> Option<F> {
     let twin: usize = unsafe { os::syscall(inside::SYS_SDRAD_TWIN, &[address]) }.ok()?;
     // SAFETY: the twin is the same function, in another mapping of the same file.
     Some(unsafe { mem::transmute_copy(&twin) })
+}
+
+fn decode_function<F: FunctionPointer>(reader: &mut Reader<'_>) -> Result<Option<F>, Invalid> {
+    let address: usize = usize::decode(reader)?;
+    if address == 0 || !reader.is_inbound() {
+        return Ok(None);
+    }
+    // SAFETY: the host wrote this address from an `F`.
+    let twin: Option<F> = translate(unsafe { mem::transmute_copy::<usize, F>(&address) });
+    twin.map(Some)
+        .ok_or(Invalid("a function pointer leads to a library that the domain has not loaded"))
 }

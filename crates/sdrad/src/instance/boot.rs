@@ -98,6 +98,8 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         settings: settings.without_limits(),
         baseline: Baseline::default(),
         used: false,
+        personal: false,
+        errno: 0,
     });
     let task: &mut Task = &mut instance.task;
     (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
@@ -128,6 +130,9 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
             .get_or_init(|| os::page_down(task.context[REG_RSP].wrapping_sub(128))),
         fs: task.context.raw.fs,
     };
+    instance.errno = Some(instance.task.context[libc::REG_RDI])
+        .filter(|errno| instance.shared().arena.owns(&os::span(*errno, 4)))
+        .unwrap_or(0);
     instance.baseline = Baseline::take(&mut instance.task);
     Ok(instance)
 }
@@ -166,7 +171,7 @@ fn load(
         for (offset, value) in [
             (offset_of!(sdrad_sys::Instance, main), twin((inside::main as *const ()).addr())),
             (offset_of!(sdrad_sys::Instance, start), shared.arena.whole.start),
-            (offset_of!(sdrad_sys::Instance, end), shared.arena.usable.end),
+            (offset_of!(sdrad_sys::Instance, end), shared.arena.buffers.end),
             (offset_of!(sdrad_sys::Instance, mailbox), shared.arena.mailbox().start),
         ] {
             memory.write(facts + offset, &value.to_ne_bytes())?;

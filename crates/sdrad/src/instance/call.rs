@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::offset_of;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,11 +14,11 @@ use sdrad_sys::{Entry, Thread};
 use super::task::Mode;
 use super::{Instance, Shared};
 use crate::error::{Error, ErrorKind};
-use crate::inside::{self, INLINE, Mailbox, status};
+use crate::inside::{self, INLINE, Mailbox, Request, status};
 use crate::memory::arena;
 use crate::runtime::{program, thread};
-use crate::transfer::{Invalid, Origin, Reader, Transfer};
-use crate::{monitor, os};
+use crate::transfer::{self, Invalid, Origin, Reader, Transfer};
+use crate::{callback, monitor, os};
 
 const LONGEST_MESSAGE: usize = 64 << 10;
 
@@ -34,6 +36,11 @@ impl Shared {
     #[inline]
     fn mailbox(&self) -> *mut Mailbox {
         ptr::with_exposed_provenance_mut(self.arena.whole.start)
+    }
+
+    #[inline]
+    fn inline_wire(&self) -> *const u8 {
+        self.mailbox().wrapping_byte_add(offset_of!(Mailbox, inline)).cast()
     }
 
     /// The text that the instance last left in its mailbox.
@@ -92,44 +99,80 @@ impl Instance {
 
     #[inline(always)]
     fn receive<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
-        let (shared, length): (&Shared, usize) = (&self.task.shared, status >> status::BITS);
-        if status & status::MASK != status::DONE || length > INLINE {
-            return self.receive_held(status);
+        if status & status::MASK == status::DONE {
+            self.decode_inline(status)
+        } else {
+            self.converse(status)
         }
-        // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-        let reader: Reader<'_> = unsafe {
-            Reader::new((&raw const (*shared.mailbox()).inline).cast(), length, Some(shared))
-        };
-        reader.read_all().map_err(Error::from)
     }
 
-    /// Takes a value that is too large for the mailbox, and then lets the instance drop it.
+    /// Runs the callbacks that the instance asks for, and then takes its result.
     #[inline(never)]
-    fn receive_held<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
-        let wire: Vec<u8> = self.held_wire(status)?;
-        // SAFETY: `wire` outlives the reader.
-        let value: R =
-            unsafe { Reader::new(wire.as_ptr(), wire.len(), Some(self.shared())) }.read_all()?;
-        match self.proceed(0)? {
-            status::DONE => Ok(value),
-            _ => Err(Invalid("it did not end its call").into()),
+    fn converse<R: Transfer>(&mut self, mut status: usize) -> Result<R, Error> {
+        if status & status::MASK == status::CALLBACK {
+            status = self.answer_callbacks(status)?;
         }
+        match status & status::MASK {
+            status::DONE => return self.decode_inline(status),
+            status::HELD => {}
+            _ => return Err(Invalid("it left the gate with no result").into()),
+        }
+        let value: R = self.arguments(status)?;
+        // Now the instance may drop its own copy.
+        let status: usize = self.proceed(0)?;
+        self.answer_callbacks(status).and_then(|status| self.decode_inline(status)).map(|()| value)
     }
 
-    fn held_wire(&self, status: usize) -> Result<Vec<u8>, Error> {
+    fn answer_callbacks(&mut self, mut status: usize) -> Result<usize, Error> {
+        let answer_all = || -> Result<usize, Error> {
+            while status & status::MASK == status::CALLBACK {
+                // SAFETY: the mailbox is always mapped, and the gate has opened its key.
+                let id: usize =
+                    unsafe { (&raw const (*self.shared().mailbox()).callback).read_volatile() };
+                status = callback::answer(self, id, status)?;
+            }
+            Ok(status)
+        };
+        // The instance is in the middle of a call, so it must be reset before the panic goes on.
+        panic::catch_unwind(AssertUnwindSafe(answer_all))
+            .unwrap_or_else(|payload| Err(Error::host_panic(payload)))
+    }
+
+    #[inline(always)]
+    fn decode_inline<R: Transfer>(&self, status: usize) -> Result<R, Error> {
+        let (shared, length): (&Shared, usize) = (&self.task.shared, status >> status::BITS);
+        // SAFETY: the mailbox is always mapped, and the gate has opened its key.
+        let reader: Reader<'_> =
+            unsafe { Reader::new(shared.inline_wire(), length.min(INLINE), Some(shared)) };
+        Ok(reader.read_all(R::decode)?)
+    }
+
+    /// Takes the value with which the instance has yielded.
+    #[inline]
+    pub fn arguments<A: Transfer>(&self, status: usize) -> Result<A, Error> {
         let shared: &Shared = self.shared();
-        if status & status::MASK != status::HELD {
-            let reason: Option<String> = shared.message().filter(|_| status == status::INVALID);
-            return Err(Error::invalid(
-                reason.as_deref().unwrap_or("it left the gate with no result"),
-            ));
-        }
         // SAFETY: the mailbox is always mapped, and the gate has opened its key.
         let address: usize = unsafe { (&raw const (*shared.mailbox()).wire).read_volatile() };
-        Ok(Reader::copy_out(Some(shared), address, status >> status::BITS)?)
+        if address == shared.inline_wire().addr() {
+            return self.decode_inline(status);
+        }
+        let wire: Vec<u8> = Reader::copy_out(Some(shared), address, status >> status::BITS)?;
+        // SAFETY: `wire` outlives the reader.
+        Ok(unsafe { Reader::new(wire.as_ptr(), wire.len(), Some(shared)) }.read_all(A::decode)?)
+    }
+
+    /// Gives the instance a callback's result, and returns the gate's next status.
+    #[inline]
+    pub fn reply<R: Transfer>(&mut self, result: &R) -> Result<usize, Error> {
+        transfer::with_wire(
+            |writer| result.encode(writer),
+            |wire| self.proceed(os::address_of(&Request { wire })),
+        )
+        .map_err(Error::invalid_input)?
     }
 
     /// Returns `answer` from the instance's `sdrad_instance_yield`.
+    #[inline]
     fn proceed(&mut self, answer: usize) -> Result<usize, Error> {
         let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
         thread::armed()?;

@@ -70,18 +70,23 @@ impl Shared {
         self.caller.is_running() || self.threads().seats().any(|seat| seat.is_running())
     }
 
+    /// Whether any thread that it started can still run its code.
+    pub fn has_threads(&self) -> bool {
+        self.threads().live() > 0
+    }
+
     pub fn has_loaded(&self, file: FileId) -> bool {
         !self.is_orphaned()
             && self.memory().objects().iter().any(|object| object.file == Some(file))
     }
 
     /// Whether the child of a `fork` has all of it: no call was in progress, and
-    /// it has no thread and no lock, which the child would not inherit.
+    /// it has no thread or lock, which the child would lack, and no buffer, which it would share.
     pub fn survives_fork(&self) -> bool {
         self.caller.call().is_none()
             && self.threads.try_lock().is_ok_and(|threads| threads.seats().next().is_none())
             && self.process.try_lock().is_ok_and(|process| !process.descriptors.holds_locks())
-            && self.memory.try_lock().is_ok()
+            && self.memory.try_lock().is_ok_and(|memory| !memory.has_buffers())
     }
 
     /// Gives the instance up without taking its locks. Returns whether its key is free now.
@@ -107,6 +112,10 @@ pub struct Instance {
     baseline: monitor::Baseline,
     /// Whether any code has run since the last reset.
     used: bool,
+    /// Whether its snapshot holds a user's state, which no other domain may get.
+    personal: bool,
+    /// The address of its `errno`.
+    pub errno: usize,
 }
 
 impl Instance {
@@ -127,7 +136,8 @@ impl Instance {
     /// Resets the instance and leaves it for the next domain.
     pub fn retire(mut self: Box<Instance>) {
         let unlimited: Settings = self.settings.without_limits();
-        if self.flush_and_reset().and_then(|()| self.configure(&unlimited)).is_ok() {
+        let clean: bool = self.flush_and_reset().and_then(|()| self.configure(&unlimited)).is_ok();
+        if clean && !self.personal && self.shared().memory().detach_all() {
             spare::give(self);
         }
     }
@@ -171,6 +181,28 @@ impl Instance {
             self.reset()?;
         }
         Ok(())
+    }
+
+    /// Names what the instance holds that a snapshot cannot.
+    pub fn obstacle_to_snapshot(&self) -> Option<&'static str> {
+        let shared: &Shared = self.shared();
+        if shared.has_threads() {
+            return Some("running threads");
+        }
+        if shared.process().descriptors.count() > 0 {
+            return Some("open descriptors");
+        }
+        shared.memory().has_writable_shared().then_some("a writable shared mapping")
+    }
+
+    /// Makes the present state the one to reset to. After an error the instance must be dropped.
+    pub fn take_snapshot(&mut self) -> Result<(), Error> {
+        self.task.seat.begin_call(thread::with_keys_open()?.tid.load(Relaxed));
+        self.personal = true;
+        let taken: Result<(), os::Errno> = self.shared().memory().take_snapshot();
+        self.baseline = monitor::Baseline::take(&mut self.task);
+        self.task.seat.end_call();
+        taken.map_err(Error::no_mapping)
     }
 
     /// Returns to the snapshot. After an error the instance must be dropped.

@@ -132,7 +132,7 @@ impl Task {
             // A host handler may have changed the signal stack, or forked.
             let thread: &Thread = thread::armed()?;
             let signal: i32 = std::mem::take(&mut self.context.raw.signal);
-            self.attend(thread)?;
+            self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
             monitor::answer(self, signal)?;
             monitor::deliver_signals(self)?;
             let pkru: u32 = self.pin()?;
@@ -165,9 +165,7 @@ impl Task {
         match self.timeout {
             Some(timeout) if self.seat.has_expired() => {
                 let what: String = format!("domain ran for longer than {timeout:?}");
-                let error: Error =
-                    Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`");
-                Err(monitor::locate(self, error).into())
+                Err(Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`").into())
             }
             _ => Ok(()),
         }

@@ -1,7 +1,7 @@
 //! Host: an instance's address range, and the only code that maps into it.
 //!
 //! ```text
-//! | mailbox | guard | stack | program, heap -> | mappings -> | snapshot store |
+//! | mailbox | guard | stack | program, heap -> | mappings -> | buffers | snapshot store |
 //!                   '------------------ usable --------------'
 //! ```
 //!
@@ -27,19 +27,20 @@ pub struct Arena {
     pub whole: Range<usize>,
     /// What the domain may map, unmap and protect.
     pub usable: Range<usize>,
+    pub buffers: Range<usize>,
     pub store: Range<usize>,
 }
 
 impl Arena {
-    /// Reserves `size` bytes for the domain, and as many for its snapshot.
+    /// Reserves `size` bytes for the domain, as many for its snapshot, and a quarter for buffers.
     pub fn reserve(size: usize, stack_size: usize) -> Result<Arena, Errno> {
         let least: usize = (SMALLEST + GUARD).saturating_add(stack_size.saturating_mul(2));
         let whole: Range<usize> =
-            os::reserve(size.max(least).saturating_mul(2), least.saturating_mul(2))?;
-        let middle: usize = os::page_down(whole.start + whole.len() / 2);
-        // The page between the halves stops an access that runs off the end.
-        let usable: Range<usize> = whole.start + GUARD..middle - PAGE;
-        Ok(Arena { store: middle..whole.end, usable, whole })
+            os::reserve((size.max(least) / 4).saturating_mul(9), least.saturating_mul(2))?;
+        let ninth: usize = os::page_down(whole.len() / 9);
+        let buffers: Range<usize> = os::span(whole.start + 4 * ninth, ninth);
+        let usable: Range<usize> = whole.start + GUARD..buffers.start;
+        Ok(Arena { store: buffers.end..whole.end, buffers, usable, whole })
     }
 
     pub fn mailbox(&self) -> Range<usize> {
@@ -53,7 +54,7 @@ impl Arena {
     /// Whether all of `range` is the domain's.
     #[inline]
     pub fn owns(&self, range: &Range<usize>) -> bool {
-        os::encloses(&(self.whole.start..self.usable.end), range)
+        os::encloses(&(self.whole.start..self.buffers.end), range)
     }
 
     /// The one check between a monitor bug and the host's memory.
@@ -104,6 +105,32 @@ impl Arena {
                 .map(drop)
                 .inspect_err(|_| os::unmap(&staged))
         }
+    }
+
+    /// Maps new shared pages over `range`, and a second time for the host.
+    pub fn share(
+        &self,
+        range: &Range<usize>,
+        protection: c_int,
+        key: u32,
+    ) -> Result<Range<usize>, Errno> {
+        let source: Source =
+            Source { flags: libc::MAP_SHARED | libc::MAP_ANONYMOUS, fd: -1, offset: 0 };
+        self.map(range, &source, protection, key)?;
+        let arguments: [usize; 4] = [range.start, 0, range.len(), libc::MREMAP_MAYMOVE as usize];
+        // SAFETY: a length of zero moves nothing, and the second mapping is new and ours.
+        let alias: Result<Range<usize>, Errno> = unsafe {
+            os::syscall(libc::SYS_mremap, &arguments)
+                .map(|start| os::span(start, range.len()))
+                .and_then(|alias| {
+                    os::protect(&alias, protection, 0)
+                        .inspect_err(|_| os::unmap(&alias))
+                        .map(|()| alias)
+                })
+        };
+        alias.inspect_err(|_| {
+            let _ = self.protect(range, libc::PROT_NONE, key);
+        })
     }
 
     /// Maps the shared pages that start at `from` over `to` as well.

@@ -1,6 +1,7 @@
 //! Host: the record of an instance's mappings, and changes to them.
 
 pub mod arena;
+mod buffers;
 mod snapshot;
 
 use std::ffi::c_int;
@@ -8,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 use crate::os::{self, Errno};
 use crate::runtime::objects::Object;
@@ -65,13 +66,21 @@ pub struct Memory {
     key: u32,
     layout: Layout,
     snapshot: Snapshot,
+    buffers: RangeSet<usize>,
     pub limit: Option<usize>,
 }
 
 impl Memory {
     pub fn new(arena: Arena, monitor_key: u32) -> Memory {
         let snapshot: Snapshot = Snapshot::new(&arena, monitor_key);
-        Memory { arena, key: monitor_key, layout: Layout::default(), snapshot, limit: None }
+        Memory {
+            arena,
+            key: monitor_key,
+            layout: Layout::default(),
+            snapshot,
+            buffers: RangeSet::new(),
+            limit: None,
+        }
     }
 
     pub fn region(&self, address: usize) -> Option<Region> {
@@ -91,8 +100,17 @@ impl Memory {
     }
 
     pub fn is_readable(&self, range: &Range<usize>) -> bool {
-        self.is_mapped(range)
-            && pieces(&self.layout.regions, range).all(|(_, region)| region.protection != PROT_NONE)
+        self.is_buffer(range)
+            || self.is_mapped(range)
+                && pieces(&self.layout.regions, range)
+                    .all(|(_, region)| region.protection != PROT_NONE)
+    }
+
+    pub fn has_writable_shared(&self) -> bool {
+        self.layout
+            .regions
+            .iter()
+            .any(|(_, region)| region.backing == Backing::Shared && region.is_writable())
     }
 
     /// The first writable stretch within `range`.
@@ -105,7 +123,7 @@ impl Memory {
     /// The size of everything that the domain can write.
     pub fn writable_size(&self) -> usize {
         let writable = self.layout.regions.iter().filter(|(_, region)| region.is_writable());
-        writable.map(|(range, _)| range.len()).sum()
+        writable.map(|(range, _)| range).chain(self.buffers.iter()).map(Range::len).sum()
     }
 
     /// Finds room for a mapping. The first quarter is left for the heap.
@@ -242,6 +260,7 @@ impl Memory {
     pub fn retag(&mut self, key: u32) -> Result<(), Errno> {
         self.key = key;
         self.arena.protect(&self.arena.mailbox(), WRITABLE, key)?;
+        self.buffers.iter().try_for_each(|buffer| self.arena.protect(buffer, WRITABLE, key))?;
         self.apply(&self.arena.usable)
     }
 

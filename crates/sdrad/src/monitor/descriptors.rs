@@ -108,6 +108,10 @@ impl Descriptors {
         Some(descriptor)
     }
 
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn holds_locks(&self) -> bool {
         !self.carriers.is_empty()
     }

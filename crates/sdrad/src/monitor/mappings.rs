@@ -209,7 +209,7 @@ pub(super) fn inspect(call: &mut Call<'_>) -> Reply {
     let [address, length, vector, ..] = call.args;
     let range: Range<usize> = os::page_down(address)..os::page_up(address.saturating_add(length));
     let mut memory = call.task.shared.memory();
-    if length != 0 && !(call.shared().arena.owns(&range) && memory.is_mapped(&range)) {
+    if length != 0 && !(memory.is_mapped(&range)) {
         return Err(Errno(libc::ENOMEM).into());
     }
     if length != 0 && matches!(call.number, libc::SYS_mlock | libc::SYS_mlock2) {

@@ -28,7 +28,6 @@ use crate::memory::Refusal;
 use crate::os::Errno;
 use call::Call;
 use descriptors::Descriptors;
-pub use faults::locate;
 pub use signals::deliver_signals;
 pub use threads::{Threads, caller_tid, stop_threads, thread_failure};
 use transmit::LastWords;
@@ -143,10 +142,17 @@ pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
         libc::SIGSYS if task.context.raw.code == SYS_USER_DISPATCH => system_call(task),
         _ => faults::answer(task, signal).map_err(Halt::from),
     };
-    result.map_err(|halt| match halt {
-        Halt::Failed(error) => Halt::Failed(locate(task, error)),
-        Halt::Finished => Halt::Finished,
-    })
+    result.map_err(|halt| locate_halt(task, halt))
+}
+
+/// Adds where `task` is to a failure.
+pub fn locate_halt(task: &Task, halt: Halt) -> Halt {
+    match halt {
+        Halt::Failed(error) if !task.shared.is_orphaned() => {
+            Halt::Failed(faults::locate(task, error))
+        }
+        other => other,
+    }
 }
 
 fn system_call(task: &mut Task) -> Result<(), Halt> {

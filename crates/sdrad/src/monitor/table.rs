@@ -14,8 +14,10 @@ use super::{
     Reply, Stop, control, descriptors, identity, mappings, open, signals, threads, transmit,
     waiting,
 };
-use crate::error::Error;
-use crate::inside::{SYS_SDRAD_READY, SYS_SDRAD_TWIN};
+use crate::error::{Error, ErrorKind};
+use crate::inside::{
+    SYS_SDRAD_INVALID, SYS_SDRAD_READY, SYS_SDRAD_SIZE, SYS_SDRAD_TWIN, SYS_SDRAD_WRONG_THREAD,
+};
 use crate::instance::task::Halt;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
@@ -95,6 +97,11 @@ pub(super) fn dispatch(call: &mut Call<'_>) -> Reply {
 
         SYS_SDRAD_READY if call.booting() => Err(Stop::Halt(Halt::Finished)),
         SYS_SDRAD_TWIN => mappings::twin(call),
+        SYS_SDRAD_SIZE => Ok(call.shared().memory().writable_size()),
+        SYS_SDRAD_INVALID => Err(Error::invalid(&call.shared().message().unwrap_or_default()).into()),
+        SYS_SDRAD_WRONG_THREAD => Err(Error::new(ErrorKind::Unsupported, "domain called a callback")
+            .help("only the thread that made the call can; have the library's threads queue their results")
+            .into()),
         sdrad_sys::SYS_SDRAD_PANIC => Err(Error::panicked(call.shared().message()).into()),
         number => match (signature(number), refusal(number)) {
             (Some((kind, arguments)), _) => pass(call, kind, arguments),

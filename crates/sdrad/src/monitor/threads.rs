@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -42,6 +42,11 @@ pub struct Threads {
 impl Threads {
     pub fn seats(&self) -> impl Iterator<Item = &Arc<Seat>> {
         self.started.iter().map(|(seat, _)| seat)
+    }
+
+    /// How many have not yet left the domain for good.
+    pub fn live(&self) -> usize {
+        self.seats().filter(|seat| seat.tid.load(Acquire) >= 0).count()
     }
 }
 
@@ -111,8 +116,7 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
         return Err(Stop::Restart);
     }
     threads.started.retain(|(_, handle)| !handle.is_finished());
-    let live: usize = threads.seats().filter(|seat| seat.tid.load(Relaxed) >= 0).count();
-    if let Some(limit) = threads.limit.filter(|&limit| live >= limit) {
+    if let Some(limit) = threads.limit.filter(|&limit| threads.live() >= limit) {
         let what: String = format!("domain started more than {limit} threads");
         return Err(Error::new(ErrorKind::ResourceLimit, what)
             .help("see `Builder::thread_limit`")
@@ -129,7 +133,10 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
 fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_int, Error>>) {
     let tid: c_int = match thread::with_keys_open() {
         Ok(thread) => thread.tid.load(Relaxed),
-        Err(error) => return drop(started.send(Err(error))),
+        Err(error) => {
+            task.seat.tid.store(-1, Release);
+            return drop(started.send(Err(error)));
+        }
     };
     // The key cache must be able to see the seat before it runs.
     drop(task.shared.threads());
@@ -143,7 +150,7 @@ fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_in
     let outcome: Result<usize, Halt> = task.serve();
     task.seat.set_state(State::Away);
     task.seat.settle();
-    task.seat.tid.store(-1, Relaxed);
+    task.seat.tid.store(-1, Release);
     let failure: Error = match outcome {
         Err(Halt::Finished) => return announce_exit(&mut task),
         Err(Halt::Failed(error)) => error,
@@ -156,7 +163,10 @@ fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_in
 /// Wakes whoever waits in `pthread_join`, as the kernel would.
 fn announce_exit(task: &mut Task) {
     let word: usize = task.state.exit_word;
-    if !task.shared.stopping.load(SeqCst) && Call::new(task).write(word, 0_u32).is_ok() {
+    // The host may be viewing a buffer by now.
+    let allowed: bool =
+        task.shared.arena.usable.contains(&word) && !task.shared.stopping.load(SeqCst);
+    if allowed && Call::new(task).write(word, 0_u32).is_ok() {
         // SAFETY: waking has no effect on memory, and the word is the domain's.
         let _ = unsafe { os::syscall(libc::SYS_futex, &[word, libc::FUTEX_WAKE as usize, 1]) };
     }

@@ -123,7 +123,7 @@ impl Place {
                 Access::Write,
             ) => Some(
                 "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` \
-                 write to theirs; return output from the closure",
+                 write to theirs; return output, or pass it with `Domain::call_mut`",
             ),
             _ => None,
         }

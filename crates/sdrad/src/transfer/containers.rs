@@ -23,7 +23,7 @@ fn decode_vec<T: Transfer>(reader: &mut Reader<'_>) -> Result<Vec<T>, Invalid> {
 }
 
 #[inline]
-fn check_capacity(length: usize, capacity: usize) -> Result<(), Invalid> {
+pub(super) fn check_capacity(length: usize, capacity: usize) -> Result<(), Invalid> {
     // The compiler assumes that this cannot happen.
     if black_box(length) > capacity {
         Err(Invalid("a length is larger than its allocation"))
@@ -46,6 +46,14 @@ unsafe impl<T: Transfer> Transfer for [T] {
     fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid> {
         decode_vec(reader).map(Vec::into_boxed_slice)
     }
+
+    fn assign(&mut self, mut new: Box<Self>) -> Result<(), Invalid> {
+        if new.len() != self.len() {
+            return Err(Invalid("a slice has changed its length"));
+        }
+        self.swap_with_slice(&mut new);
+        Ok(())
+    }
 }
 
 // SAFETY: the copy is checked to be UTF-8.
@@ -58,6 +66,11 @@ unsafe impl Transfer for str {
 
     fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid> {
         String::decode(reader).map(String::into_boxed_str)
+    }
+
+    fn assign(&mut self, new: Box<Self>) -> Result<(), Invalid> {
+        // SAFETY: all of the bytes are replaced by those of another `str`, or none.
+        unsafe { self.as_bytes_mut() }.assign(new.into_boxed_bytes())
     }
 }
 

@@ -7,13 +7,15 @@
 
 #![allow(unsafe_code)]
 
+mod collections;
 mod containers;
 mod reader;
 mod scalars;
+mod system;
 mod writer;
 
 pub use reader::{Origin, Reader};
-pub use writer::Writer;
+pub use writer::{Writer, with_wire};
 
 /// How deeply containers may nest. It bounds the stack that a forged cycle takes.
 const DEEPEST: u32 = 128;
@@ -32,13 +34,20 @@ pub struct Invalid(pub &'static str);
 /// plain addresses.
 ///
 /// It is implemented for `()`, `!`, numbers, `bool`, `char`, raw pointers, tuples,
-/// arrays, `Option`, `Result`, `Vec`, `Box`, `String` and `CString`.
+/// arrays, slices, `Option`, `Result`, `Vec`, `Box`, strings, paths, maps, sets,
+/// `Duration` and `io::Error`. Derive it for your own types. Containers may nest
+/// 128 deep.
+///
+/// A function pointer never becomes callable in the host: an `Option` of one, as in
+/// bindgen's structs, arrives there as `None`. On the way in it is
+/// [translated](crate::translate).
 ///
 /// # Safety
 /// Its items are hidden and unstable, so do not implement it by hand.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot cross between the host and a domain",
-    note = "return an owned value, such as a `String` or a `Vec`, and not a reference"
+    note = "return an owned value, such as a `String` or a `Vec`, and not a reference",
+    note = "for a type of your own, add `#[derive(sdrad::Transfer)]`; to leave a value in the domain, use `Domain::create`"
 )]
 pub unsafe trait Transfer {
     /// The fewest bytes that a value takes on the wire.
@@ -58,6 +67,17 @@ pub unsafe trait Transfer {
 
     #[doc(hidden)]
     fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid>;
+
+    /// Replaces the whole value, or on an error none of it.
+    #[doc(hidden)]
+    fn assign(&mut self, new: Box<Self>) -> Result<(), Invalid>;
+}
+
+/// [`Transfer::assign`] for a sized type.
+#[expect(clippy::boxed_local, reason = "unsized types need the box")]
+pub fn assign<T>(old: &mut T, new: Box<T>) -> Result<(), Invalid> {
+    *old = *new;
+    Ok(())
 }
 
 /// The items of [`Transfer`] that are the same for every sized type.
@@ -69,6 +89,13 @@ macro_rules! __transfer_sized {
             reader: &mut $crate::__private::Reader<'_>,
         ) -> ::core::result::Result<::std::boxed::Box<Self>, $crate::__private::Invalid> {
             reader.boxed()
+        }
+
+        fn assign(
+            &mut self,
+            new: ::std::boxed::Box<Self>,
+        ) -> ::core::result::Result<(), $crate::__private::Invalid> {
+            $crate::__private::assign(self, new)
         }
     };
 }

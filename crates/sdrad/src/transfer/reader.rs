@@ -1,6 +1,6 @@
 //! Both sides: builds a value from a wire, which it does not trust.
 
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -33,6 +33,8 @@ pub struct Reader<'a> {
     allocated: usize,
     allowance: usize,
     depth: u32,
+    /// Whether long plain runs are given by address.
+    borrows: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -51,12 +53,16 @@ impl<'a> Reader<'a> {
             allocated: 0,
             allowance: FREE_ALLOWANCE,
             depth: 0,
+            borrows: true,
         }
     }
 
     #[inline]
-    pub(crate) fn read_all<T: Transfer>(mut self) -> Result<T, Invalid> {
-        let value: T = T::decode(&mut self)?;
+    pub(crate) fn read_all<T>(
+        mut self,
+        decode: impl FnOnce(&mut Self) -> Result<T, Invalid>,
+    ) -> Result<T, Invalid> {
+        let value: T = decode(&mut self)?;
         if self.left == 0 {
             Ok(value)
         } else {
@@ -138,6 +144,17 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
+    /// Whether the wire is the host's, and so the reader is in a domain.
+    pub(crate) fn is_inbound(&self) -> bool {
+        self.origin.is_none()
+    }
+
+    /// Reads what `Writer::temporary` wrote.
+    pub fn temporary<T: Transfer>(&mut self) -> Result<T, Invalid> {
+        let borrows: bool = mem::replace(&mut self.borrows, false);
+        T::decode(self).inspect(|_| self.borrows = borrows)
+    }
+
     /// Reads a value into a new box.
     pub fn boxed<T: Transfer>(&mut self) -> Result<Box<T>, Invalid> {
         self.charge(size_of::<T>())?;
@@ -148,7 +165,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(super) fn elements<T: Transfer>(&mut self, count: usize) -> Result<Vec<T>, Invalid> {
         let size: usize = count.saturating_mul(size_of::<T>());
-        if T::PLAIN && size >= BY_ADDRESS {
+        if T::PLAIN && self.borrows && size >= BY_ADDRESS {
             let address: usize = usize::decode(self)?;
             self.charge(size)?;
             return Reader::copy_out(self.origin, address, count);

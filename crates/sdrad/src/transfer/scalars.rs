@@ -1,6 +1,7 @@
 //! Both sides: [`Transfer`] for values that own no memory.
 
 use std::convert::Infallible;
+use std::marker::PhantomData;
 use std::ptr;
 
 use super::{Invalid, Reader, Transfer, Writer};
@@ -58,6 +59,20 @@ checked! {
     [T] *const T as usize, |address| Some(ptr::with_exposed_provenance(address)), "";
     [T] *mut T as usize, |address| Some(ptr::with_exposed_provenance_mut(address)), "";
     [T] ptr::NonNull<T> as usize, |address| ptr::NonNull::new(ptr::with_exposed_provenance_mut(address)), "a NonNull is null";
+}
+
+// SAFETY: it holds nothing.
+unsafe impl<T: ?Sized> Transfer for PhantomData<T> {
+    const LEAST_WIRE: usize = 0;
+    __transfer_sized!();
+
+    fn encode(&self, _: &mut Writer) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn decode(_: &mut Reader<'_>) -> Result<Self, Invalid> {
+        Ok(PhantomData)
+    }
 }
 
 /// Names `!`, which stable Rust allows only as a return type.

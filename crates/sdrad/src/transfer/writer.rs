@@ -1,10 +1,11 @@
 //! Both sides: puts a value on the wire.
 
+use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::{ptr, slice};
 
 use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
-use crate::os;
+use crate::{inside, os};
 
 /// Writes one wire.
 pub struct Writer {
@@ -18,6 +19,27 @@ pub struct Writer {
     /// Where the sender's own allocations lie.
     home: Range<usize>,
     depth: u32,
+    /// Whether the value outlives the wire, so that the wire may give its addresses.
+    may_lend: bool,
+    /// A longer wire than this comes from a value whose parts share memory.
+    longest: usize,
+}
+
+/// A wire may grow this long before the size of the domain is looked up.
+const UNQUESTIONED: usize = 1 << 20;
+
+/// Writes a wire in the host, and passes its place to `send`.
+#[inline]
+pub fn with_wire<T>(
+    encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>,
+    send: impl FnOnce(Range<usize>) -> T,
+) -> Result<T, Invalid> {
+    let mut buffer: MaybeUninit<[u8; 512]> = MaybeUninit::uninit();
+    // SAFETY: `buffer` outlives the writer.
+    let mut writer: Writer =
+        unsafe { Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX) };
+    encode(&mut writer)?;
+    Ok(send(writer.wire()))
 }
 
 impl Writer {
@@ -33,6 +55,8 @@ impl Writer {
             lends: false,
             home,
             depth: 0,
+            may_lend: true,
+            longest: UNQUESTIONED,
         }
     }
 
@@ -78,10 +102,25 @@ impl Writer {
         if self.depth == DEEPEST {
             return Err(Invalid("it is nested too deeply, or has a cycle"));
         }
+        if self.length > self.longest {
+            // No type takes more than four times its size on the wire.
+            self.longest = self
+                .longest
+                .max(inside::size().saturating_sub(self.spill.capacity()).saturating_mul(4));
+            if self.length > self.longest {
+                return Err(Invalid("it is larger than the domain's memory"));
+            }
+        }
         self.depth += 1;
         value.encode(self)?;
         self.depth -= 1;
         Ok(())
+    }
+
+    /// Writes a value that does not outlive the wire.
+    pub fn temporary<T: Transfer>(&mut self, value: &T) -> Result<(), Invalid> {
+        let may_lend: bool = mem::replace(&mut self.may_lend, false);
+        value.encode(self).map(|()| self.may_lend = may_lend)
     }
 
     /// Writes `values` without their count. They must outlive the wire.
@@ -90,7 +129,7 @@ impl Writer {
         if !T::PLAIN {
             return values.iter().try_for_each(|value| value.encode(self));
         }
-        if size_of_val(values) >= BY_ADDRESS {
+        if self.may_lend && size_of_val(values) >= BY_ADDRESS {
             self.lends = true;
             return os::address_of(values).encode(self);
         }

@@ -1,6 +1,12 @@
 //! Host: the domain that the user holds.
 
+mod buffer;
+mod data;
+mod handle;
+mod ledger;
+
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sdrad_sys::Thread;
@@ -12,6 +18,10 @@ use crate::protection::Protection;
 use crate::runtime::{self, thread};
 use crate::transfer::Transfer;
 use crate::{inside, os};
+pub use buffer::Buffer;
+pub use data::exchange;
+pub use handle::Handle;
+use ledger::{Ledger, Serials};
 
 /// A compartment for code that may crash.
 ///
@@ -23,6 +33,9 @@ pub struct Domain {
     instance: Option<Box<Instance>>,
     options: Builder,
     stats: Stats,
+    /// Nothing until it has a handle or a buffer.
+    ledger: Option<Arc<Ledger>>,
+    serials: Serials,
 }
 
 /// What a [`Domain`] has done since it was made.
@@ -54,7 +67,13 @@ impl Domain {
     }
 
     pub(crate) fn unstarted(options: Builder) -> Domain {
-        Domain { instance: None, options, stats: Stats::default() }
+        Domain {
+            instance: None,
+            options,
+            stats: Stats::default(),
+            ledger: None,
+            serials: Serials::default(),
+        }
     }
 
     /// Runs `f` inside the domain, and returns a checked copy of its result.
@@ -85,21 +104,34 @@ impl Domain {
     /// the domain is reset and ready for the next call. See [`ErrorKind`].
     #[inline]
     pub fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
-        self.invoke(&f)
+        self.invoke(inside::entry_for(&f), os::address_of(&f))
+    }
+
+    /// Runs one of the functions in `inside` that send an `R`.
+    #[inline(always)]
+    fn invoke<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
+        if self.ledger.as_ref().is_some_and(|ledger| ledger.has_garbage()) {
+            self.collect()?;
+        }
+        self.enter(function, argument)
     }
 
     #[inline(always)]
-    fn invoke<R: Transfer, F: Fn() -> R>(&mut self, f: &F) -> Result<R, Error> {
+    fn enter<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
         let thread: &Thread = thread::armed()?;
-        let instance: &mut Instance = match &mut self.instance {
-            Some(instance) => instance,
-            None => self.start()?,
-        };
-        let function: *const () = inside::call::<R, F> as *const ();
+        let instance: &mut Instance = self.instance()?;
         instance.check_reachable(function)?;
-        let result: Result<R, Error> = instance.call(thread, function, os::address_of(f));
+        let result: Result<R, Error> = instance.call(thread, function, argument);
         self.stats.calls += 1;
-        result.inspect_err(|error| self.recover(error))
+        result.map_err(|error| self.recover(error))
+    }
+
+    #[inline(always)]
+    fn instance(&mut self) -> Result<&mut Instance, Error> {
+        match self.instance {
+            Some(ref mut instance) => Ok(instance),
+            None => self.start(),
+        }
     }
 
     #[cold]
@@ -121,7 +153,8 @@ impl Domain {
     }
 
     #[cold]
-    fn recover(&mut self, error: &Error) {
+    fn recover(&mut self, error: Error) -> Error {
+        self.serials.reset();
         self.stats.rewinds += 1;
         self.stats.resets += 1;
         // An instance that has been probed is not left for the next domain.
@@ -131,25 +164,65 @@ impl Domain {
             self.discard();
         }
         tracing::warn!(target: "sdrad", kind = ?error.kind(), rewinds = self.stats.rewinds, "{}", error.headline());
+        error.or_resume_panic()
     }
 
     fn discard(&mut self) {
         self.stats = self.stats();
-        self.instance = None;
+        (self.instance, self.ledger, self.serials) = (None, None, Serials::default());
     }
 
-    /// Writes out buffered output, and returns the domain to the state of a new one.
+    /// Writes out buffered output, and returns the domain to the state of a new one, or to
+    /// its [checkpoint](Domain::checkpoint).
     ///
     /// This ends its threads and releases its memory, descriptors and file locks.
     ///
     /// # Errors
     /// If the old state could not be restored and starting afresh failed too.
     pub fn reset(&mut self) -> Result<(), Error> {
+        // If a destructor crashes, that resets the domain too.
+        let _ = self.collect();
+        self.serials.reset();
         self.stats.resets += 1;
         if self.instance.as_mut().is_some_and(|instance| instance.flush_and_reset().is_err()) {
             self.discard();
             self.start()?;
         }
+        Ok(())
+    }
+
+    /// Makes the present state the one that a reset returns to, so that costly set-up
+    /// is paid once. Handles made so far survive resets.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let table = domain.create(|| (0..1000_u64).map(|n| n * n).collect::<Vec<_>>())?;
+    /// domain.checkpoint()?;
+    /// assert!(domain.call_on(&table, |table| table[1000]).is_err());
+    /// assert_eq!(domain.call_on(&table, |table| table[12])?, 144);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// **A random generator that is already seeded repeats its numbers after every
+    /// reset.** That includes OpenSSL's, and the keys of Rust's `HashMap`. Take the
+    /// checkpoint before seeding, or seed again after each `Err` and each reset.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported) if the domain has open descriptors, running
+    /// threads or writable shared mappings, which a reset could not bring back. It is then
+    /// left as it was.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
+        // Output that is still buffered would be written again after each reset.
+        self.invoke::<()>(inside::flush as *const (), 0)?;
+        if let Some(obstacle) = self.instance()?.obstacle_to_snapshot() {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("cannot take a checkpoint of a domain with {obstacle}"),
+            )
+            .help("release them first, or take the checkpoint earlier"));
+        }
+        self.instance()?.take_snapshot().inspect_err(|_| self.discard())?;
+        self.serials.checkpoint();
         Ok(())
     }
 
@@ -180,6 +253,9 @@ impl Default for Domain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
+        if self.ledger.is_some() {
+            let _ = self.collect();
+        }
         if let Some(instance) = self.instance.take() {
             instance.retire();
         }

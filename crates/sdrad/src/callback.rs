@@ -1,0 +1,158 @@
+//! Host: closures of the host's that a domain may call.
+//!
+//! A callback leaves the domain through the gate, and runs as an ordinary call
+//! from `Domain::call`. So no rewind ever crosses a frame of the host's.
+
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::error::Error;
+use crate::inside;
+use crate::instance::Instance;
+use crate::transfer::Transfer;
+
+/// Takes the arguments that the gate's status describes, runs the closure, resumes
+/// the instance with the result, and returns the gate's next status.
+type Answer<'a> = &'a mut dyn FnMut(&mut Instance, usize) -> Result<usize, Error>;
+
+/// A callback in scope. It lives in the frame of [`with_callback`].
+struct Scope<'a> {
+    id: usize,
+    answer: RefCell<Answer<'a>>,
+    outer: Option<NonNull<Scope<'static>>>,
+}
+
+thread_local! {
+    static INNERMOST: Cell<Option<NonNull<Scope<'static>>>> = const { Cell::new(None) };
+}
+
+impl Drop for Scope<'_> {
+    fn drop(&mut self) {
+        INNERMOST.set(self.outer);
+    }
+}
+
+/// A ticket with which code inside a domain calls a closure of the host's. It comes
+/// from [`with_callback`].
+pub struct Callback<A, R> {
+    id: usize,
+    signature: PhantomData<fn(A) -> R>,
+}
+
+/// Lets the domains that this thread calls during `scope` call `closure`.
+///
+/// `closure` runs in the host, so it may change what it captured. It gets a checked copy
+/// of its argument. C reaches it through a small `extern "C"` function of yours, which
+/// runs inside the domain and turns C's arguments into owned values:
+///
+/// ```
+/// use std::ffi::{c_int, c_void};
+/// use sdrad::{Callback, Domain};
+///
+/// extern "C" fn compare(a: *const c_void, b: *const c_void, data: *mut c_void) -> c_int {
+///     let pair = unsafe { (*a.cast::<i32>(), *b.cast::<i32>()) };
+///     Callback::<(i32, i32), c_int>::from_user_data(data).call(pair)
+/// }
+///
+/// let (mut numbers, mut comparisons) = ([3, 1, 2], 0);
+/// let in_host = |(a, b): (i32, i32)| {
+///     comparisons += 1;
+///     a.cmp(&b) as c_int
+/// };
+/// sdrad::with_callback(in_host, |callback| {
+///     Domain::new().call_mut(&mut numbers, |numbers| unsafe {
+///         libc::qsort_r(numbers.as_mut_ptr().cast(), 3, 4, Some(compare), callback.user_data())
+///     })
+/// })?;
+/// assert!(numbers == [1, 2, 3] && comparisons > 1);
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+///
+/// What `closure` has done stays done if the domain crashes later. A timeout counts its
+/// time, but takes effect only once it has returned. If it panics, the domain is reset and
+/// the panic goes on from [`Domain::call`](crate::Domain::call).
+pub fn with_callback<A: Transfer, R: Transfer, T>(
+    mut closure: impl FnMut(A) -> R,
+    scope: impl FnOnce(Callback<A, R>) -> T,
+) -> T {
+    // Never reused, so a ticket that has expired stays so.
+    static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
+    let answer: Answer<'_> = &mut |instance, status| {
+        let result: R = closure(instance.arguments(status)?);
+        instance.reply(&result)
+    };
+    let entry: Scope<'_> = Scope {
+        id: NEXT_ID.fetch_add(1, Relaxed),
+        answer: RefCell::new(answer),
+        outer: INNERMOST.get(),
+    };
+    INNERMOST.set(Some(NonNull::from(&entry).cast()));
+    scope(Callback { id: entry.id, signature: PhantomData })
+}
+
+/// Runs the callback that `instance` has asked for.
+#[inline]
+pub fn answer(instance: &mut Instance, id: usize, status: usize) -> Result<usize, Error> {
+    let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get();
+    while let Some(scope) = next {
+        // SAFETY: a scope is listed only while its frame, further up this stack, is live.
+        let scope: &Scope<'_> = unsafe { scope.as_ref() };
+        if scope.id == id {
+            return match scope.answer.try_borrow_mut() {
+                Ok(mut answer) => answer(instance, status),
+                Err(_) => Err(Error::stale("domain called a callback that is already running")),
+            };
+        }
+        next = scope.outer;
+    }
+    Err(Error::stale("domain called a callback that has expired, or was never registered")
+        .help("make the call within `sdrad::with_callback`, and on the same thread"))
+}
+
+impl<A: Transfer, R: Transfer> Callback<A, R> {
+    /// Inside a domain, runs the host's closure on a copy of `argument`.
+    ///
+    /// The domain's call ends with [`Stale`](crate::ErrorKind::Stale) if the ticket has
+    /// expired or was never issued, and with [`Unsupported`](crate::ErrorKind::Unsupported)
+    /// on a thread that the domain started.
+    ///
+    /// # Panics
+    /// Outside a domain.
+    #[inline]
+    pub fn call(self, argument: A) -> R {
+        assert!(crate::in_domain(), "a callback can be called only from inside a domain");
+        inside::call_host(self.id, argument)
+    }
+
+    /// The ticket as the `void *` that C passes back to its callbacks. It points at nothing.
+    pub fn user_data(self) -> *mut c_void {
+        ptr::without_provenance_mut(self.id)
+    }
+
+    /// The ticket that [`Callback::user_data`] was made from. A wrong value or signature
+    /// fails the domain's call, and harms nothing.
+    pub fn from_user_data(data: *mut c_void) -> Callback<A, R> {
+        Callback { id: data.addr(), signature: PhantomData }
+    }
+}
+
+impl<A, R> Clone for Callback<A, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A, R> Copy for Callback<A, R> {}
+
+impl<A, R> fmt::Debug for Callback<A, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Callback").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,147 @@
+//! Host: memory that the host and one domain both use, with no copy.
+//!
+//! The same pages are mapped twice: in the instance with its key, and in the host
+//! with key 0. Rights belong to a thread but a slice is `Send`, so a view of the
+//! instance's mapping would not work everywhere.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::{fmt, ptr, slice};
+
+use super::Domain;
+use super::ledger::{Garbage, Ledger};
+use crate::error::{Error, ErrorKind};
+use crate::os;
+use crate::runtime::thread;
+use crate::transfer::Transfer;
+
+/// Bytes that a [`Domain`] writes and the host reads in place, from [`Domain::buffer`].
+///
+/// It outlasts resets, which leave its contents as they are. So after an `Err` it
+/// may hold partial output. Like all of the host's memory, other domains can read it.
+pub struct Buffer {
+    ledger: Arc<Ledger>,
+    in_host: Range<usize>,
+    in_domain: Range<usize>,
+    length: usize,
+}
+
+impl Buffer {
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Whether its size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// Its address inside the domain, aligned to a page, to pass to C.
+    pub fn as_mut_ptr(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.in_domain.start)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this buffer's, and each view borrows the buffer.
+        unsafe { os::unmap(&self.in_host) };
+        self.ledger.discard(Garbage::Buffer(self.in_domain.clone()));
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.length).finish_non_exhaustive()
+    }
+}
+
+impl Domain {
+    /// Makes a buffer of `length` zero bytes, for output that is too large to copy.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let mut pixels = domain.buffer(1 << 20)?;
+    /// domain.call_into(&mut pixels, |pixels| pixels.fill(0xff))?;
+    /// assert_eq!(domain.view(&pixels)?[12345], 0xff);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the memory cannot be mapped.
+    /// A domain's buffers can total about 4 GiB, and do not count towards its memory limit.
+    pub fn buffer(&mut self, length: usize) -> Result<Buffer, Error> {
+        self.collect()?;
+        thread::armed()?;
+        if self.instance.as_ref().is_some_and(|instance| instance.shared().is_orphaned()) {
+            self.discard();
+            return Err(Error::orphaned());
+        }
+        let attached = self.instance()?.shared().memory().attach(os::page_up(length.max(1)));
+        let (in_host, in_domain): (Range<usize>, Range<usize>) = attached.map_err(|errno| {
+            Error::new(ErrorKind::ResourceLimit, format!("cannot map a buffer of {length} bytes: {errno}"))
+                .help("drop other buffers, or raise `Builder::memory_limit`, which widens the room for them")
+        })?;
+        Ok(Buffer { ledger: self.ledger(), in_host, in_domain, length })
+    }
+
+    /// Runs `f` in the domain, on the bytes of `buffer`.
+    ///
+    /// # Errors
+    /// [`Stale`](ErrorKind::Stale) if the buffer is another domain's, and otherwise
+    /// as for [`Domain::call`].
+    #[inline]
+    pub fn call_into<R: Transfer>(
+        &mut self,
+        buffer: &mut Buffer,
+        f: impl Fn(&mut [u8]) -> R,
+    ) -> Result<R, Error> {
+        self.check_owner(&buffer.ledger, "buffer")?;
+        let (start, length): (*mut u8, usize) = (buffer.as_mut_ptr(), buffer.length);
+        // SAFETY: this runs in the domain, where the buffer is mapped for as long as it lives.
+        self.call(|| f(unsafe { slice::from_raw_parts_mut(start, length) }))
+    }
+
+    /// Shows the host the bytes of `buffer`. The view borrows the domain, so it ends
+    /// before the next call. It works on any thread, and in system calls.
+    ///
+    /// # Errors
+    /// [`Stale`](ErrorKind::Stale) if the buffer is another domain's.
+    /// [`Unsupported`](ErrorKind::Unsupported) while the domain has threads of its own,
+    /// which could write the bytes. [`Domain::read_slice`] copies them even then.
+    #[inline]
+    pub fn view<'a>(&'a self, buffer: &'a Buffer) -> Result<&'a [u8], Error> {
+        // SAFETY: `quiet_start` has checked that nothing writes the bytes for `'a`.
+        Ok(unsafe { slice::from_raw_parts(self.quiet_start(buffer)?, buffer.length) })
+    }
+
+    /// As [`Domain::view`], to fill the buffer from the host.
+    ///
+    /// # Errors
+    /// As for [`Domain::view`].
+    #[inline]
+    pub fn view_mut<'a>(&'a self, buffer: &'a mut Buffer) -> Result<&'a mut [u8], Error> {
+        // SAFETY: as in `view`, and `&mut Buffer` rules out other views.
+        Ok(unsafe { slice::from_raw_parts_mut(self.quiet_start(buffer)?, buffer.length) })
+    }
+
+    /// The host's address of `buffer`, if no code of the domain can run until the next call.
+    #[inline]
+    fn quiet_start(&self, buffer: &Buffer) -> Result<*mut u8, Error> {
+        self.check_owner(&buffer.ledger, "buffer")?;
+        // After a `fork` the pages are the parent's, which arming finds out.
+        thread::armed()?;
+        match self.instance.as_ref().map(|instance| instance.shared()) {
+            Some(shared) if shared.is_orphaned() => Err(Error::orphaned()),
+            Some(shared) if shared.has_threads() => Err(Error::new(
+                ErrorKind::Unsupported,
+                "domain has threads that could write the buffer",
+            )
+            .help("end them first, or copy the bytes with `Domain::read_slice`")),
+            _ => Ok(ptr::with_exposed_provenance_mut(buffer.in_host.start)),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Host: copies data into a domain and out of it.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ops::Range;
+
+use super::Domain;
+use crate::error::{Error, ErrorKind};
+use crate::inside::{self, Request};
+use crate::instance::Shared;
+use crate::memory::arena;
+use crate::os::{self, PAGE};
+use crate::runtime::thread;
+use crate::transfer::{self, Origin, Reader, Transfer};
+
+fn not_its_own(what: &str, address: usize) -> Error {
+    Error::new(
+        ErrorKind::InvalidValue,
+        format!("the {what} at {address:#x} does not lie within the domain's memory"),
+    )
+    .help("a pointer is valid only in the domain that made it, and only until that is reset")
+}
+
+impl Domain {
+    /// Copies `input` into the domain, and runs `f` on the copy.
+    ///
+    /// A captured reference is cheaper. This is for a library that writes to its
+    /// input, or that must not be given an address in the host.
+    ///
+    /// # Errors
+    /// As for [`Domain::call`].
+    pub fn call_with<T: Transfer + ?Sized, R: Transfer>(
+        &mut self,
+        input: &T,
+        f: impl Fn(&T) -> R,
+    ) -> Result<R, Error> {
+        self.send_in(
+            |writer| input.encode(writer),
+            |reader| T::decode_boxed(reader),
+            |copy| f(&copy),
+        )
+    }
+
+    /// Copies `data` into the domain, runs `f` on the copy, and writes it back if
+    /// all went well.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let mut bytes = [0_u8; 4];
+    /// domain.call_mut(&mut bytes[..], |bytes| bytes.fill(1))?;
+    /// let failed = domain.call_mut(&mut bytes[..], |bytes| {
+    ///     bytes.fill(2);
+    ///     std::process::abort()
+    /// });
+    /// assert!(failed.is_err() && bytes == [1; 4]);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// The copy lasts for one call. For an object whose address the library keeps,
+    /// use [`Domain::create`].
+    ///
+    /// # Errors
+    /// As for [`Domain::call`]. After an error `data` is unchanged.
+    pub fn call_mut<T: Transfer + ?Sized, R: Transfer>(
+        &mut self,
+        data: &mut T,
+        f: impl Fn(&mut T) -> R,
+    ) -> Result<R, Error> {
+        exchange(self, &(), data, |(), data| f(data))
+    }
+
+    /// Runs `f` in the domain on what `decode` makes there of what `encode` wrote here.
+    fn send_in<I, R: Transfer>(
+        &mut self,
+        encode: impl FnOnce(&mut transfer::Writer) -> Result<(), transfer::Invalid>,
+        decode: impl Fn(&mut Reader<'_>) -> Result<I, transfer::Invalid>,
+        f: impl Fn(I) -> R,
+    ) -> Result<R, Error> {
+        transfer::with_wire(encode, |wire| {
+            let request: Request = Request { wire };
+            self.call(|| f(request.read(&decode)))
+        })
+        .map_err(Error::invalid_input)?
+    }
+
+    /// The instance, with its memory open to this thread.
+    fn reach(&self) -> Result<Option<&Shared>, Error> {
+        thread::with_keys_open()?;
+        Ok(self
+            .instance
+            .as_ref()
+            .map(|instance| instance.shared())
+            .filter(|shared| !shared.is_orphaned()))
+    }
+
+    /// `errno` inside the domain, as the last successful call left it.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// assert_eq!(domain.call(|| unsafe { libc::rmdir(c"/no/such/folder".as_ptr()) })?, -1);
+    /// assert_eq!(domain.errno(), libc::ENOENT);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn errno(&self) -> c_int {
+        let mut bytes: [u8; 4] = [0; 4];
+        if let (Ok(Some(_)), Some(instance)) = (self.reach(), &self.instance) {
+            arena::read(instance.errno, &mut bytes);
+        }
+        c_int::from_ne_bytes(bytes)
+    }
+
+    /// Copies a C string out of the domain's memory.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let text = domain.call(|| unsafe { libc::strdup(c"copied".as_ptr()) })?;
+    /// assert_eq!(domain.read_c_str(text)?.as_c_str(), c"copied");
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if the string is null, or does not
+    /// begin and end in the domain's memory. The domain is not reset.
+    pub fn read_c_str(&self, pointer: *const c_char) -> Result<CString, Error> {
+        let refuse = || not_its_own("C string", pointer.addr());
+        let shared: &Shared = self.reach()?.ok_or_else(refuse)?;
+        let mut text: Vec<u8> = Vec::new();
+        loop {
+            // The string may end just before an unmapped page.
+            let at: usize = pointer.addr() + text.len();
+            let length: usize = (PAGE - at % PAGE).min(text.len() + 128);
+            let chunk: Vec<u8> =
+                Reader::copy_out(Some(shared), at, length).map_err(|_| refuse())?;
+            text.try_reserve(length).map_err(|_| refuse())?;
+            let end: Option<usize> = chunk.iter().position(|&byte| byte == 0);
+            text.extend_from_slice(&chunk[..end.unwrap_or(length)]);
+            if end.is_some() {
+                return CString::new(text).map_err(|_| refuse());
+            }
+        }
+    }
+
+    /// Copies `count` values out of the domain's memory, and validates them.
+    ///
+    /// # Errors
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if they are misaligned or not all in the
+    /// domain's memory, or if one is not a valid `T`. Only that last case resets the domain.
+    pub fn read_slice<T: Transfer + Copy>(
+        &mut self,
+        pointer: *const T,
+        count: usize,
+    ) -> Result<Vec<T>, Error> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let refuse = || not_its_own("slice", pointer.addr());
+        let range: Range<usize> =
+            os::span(pointer.addr(), count.saturating_mul(size_of::<T>().max(1)));
+        let shared: &Shared =
+            self.reach()?.filter(|shared| shared.holds(&range)).ok_or_else(refuse)?;
+        if T::PLAIN {
+            return Reader::copy_out(Some(shared), range.start, count).map_err(|_| refuse());
+        }
+        if !pointer.is_aligned() {
+            return Err(Error::new(
+                ErrorKind::InvalidValue,
+                format!("the slice at {pointer:p} is misaligned"),
+            ));
+        }
+        // Only the domain can take the values apart, since they may be invalid.
+        let slice: *const [T] = std::ptr::slice_from_raw_parts(pointer, count);
+        self.invoke(inside::send_slice::<T> as *const (), os::address_of(&slice))
+    }
+
+    /// Copies one value out of the domain's memory, as [`Domain::read_slice`] does.
+    ///
+    /// # Errors
+    /// As for [`Domain::read_slice`].
+    pub fn read<T: Transfer + Copy>(&mut self, pointer: *const T) -> Result<T, Error> {
+        self.read_slice(pointer, 1)?.pop().ok_or_else(|| not_its_own("value", pointer.addr()))
+    }
+}
+
+/// Runs `f` on copies of `moved` and `data`, and writes `data` back on success.
+pub fn exchange<A: Transfer, T: Transfer + ?Sized, R: Transfer>(
+    domain: &mut Domain,
+    moved: &A,
+    data: &mut T,
+    f: impl Fn(A, &mut T) -> R,
+) -> Result<R, Error> {
+    let (result, changed): (R, Box<T>) = domain.send_in(
+        |writer| moved.encode(writer).and_then(|()| data.encode(writer)),
+        |reader| Ok((A::decode(reader)?, T::decode_boxed(reader)?)),
+        |(moved, mut data)| (f(moved, &mut data), data),
+    )?;
+    data.assign(changed).map_err(|invalid| domain.recover(invalid.into()))?;
+    Ok(result)
+}

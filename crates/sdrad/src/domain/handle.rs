@@ -1,0 +1,119 @@
+//! Host: typed handles to objects that live in a domain.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use super::Domain;
+use super::ledger::{Garbage, Ledger};
+use crate::error::Error;
+use crate::inside;
+use crate::transfer::Transfer;
+
+/// Names a `T` that lives in a [`Domain`], from [`Domain::create`].
+///
+/// The host never touches the object. After the domain is reset, or with another
+/// domain, using the handle gives [`Stale`](crate::ErrorKind::Stale).
+///
+/// When the handle is dropped, the object is dropped inside the domain before its
+/// next call. A reset discards an object without running its destructor.
+pub struct Handle<T> {
+    ledger: Arc<Ledger>,
+    serial: u64,
+    /// As the domain reported it, so only the domain may follow it.
+    address: usize,
+    object: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let destructor: usize = (inside::destroy::<T> as *const ()).expose_provenance();
+        self.ledger.discard(Garbage::Object {
+            serial: self.serial,
+            address: self.address,
+            destructor,
+        });
+    }
+}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Handle<{}>({:#x})", std::any::type_name::<T>(), self.address)
+    }
+}
+
+impl Domain {
+    /// Runs `f` in the domain, and leaves its result there. It keeps its address.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let list = domain.create(Vec::<u32>::new)?;
+    /// domain.call_on(&list, |list| list.push(7))?;
+    /// assert_eq!(domain.call_on(&list, |list| list.len())?, 1);
+    ///
+    /// domain.reset()?;
+    /// let error = domain.call_on(&list, |list| list.len()).unwrap_err();
+    /// assert_eq!(error.kind(), sdrad::ErrorKind::Stale);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Domain::call`].
+    pub fn create<T: 'static>(&mut self, f: impl Fn() -> T) -> Result<Handle<T>, Error> {
+        let address: *mut T = self.call(|| Box::into_raw(Box::new(f())))?;
+        Ok(self.handle_for(address))
+    }
+
+    /// As [`Domain::create`], for a constructor that can fail. Its error is copied out.
+    ///
+    /// # Errors
+    /// As for [`Domain::call`].
+    pub fn try_create<T: 'static, E: Transfer>(
+        &mut self,
+        f: impl Fn() -> Result<T, E>,
+    ) -> Result<Result<Handle<T>, E>, Error> {
+        let address: Result<*mut T, E> =
+            self.call(|| f().map(|object| Box::into_raw(Box::new(object))))?;
+        Ok(address.map(|address| self.handle_for(address)))
+    }
+
+    fn handle_for<T>(&mut self, address: *mut T) -> Handle<T> {
+        let (ledger, serial): (Arc<Ledger>, u64) = (self.ledger(), self.serials.issue());
+        Handle { ledger, serial, address: address.expose_provenance(), object: PhantomData }
+    }
+
+    /// Runs `f` in the domain, on the object that `handle` names.
+    ///
+    /// # Errors
+    /// As for [`Domain::address_of`] and [`Domain::call`].
+    #[inline]
+    pub fn call_on<T, R: Transfer>(
+        &mut self,
+        handle: &Handle<T>,
+        f: impl Fn(&mut T) -> R,
+    ) -> Result<R, Error> {
+        let object: *mut T = self.address_of(handle)?;
+        // SAFETY: this runs in the domain, where `create` boxed the object. It is
+        // dropped only after its handle, and `&mut self` allows one call at a time.
+        self.call(|| f(unsafe { &mut *object }))
+    }
+
+    /// The address of the object that `handle` names, to pass to C or to capture
+    /// in a closure. It is valid only inside the domain, and until a reset.
+    ///
+    /// # Errors
+    /// [`Stale`](crate::ErrorKind::Stale) if the object is gone, or is another domain's.
+    /// The domain is not reset.
+    #[inline]
+    pub fn address_of<T>(&self, handle: &Handle<T>) -> Result<*mut T, Error> {
+        self.check_owner(&handle.ledger, "handle")?;
+        if !self.serials.is_live(handle.serial) {
+            return Err(Error::stale("handle is from before the domain's last reset").help(
+                "create the object again, or keep it across resets with `Domain::checkpoint`",
+            ));
+        }
+        Ok(ptr::with_exposed_provenance_mut(handle.address))
+    }
+}

@@ -1,0 +1,88 @@
+//! Both sides: [`Transfer`] for paths, I/O errors and durations.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::containers::check_capacity;
+use super::{Invalid, Reader, Transfer, Writer};
+use crate::__transfer_sized;
+
+macro_rules! system_strings {
+    ($($type:ty),*) => {$(
+        // SAFETY: any bytes are a valid string of the system's.
+        unsafe impl Transfer for $type {
+            const LEAST_WIRE: usize = size_of::<usize>();
+            __transfer_sized!();
+
+            fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+                check_capacity(self.as_os_str().len(), self.capacity())?;
+                writer.owned(self.as_os_str().as_bytes())
+            }
+
+            fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+                Vec::decode(reader).map(|bytes| OsString::from_vec(bytes).into())
+            }
+        }
+    )*};
+}
+system_strings!(OsString, PathBuf);
+
+/// The kinds that stable Rust can name. Any other crosses as the first.
+#[rustfmt::skip]
+const KINDS: [ErrorKind; 39] = {
+    use ErrorKind::*;
+    [
+        Other, NotFound, PermissionDenied, ConnectionRefused, ConnectionReset, HostUnreachable,
+        NetworkUnreachable, ConnectionAborted, NotConnected, AddrInUse, AddrNotAvailable, NetworkDown,
+        BrokenPipe, AlreadyExists, WouldBlock, NotADirectory, IsADirectory, DirectoryNotEmpty,
+        ReadOnlyFilesystem, StaleNetworkFileHandle, InvalidInput, InvalidData, TimedOut, WriteZero,
+        StorageFull, NotSeekable, QuotaExceeded, FileTooLarge, ResourceBusy, ExecutableFileBusy,
+        Deadlock, CrossesDevices, TooManyLinks, InvalidFilename, ArgumentListTooLong, Interrupted,
+        Unsupported, UnexpectedEof, OutOfMemory,
+    ]
+};
+
+/// An errno, or else a kind and a message.
+type IoParts = Result<i32, (u8, String)>;
+
+// SAFETY: the receiver builds its own error. The sender's payload, with its
+// vtable, crosses only as text.
+unsafe impl Transfer for io::Error {
+    const LEAST_WIRE: usize = IoParts::LEAST_WIRE;
+    __transfer_sized!();
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        let kind = || KINDS.iter().position(|kind| *kind == self.kind()).unwrap_or(0) as u8;
+        writer.temporary::<IoParts>(&self.raw_os_error().ok_or_else(|| (kind(), self.to_string())))
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        match reader.temporary::<IoParts>()? {
+            Ok(errno) => Ok(io::Error::from_raw_os_error(errno)),
+            Err((kind, text)) => KINDS
+                .get(usize::from(kind))
+                .map(|kind| io::Error::new(*kind, text))
+                .ok_or(Invalid("an I/O error has no kind")),
+        }
+    }
+}
+
+// SAFETY: the nanoseconds are checked.
+unsafe impl Transfer for Duration {
+    const LEAST_WIRE: usize = <(u64, u32)>::LEAST_WIRE;
+    __transfer_sized!();
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        (self.as_secs(), self.subsec_nanos()).encode(writer)
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        match <(u64, u32)>::decode(reader)? {
+            (seconds, nanos @ ..1_000_000_000) => Ok(Duration::new(seconds, nanos)),
+            _ => Err(Invalid("a duration has more than a second of nanoseconds")),
+        }
+    }
+}
