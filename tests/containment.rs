@@ -366,3 +366,11 @@ fn jump_to_any_pkru_write_in_the_runtime_gains_nothing() {
         assert_eq!(CANARY.load(SeqCst), 7, "{error}");
     }
 }
+
+#[test]
+fn mmx_state_does_not_leak_out() {
+    let mmx = || unsafe { std::arch::asm!("pxor mm0, mm0") };
+    in_child(|| assert_eq!((mmx(), unsafe { fx_registers_survive(3) }).1, 0)).assert_finished();
+    inside(mmx);
+    assert_eq!(unsafe { fx_registers_survive(3) }, 1);
+}

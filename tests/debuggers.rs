@@ -260,5 +260,9 @@ fn perf_names_functions_inside_a_domain() {
         )
     };
     let flat = report(&["--no-children", "-g", "none", "--sort", "dso,symbol"]);
-    assert!(flat.contains("fx_registers_survive"), "{flat}");
+    for name in ["fx_registers_survive", "libc.so", "plugin_work"] {
+        assert!(flat.contains(name), "no {name}:\n{flat}");
+    }
+    let callers = report(&["--children", "-g", "none", "--sort", "symbol"]);
+    assert!(callers.contains("plugin_entry"), "{callers}");
 }

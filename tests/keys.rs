@@ -142,3 +142,18 @@ fn too_few_keys_is_an_error_and_three_are_enough() {
     })
     .assert_finished();
 }
+
+#[test]
+fn losing_the_key_on_the_way_in_fails_no_call() {
+    let start = std::time::Instant::now();
+    thread::scope(|scope| {
+        for _ in 0..24 {
+            scope.spawn(|| {
+                let mut domain = Domain::new();
+                while start.elapsed().as_secs() < 3 {
+                    (0..1000).for_each(|_| domain.call(|| ()).unwrap());
+                }
+            });
+        }
+    });
+}

@@ -229,3 +229,66 @@ fn rewind_limit_disables_the_domain_for_good() {
     crash(&mut pool.get());
     pool.call(|| ()).unwrap();
 }
+
+#[test]
+fn leak_of_mappings_or_threads_leaves_the_host_room() {
+    in_child(|| {
+        let most: usize =
+            std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+        // Only the default limit is small enough to reach quickly.
+        let count = (most / 4 - 100).min(20_000);
+        let leak = |count: usize| unsafe {
+            let fd = libc::open(c"/proc/self/exe".as_ptr(), libc::O_RDONLY);
+            (0..count).all(|_| {
+                libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_READ, libc::MAP_PRIVATE, fd, 0)
+                    as isize
+                    > 0
+            })
+        };
+        let mut hoarder = Domain::new();
+        assert!(hoarder.call(|| leak(count)).unwrap());
+        let error = Domain::new().call(|| leak(usize::MAX)).unwrap_err();
+        assert!(error.kind() == ResourceLimit && error.to_string().contains("share"), "{error}");
+        let threads = || loop {
+            thread::spawn(|| {
+                loop {
+                    thread::park()
+                }
+            });
+        };
+        assert_eq!(Domain::new().call(threads).unwrap_err().kind(), ResourceLimit);
+        crash(&mut hoarder);
+        assert!(inside(|| leak(200)));
+    })
+    .assert_finished();
+}
+
+#[test]
+fn timeout_ends_waits_that_the_monitor_makes() {
+    use std::os::fd::AsRawFd;
+    let scratch = sdrad_fixtures::process::Scratch::new();
+    let fifo = c_path(&scratch.join("fifo"));
+    assert_eq!(unsafe { libc::mkfifo(fifo.as_ptr(), 0o600) }, 0);
+    let mut domain = Domain::builder().timeout(LIMIT).build().unwrap();
+    let reopen = || unsafe {
+        std::fs::File::open(format!("/dev/fd/{}", libc::open(fifo.as_ptr(), libc::O_NONBLOCK)))
+            .is_ok()
+    };
+    assert_eq!(domain.call(reopen).unwrap_err().kind(), Timeout);
+
+    // Closing this socket would wait for as long as its peer does not read.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let linger = || unsafe {
+        let mut stream = std::net::TcpStream::connect(address).unwrap();
+        libc::setsockopt(
+            stream.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_LINGER,
+            [1, 100_000].as_ptr().cast(),
+            8,
+        );
+        std::io::copy(&mut std::io::repeat(0), &mut stream).is_ok()
+    };
+    assert_eq!(domain.call(linger).unwrap_err().kind(), Timeout);
+}

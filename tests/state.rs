@@ -236,3 +236,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn output_is_written_though_a_thread_was_stopped_inside_stdio() {
+    let scratch = Scratch::new();
+    let path = c_path(&scratch.join("out"));
+    inside(|| unsafe {
+        libc::fputs(c"kept".as_ptr(), libc::fopen(path.as_ptr(), c"w".as_ptr()));
+        let mut ends = [0; 2];
+        libc::pipe(ends.as_mut_ptr());
+        let input = libc::fdopen(ends[0], c"r".as_ptr()) as usize;
+        std::thread::spawn(move || libc::fgetc(input as _));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    });
+    assert_eq!(std::fs::read(scratch.join("out")).unwrap(), b"kept");
+}

@@ -423,12 +423,13 @@ fn closing_a_file_keeps_the_hosts_locks() {
         for _ in 0..50 {
             assert_eq!(domain.call(|| lock(&open(), F_SETLK, F_RDLCK).0).unwrap(), EAGAIN);
             domain.call(|| std::mem::forget(File::open(scratch.join("db")))).unwrap();
+            domain.call(|| drop(open().try_clone())).unwrap();
             crash(&mut domain);
             assert!(is_locked());
         }
-        assert!(usage().descriptors <= before + 3);
+        assert!(usage().descriptors <= before + 4);
         lock(&hosts, F_SETLK, F_UNLCK);
-        domain.call(|| drop(open())).unwrap();
+        crash(&mut domain);
         assert_eq!(usage().descriptors, before);
     })
     .assert_finished();
@@ -461,4 +462,46 @@ fn domains_locks_outlast_the_hosts_close_and_end_at_a_reset() {
     crash(&mut first);
     // A child that another test is starting may hold a copy for a moment.
     eventually(|| second.call(take_both).unwrap() == (0, 0));
+}
+
+#[test]
+fn file_size_limit_is_an_errno_even_where_it_would_kill_the_host() {
+    let scratch = Scratch::new();
+    let path = c_path(&scratch.join("file"));
+    fs::write(scratch.join("file"), "").unwrap();
+    let outcome = in_child(|| unsafe {
+        setrlimit(RLIMIT_FSIZE, &rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 });
+        println!("{}", inside(|| failure(truncate(path.as_ptr(), 1 << 30))));
+        truncate(path.as_ptr(), 1 << 30);
+    });
+    assert_eq!(
+        (outcome.stdout.trim(), outcome.signal()),
+        (EFBIG.to_string().as_str(), Some(SIGXFSZ))
+    );
+}
+
+#[test]
+fn child_of_a_fork_leaves_the_parents_flock_alone() {
+    in_child(|| {
+        let scratch = Scratch::new();
+        fs::write(scratch.join("file"), "").unwrap();
+        let take = || unsafe {
+            failure(flock(open(c_path(&scratch.join("file")).as_ptr(), O_RDWR), LOCK_EX | LOCK_NB))
+        };
+        let mut domain = Domain::new();
+        assert_eq!(domain.call(take).unwrap(), 0);
+        assert!(in_fork(fork, || domain.reset().unwrap()));
+        assert_eq!(take(), EAGAIN);
+    })
+    .assert_finished();
+}
+
+#[test]
+fn select_accepts_a_count_beyond_its_set() {
+    let ready = inside(|| unsafe {
+        let mut sets = [[0_u64; 16], [!0; 16]];
+        FD_SET(open(c"/dev/null".as_ptr(), O_RDONLY), sets.as_mut_ptr().cast());
+        select(2048, sets.as_mut_ptr().cast(), null_mut(), null_mut(), null_mut())
+    });
+    assert_eq!(ready, 1);
 }

@@ -209,18 +209,6 @@ fn rewind_reset_and_drop_leave_no_thread_behind() {
     .assert_finished();
 }
 
-/// Forks, runs `body` in the child, and returns whether it got to the end.
-fn in_fork(fork: unsafe extern "C" fn() -> i32, body: impl FnOnce()) -> bool {
-    let child = unsafe { fork() };
-    if child == 0 {
-        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_ok();
-        unsafe { libc::_exit(!passed as i32) };
-    }
-    let mut status = -1;
-    unsafe { libc::waitpid(child, &mut status, 0) };
-    status == 0
-}
-
 #[test]
 fn child_of_a_fork_keeps_its_domains_and_their_protection() {
     unsafe extern "C" fn raw_fork() -> i32 {

@@ -32,6 +32,41 @@ fn each_type_crosses() {
 }
 
 #[test]
+fn maps_paths_and_errors_cross() {
+    use std::collections::*;
+    use std::io;
+    let pairs = || (0..300).map(|n| (n.to_string(), vec![n; 3]));
+    crosses((pairs().collect::<HashMap<_, _>>(), pairs().collect::<BTreeMap<_, _>>()));
+    crosses((
+        pairs().collect::<HashSet<_>>(),
+        pairs().collect::<BTreeSet<_>>(),
+        pairs().collect::<VecDeque<_>>(),
+    ));
+    crosses((
+        std::path::PathBuf::from("/a/é"),
+        std::ffi::OsString::from("b"),
+        std::time::Duration::new(1, 2),
+    ));
+    let text = "long ".repeat(1000);
+    let [os, custom] = inside(|| {
+        [
+            std::fs::read("/no/such/file").unwrap_err(),
+            io::Error::new(io::ErrorKind::InvalidData, &*text),
+        ]
+    });
+    assert_eq!(
+        (os.raw_os_error(), custom.kind(), custom.to_string()),
+        (Some(libc::ENOENT), io::ErrorKind::InvalidData, text)
+    );
+}
+
+#[test]
+fn boxed_array_larger_than_the_stack_crosses() {
+    let array = inside(|| Box::<[u8; 16 << 20]>::try_from(vec![1; 16 << 20]).unwrap());
+    assert_eq!(array[12345], 1);
+}
+
+#[test]
 fn result_is_the_hosts_own_allocation() {
     let mut domain = Domain::new();
     let (mut bytes, address) = domain

@@ -79,7 +79,6 @@ begin sdrad_gate_enter
     mov r9, rdx
     mov r10, rcx
     leave_host
-    mov eax, esi
     mov rsi, r10
     mov rdi, r8
     mov r8, [r9 + ENTRY_FS]
@@ -88,10 +87,16 @@ begin sdrad_gate_enter
     wrfsbase r8
     /* From here a signal may save the registers and resume them as a domain. */
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
+    /* The key may change meanwhile, so a signal starts this stretch again. */
+label sdrad_gate_entering
+    cmp byte ptr THREAD(ATTENTION), 0
+    jne sdrad_gate_entering_attention
+    mov eax, THREAD(DOMAIN_PKRU)
     mov rsp, r10
     /* No unwinder may walk from a domain's frames into the host's. */
     .cfi_undefined rip
     domain_wrpkru
+label sdrad_gate_entering_end
     call r11
     mov r8, rax
 
@@ -130,6 +135,8 @@ label sdrad_gate_exit_end
     or ecx, eax
     jnz 2f
 1:  .cfi_remember_state
+    /* MMX code fills the x87 stack without moving its top. */
+    emms
     mov rax, r8
     add rsp, 8
     .cfi_adjust_cfa_offset -8
@@ -150,6 +157,10 @@ label sdrad_gate_exit_end
     popfq
     .cfi_adjust_cfa_offset -8
     jmp 1b
+
+    /* A kick came after the caller last looked. */
+label sdrad_gate_entering_attention
+    ud2
 finish sdrad_gate_enter
 
 .macro stage slot, field

@@ -11,7 +11,8 @@
 
 struct sdrad_runtime sdrad_runtime;
 
-HIDDEN extern const char sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
+HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
+    sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
     sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
     sdrad_copy[], sdrad_copy_failed[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
@@ -149,9 +150,12 @@ static _Noreturn void stop_domain(int signal, siginfo_t *info, ucontext_t *uc,
 {
     struct sdrad_context *context = thread->context;
     bool fault = is_fault(signal, info);
-    bool attention = fault && within(uc, sdrad_gate_attention, sdrad_gate_resuming_end);
+    bool held_back = within(uc, sdrad_gate_entering_attention, sdrad_gate_entering_attention + 1);
+    bool attention = held_back || within(uc, sdrad_gate_attention, sdrad_gate_resuming_end);
     if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end))
         save_registers(context, uc, fs);
+    if (held_back || (!fault && within(uc, sdrad_gate_entering, sdrad_gate_entering_end)))
+        context->regs[REG_RIP] = (greg_t)sdrad_gate_entering;
     if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
 

@@ -110,3 +110,15 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// Forks, runs `body` in the child, and returns whether it got to the end.
+pub fn in_fork(fork: unsafe extern "C" fn() -> i32, body: impl FnOnce()) -> bool {
+    let child = unsafe { fork() };
+    if child == 0 {
+        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_ok();
+        unsafe { libc::_exit(!passed as i32) };
+    }
+    let mut status = -1;
+    unsafe { libc::waitpid(child, &mut status, 0) };
+    status == 0
+}

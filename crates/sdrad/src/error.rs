@@ -351,6 +351,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Error {
         match refusal {
             Refusal::Kernel(errno) => Error::no_mapping(errno),
+            Refusal::Budget => crate::runtime::budget::exhausted(),
             Refusal::Limit(limit) => Error::new(
                 ErrorKind::OutOfMemory,
                 format!("domain needed more than {limit} bytes of memory"),

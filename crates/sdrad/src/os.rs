@@ -10,7 +10,6 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
 use std::{fmt, io, ptr};
 
 pub const PAGE: usize = 4096;
@@ -263,17 +262,17 @@ pub fn may_access(directory: RawFd, path: &CStr, mode: c_int) -> bool {
     unsafe { libc::faccessat(directory, path.as_ptr(), mode, libc::AT_EACCESS) == 0 }
 }
 
-/// Starts a thread that never takes a signal meant for the host's threads.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mut all: MaybeUninit<libc::sigset_t> = MaybeUninit::zeroed();
-    let mut old: MaybeUninit<libc::sigset_t> = MaybeUninit::zeroed();
-    // SAFETY: both sets are live.
+/// Makes `close` return at once, if `fd` is a socket that would linger.
+pub fn stop_lingering(fd: RawFd) {
+    let off: libc::linger = libc::linger { l_onoff: 0, l_linger: 0 };
+    // SAFETY: `off` is a live `linger`.
     unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), old.as_mut_ptr());
-    }
-    let handle: io::Result<JoinHandle<()>> = thread::Builder::new().name(name.into()).spawn(body);
-    // SAFETY: `old` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), ptr::null_mut()) };
-    handle
+        libc::setsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_LINGER,
+            ptr::from_ref(&off).cast(),
+            size_of_val(&off) as u32,
+        )
+    };
 }

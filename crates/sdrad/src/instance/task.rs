@@ -93,12 +93,17 @@ impl Task {
 
     #[cold]
     fn prepare(&mut self) -> Result<u32, Error> {
-        self.seat.set_state(State::InMonitor);
-        let pkru: Result<u32, Halt> = thread::armed()
-            .map_err(Halt::from)
-            .and_then(|thread| self.attend(thread))
-            .and_then(|()| Ok(self.pin()?));
-        pkru.or_else(|halt| self.leave(Err(halt)).map(|_| 0))
+        let ready = || -> Result<u32, Halt> {
+            loop {
+                self.seat.set_state(State::InMonitor);
+                self.attend(thread::armed()?)?;
+                let pkru: u32 = self.pin()?;
+                if !self.seat.is_alerted() {
+                    return Ok(pkru);
+                }
+            }
+        };
+        ready().or_else(|halt| self.leave(Err(halt)).map(|_| 0))
     }
 
     #[cold]

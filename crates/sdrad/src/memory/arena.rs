@@ -102,9 +102,14 @@ impl Arena {
                 .and_then(|()| {
                     os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
                 })
-                .map(drop)
-                .inspect_err(|_| os::unmap(&staged))
+                .inspect_err(|_| os::unmap(&staged))?;
         }
+        // The kernel tells perf of a change of rights, but not of a move.
+        if protection & libc::PROT_EXEC != 0 {
+            let _ = self.protect(range, protection & !libc::PROT_EXEC, key);
+            let _ = self.protect(range, protection, key);
+        }
+        Ok(())
     }
 
     /// Maps new shared pages over `range`, and a second time for the host.

@@ -12,6 +12,7 @@ use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
 use rangemap::{RangeMap, RangeSet};
 
 use crate::os::{self, Errno};
+use crate::runtime::budget::Share;
 use crate::runtime::objects::Object;
 use arena::{Arena, Source};
 use snapshot::Snapshot;
@@ -30,6 +31,8 @@ pub struct Region {
     /// What the domain asked for. A page that is cold lacks the right to write.
     pub protection: c_int,
     pub backing: Backing,
+    /// Tells apart neighbours that the kernel cannot merge, so that each is counted.
+    serial: u32,
 }
 
 impl Region {
@@ -43,6 +46,8 @@ pub enum Refusal {
     Kernel(Errno),
     /// The domain's memory limit, which the change would exceed.
     Limit(usize),
+    /// The budget of mappings.
+    Budget,
 }
 
 impl From<Errno> for Refusal {
@@ -67,6 +72,8 @@ pub struct Memory {
     layout: Layout,
     snapshot: Snapshot,
     buffers: RangeSet<usize>,
+    share: Share,
+    serial: u32,
     pub limit: Option<usize>,
 }
 
@@ -79,6 +86,8 @@ impl Memory {
             layout: Layout::default(),
             snapshot,
             buffers: RangeSet::new(),
+            share: Share::default(),
+            serial: 0,
             limit: None,
         }
     }
@@ -162,7 +171,9 @@ impl Memory {
                 Backing::Anonymous
             }
         };
-        self.layout.regions.insert(range.clone(), Region { protection, backing });
+        self.serial = self.serial.wrapping_add(1);
+        let serial: u32 = if source.is_some() { self.serial } else { 0 };
+        self.layout.regions.insert(range.clone(), Region { protection, backing, serial });
         Ok(())
     }
 
@@ -278,6 +289,12 @@ impl Memory {
         let mut accessible = wanted.iter().filter(|(_, protection)| **protection != PROT_NONE);
         accessible
             .try_for_each(|(piece, protection)| self.arena.protect(piece, *protection, self.key))
+    }
+
+    /// Settles its share of the budget of mappings, after a call that may have added some.
+    pub fn account(&mut self) -> Result<(), Refusal> {
+        let added: usize = self.layout.regions.len().saturating_sub(self.snapshot.region_count());
+        self.share.resize(added).then_some(()).ok_or(Refusal::Budget)
     }
 
     /// Fails if giving `range` this protection would exceed the limit.

@@ -16,6 +16,7 @@ use rangemap::RangeSet;
 use super::arena::{Arena, Page};
 use super::{Backing, Layout, Memory, Refusal, WRITABLE, pieces};
 use crate::os::{self, Errno, PAGE};
+use crate::runtime::budget::Share;
 
 /// A larger hot set is cooled by the next reset, which also frees its memory.
 const MOST_HOT: usize = 256;
@@ -67,6 +68,10 @@ impl Snapshot {
         }
     }
 
+    pub fn region_count(&self) -> usize {
+        self.layout.regions.len()
+    }
+
     pub fn cold<'a>(&'a self, range: &'a Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
         within(&self.cold, range)
     }
@@ -109,7 +114,7 @@ impl Memory {
     pub fn take_snapshot(&mut self) -> Result<(), Errno> {
         self.arena.clear(&self.arena.store)?;
         self.snapshot = Snapshot::new(&self.arena, self.snapshot.store_key);
-        self.snapshot.layout = self.layout.clone();
+        (self.snapshot.layout, self.share) = (self.layout.clone(), Share::default());
         for (range, _) in self.layout.regions.iter().filter(|(_, region)| region.is_writable()) {
             self.snapshot.cold.insert(range.clone());
         }
@@ -251,6 +256,7 @@ impl Memory {
             self.apply(&range)?;
         }
         self.layout.objects = self.snapshot.layout.objects.clone();
+        self.share = Share::default();
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::REG_RAX;
 
@@ -22,8 +23,8 @@ use crate::instance::Shared;
 use crate::instance::task::{Mode, Task};
 use crate::memory::arena;
 use crate::os::{self, PAGE};
-use crate::runtime::arenas;
 use crate::runtime::seat::State;
+use crate::runtime::{arenas, thread};
 
 pub const FAULT: Stop = Stop::Errno(libc::EFAULT);
 pub const INVALID: Stop = Stop::Errno(libc::EINVAL);
@@ -198,6 +199,22 @@ impl<'a> Call<'a> {
         }
         // SAFETY: passed on to the caller.
         unsafe { issue(number, args, 0) }
+    }
+
+    /// As [`Call::wait`], for a brief last step of a call that is too far on to restart.
+    ///
+    /// # Safety
+    /// As for [`Call::wait`].
+    pub unsafe fn finish(&self, number: c_long, args: [usize; 6]) -> Reply {
+        loop {
+            // The seat's alert stays up, so the kick is not lost.
+            thread::armed()?.attention.store(0, SeqCst);
+            // SAFETY: passed on to the caller.
+            match unsafe { issue(number, args, 0) } {
+                Err(Stop::Restart) => {}
+                reply => return reply,
+            }
+        }
     }
 }
 

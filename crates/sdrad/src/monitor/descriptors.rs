@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::call::{Call, INVALID};
 use super::table::SOCKET_ADDRESS;
@@ -31,15 +31,33 @@ pub struct Description {
     pub flags: Option<c_int>,
     /// Whether record locks have been taken through it.
     pub locked: AtomicBool,
+    /// The process that opened it. The child of a `fork` shares it with that one.
+    pub opener: libc::pid_t,
+    /// How many descriptors of it a domain has.
+    pub users: AtomicUsize,
 }
 
 impl Description {
+    pub fn new(file: Option<FileId>, flags: Option<c_int>) -> Description {
+        Description { file, flags, opener: file.map_or(0, |_| os::pid()), ..Description::default() }
+    }
+
     pub fn of(status: &libc::stat, flags: Option<c_int>) -> Description {
-        Description {
-            file: os::is_regular(status).then(|| FileId::of(status)),
-            flags,
-            ..Description::default()
-        }
+        Description::new(os::is_regular(status).then(|| FileId::of(status)), flags)
+    }
+
+    /// Whether somebody else is likely to lock the file at any moment.
+    pub fn is_contended(&self) -> bool {
+        self.locked.load(Relaxed)
+            || self.flags.is_some_and(|flags| flags & libc::O_ACCMODE == libc::O_RDWR)
+    }
+
+    /// Whether its offset and locks matter to nobody any more.
+    pub fn is_abandoned(&self) -> bool {
+        self.users.load(SeqCst) == 0
+            && self.flags.is_some()
+            && !self.hosts
+            && self.opener == os::pid()
     }
 }
 
@@ -52,7 +70,9 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub fn new(fd: OwnedFd, description: impl Into<Arc<Description>>) -> Descriptor {
-        Descriptor { number: fd.as_raw_fd(), owned: Some(fd), description: description.into() }
+        let description: Arc<Description> = description.into();
+        description.users.fetch_add(1, SeqCst);
+        Descriptor { number: fd.as_raw_fd(), owned: Some(fd), description }
     }
 
     pub fn number(&self) -> RawFd {
@@ -66,6 +86,7 @@ impl Descriptor {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
+        self.description.users.fetch_sub(1, SeqCst);
         if let Some(fd) = self.owned.take().filter(|_| self.description.file.is_some()) {
             locks::close(fd, &self.description);
         }
@@ -108,6 +129,11 @@ impl Descriptors {
         Some(descriptor)
     }
 
+    /// One more than the highest number that the domain may use.
+    pub(super) fn end(&self) -> usize {
+        self.open.last_key_value().map_or(2, |(number, _)| *number as usize) + 1
+    }
+
     pub fn count(&self) -> usize {
         self.open.len()
     }
@@ -118,6 +144,11 @@ impl Descriptors {
 
     pub fn clear(&mut self) {
         if !self.open.is_empty() {
+            let others = self
+                .open
+                .values()
+                .filter(|open| open.description.file.is_none() && !open.is_hosts());
+            others.for_each(|open| os::stop_lingering(open.number));
             self.carriers.clear();
             self.open.clear();
         }
@@ -211,12 +242,14 @@ pub(super) fn close_range(call: &mut Call<'_>) -> Reply {
     Ok(0)
 }
 
-fn copy_of(original: &Descriptor, lowest: c_int) -> Result<Descriptor, Errno> {
+pub(super) fn copy_of(original: &Descriptor, lowest: c_int) -> Result<Descriptor, Errno> {
     Ok(Descriptor::new(os::duplicate(original.number, lowest)?, Arc::clone(&original.description)))
 }
 
 pub(super) fn duplicate(call: &mut Call<'_>, lowest: c_int) -> Reply {
-    let copy: Descriptor = copy_of(&*call.hold(call.int(0))?, lowest)?;
+    let original: Arc<Descriptor> = call.hold(call.int(0))?;
+    let copy: Descriptor = locks::reuse_duplicate(&original, lowest..=c_int::MAX)
+        .map_or_else(|| copy_of(&original, lowest), Ok)?;
     call.shared().process().descriptors.add(copy)
 }
 
@@ -241,17 +274,12 @@ pub(super) fn duplicate_to(call: &mut Call<'_>) -> Reply {
         let fd: OwnedFd = old.and_then(|mut old| old.owned.take()).ok_or(BAD)?;
         return descriptors.add(Descriptor::new(fd, Arc::clone(&original.description)));
     }
+    if let Some(copy) = locks::reuse_duplicate(&original, target..=target) {
+        return descriptors.add(copy);
+    }
     // The number is to be had only if the host is not using it.
     match (target > 2).then(|| copy_of(&original, target)) {
         Some(Ok(copy)) if copy.number == target => descriptors.add(copy),
         _ => Err(BAD),
-    }
-}
-
-impl Description {
-    /// Whether somebody else is likely to lock the file at any moment.
-    pub fn is_contended(&self) -> bool {
-        self.locked.load(Relaxed)
-            || self.flags.is_some_and(|flags| flags & libc::O_ACCMODE == libc::O_RDWR)
     }
 }

@@ -6,11 +6,13 @@
 //! - A domain's locks are open-file-description locks on a *carrier*, one for
 //!   each file. They conflict with the host's, and survive the host's `close`.
 //! - A domain's descriptor is closed only while nobody has a lock on the file.
-//!   Until then it is *deferred*, and serves the next `open` of the same file.
+//!   Until then it is *deferred*, and serves the next `open` or `dup` that it fits.
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_short};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -18,16 +20,13 @@ use std::sync::{Arc, Mutex};
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_UNLCK, F_WRLCK, O_ACCMODE, O_RDWR};
 
 use super::call::{Call, INVALID};
-use super::descriptors::{Description, Descriptor};
+use super::descriptors::{self, Description, Descriptor};
 use super::{Reply, Stop};
 use crate::os::{self, Errno, FileId};
 
 pub struct Deferred {
     fd: OwnedFd,
-    file: Option<FileId>,
-    /// The flags of an `open` that it can serve.
-    flags: Option<c_int>,
-    contended: bool,
+    description: Arc<Description>,
 }
 
 pub static DEFERRED: Mutex<Vec<Deferred>> = Mutex::new(Vec::new());
@@ -44,47 +43,45 @@ pub(super) fn is_locked(fd: RawFd) -> bool {
 
 /// Closes the descriptor of a regular file, now or when that harms nobody.
 pub(super) fn close(fd: OwnedFd, description: &Arc<Description>) {
-    let contended: bool = description.is_contended();
-    if !contended && !is_locked(fd.as_raw_fd()) {
+    if !description.is_contended() && !is_locked(fd.as_raw_fd()) {
         return;
     }
-    let last: bool = Arc::strong_count(description) == 1 && description.flags.is_some();
-    if last {
+    let mut deferred = os::lock(&DEFERRED);
+    if description.is_abandoned() {
         os::release_flock(&fd);
         let _ = os::record_lock(&fd, F_OFD_SETLK, &mut whole_file(F_UNLCK));
     }
-    let mut deferred = os::lock(&DEFERRED);
-    deferred.push(Deferred {
-        fd,
-        file: description.file,
-        flags: description.flags.filter(|_| last),
-        contended,
-    });
+    deferred.push(Deferred { fd, description: Arc::clone(description) });
+    drop(deferred);
+    close_deferred();
+}
 
-    let mut files: Vec<Option<FileId>> = deferred.iter().map(|entry| entry.file).collect();
-    files.sort_unstable();
-    files.dedup();
+/// Closes the deferred descriptors of each file that is no longer locked.
+pub(super) fn close_deferred() {
+    let mut deferred = os::lock(&DEFERRED);
+    let files: BTreeSet<Option<FileId>> =
+        deferred.iter().map(|entry| entry.description.file).collect();
     files.into_iter().for_each(|file| sweep(&mut deferred, file));
 }
 
-/// Closes the deferred descriptors of `file`, unless it is locked.
 fn sweep(deferred: &mut Vec<Deferred>, file: Option<FileId>) {
-    let entries = || deferred.iter().filter(|entry| entry.file == file);
+    let entries = || deferred.iter().filter(|entry| entry.description.file == file);
     let Some(fd) = entries().next().map(|entry| entry.fd.as_raw_fd()).filter(|&fd| !is_locked(fd))
     else {
         return;
     };
     // The host could take a lock between that test and the close. A lock of our
     // own on the whole file prevents that, and ends with the last close.
-    let guard: Option<OwnedFd> =
-        entries().any(|entry| entry.contended).then(|| os::reopen(fd, O_RDWR).ok()).flatten();
+    let contended: bool = entries().any(|entry| entry.description.is_contended());
+    let guard: Option<OwnedFd> = contended.then(|| os::reopen(fd, O_RDWR).ok()).flatten();
     let taken: Option<Result<(), Errno>> =
         guard.as_ref().map(|guard| os::record_lock(guard, F_OFD_SETLK, &mut whole_file(F_WRLCK)));
     match (guard, taken) {
         (Some(fd), Some(Err(Errno(libc::EAGAIN | libc::EACCES)))) => {
-            deferred.push(Deferred { fd, file, flags: Some(O_RDWR), contended: true });
+            deferred
+                .push(Deferred { fd, description: Arc::new(Description::new(file, Some(O_RDWR))) });
         }
-        (_guard, _) => deferred.retain(|entry| entry.file != file),
+        (_guard, _) => deferred.retain(|entry| entry.description.file != file),
     }
 }
 
@@ -92,19 +89,38 @@ pub(super) fn any_deferred() -> bool {
     !os::lock(&DEFERRED).is_empty()
 }
 
-/// Takes a deferred descriptor that is as good as a new one opened with `flags`.
-pub(super) fn reuse(file: FileId, flags: c_int) -> Option<OwnedFd> {
+fn take_deferred(fits: impl Fn(&Deferred) -> bool) -> Option<Descriptor> {
     let mut deferred = os::lock(&DEFERRED);
-    let index: usize =
-        deferred.iter().position(|entry| entry.file == Some(file) && entry.flags == Some(flags))?;
-    let fd: RawFd = deferred[index].fd.as_raw_fd();
-    os::seek(fd, libc::SEEK_SET).and_then(|_| os::flags_command(fd, libc::F_SETFL, flags)).ok()?;
-    Some(deferred.swap_remove(index).fd)
+    let (index, _) = deferred
+        .iter()
+        .enumerate()
+        .filter(|(_, e)| fits(e))
+        .min_by_key(|(_, e)| e.fd.as_raw_fd())?;
+    let Deferred { fd, description } = deferred.swap_remove(index);
+    Some(Descriptor::new(fd, description))
 }
 
-/// After a `fork` the parent shares each deferred descriptor's offset and locks.
-pub fn forget_reusable() {
-    os::lock(&DEFERRED).iter_mut().for_each(|entry| entry.flags = None);
+/// Takes a deferred descriptor that is as good as a new one opened with `flags`.
+pub(super) fn reuse(file: FileId, flags: c_int) -> Option<Descriptor> {
+    let descriptor: Descriptor = take_deferred(|Deferred { description, .. }| {
+        description.file == Some(file)
+            && description.flags == Some(flags)
+            && description.is_abandoned()
+    })?;
+    let fd: RawFd = descriptor.number();
+    os::seek(fd, libc::SEEK_SET).and_then(|_| os::flags_command(fd, libc::F_SETFL, flags)).ok()?;
+    Some(descriptor)
+}
+
+/// Takes a deferred duplicate of `original` that has one of `numbers`.
+pub(super) fn reuse_duplicate(
+    original: &Descriptor,
+    numbers: RangeInclusive<RawFd>,
+) -> Option<Descriptor> {
+    take_deferred(|entry| {
+        Arc::ptr_eq(&entry.description, &original.description)
+            && numbers.contains(&entry.fd.as_raw_fd())
+    })
 }
 
 /// Holds one domain's record locks on one file.
@@ -112,18 +128,19 @@ pub struct Carrier(Descriptor);
 
 impl Carrier {
     fn new(of: &Descriptor, file: FileId, access: c_int) -> Result<Carrier, Errno> {
-        let open = |flags: c_int| -> Option<(OwnedFd, Option<c_int>)> {
-            Some((reuse(file, flags).or_else(|| os::reopen(of.number(), flags).ok())?, Some(flags)))
+        let open = |flags: c_int| -> Option<Descriptor> {
+            let fresh = || os::reopen(of.number(), flags).ok();
+            reuse(file, flags).or_else(|| {
+                Some(Descriptor::new(fresh()?, Description::new(Some(file), Some(flags))))
+            })
         };
         // If the process has lost the right to open the file, a duplicate must do.
-        let (fd, flags) = match open(O_RDWR).or_else(|| open(access)) {
-            Some(opened) => opened,
-            None => (os::duplicate(of.number(), 0)?, None),
+        let descriptor: Descriptor = match open(O_RDWR).or_else(|| open(access)) {
+            Some(descriptor) => descriptor,
+            None => descriptors::copy_of(of, 0)?,
         };
-        Ok(Carrier(Descriptor::new(
-            fd,
-            Description { hosts: false, file: Some(file), flags, locked: true.into() },
-        )))
+        descriptor.description.locked.store(true, Relaxed);
+        Ok(Carrier(descriptor))
     }
 }
 

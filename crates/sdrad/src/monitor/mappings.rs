@@ -42,7 +42,18 @@ pub(super) fn set_break(call: &mut Call<'_>) -> Reply {
     }
 }
 
-pub(super) fn map(call: &mut Call<'_>) -> Reply {
+pub(super) fn change(call: &mut Call<'_>) -> Reply {
+    let result: usize = match call.number {
+        libc::SYS_mmap => map(call),
+        libc::SYS_munmap => unmap(call),
+        libc::SYS_mprotect => protect(call),
+        _ => remap(call),
+    }?;
+    call.shared().memory().account()?;
+    Ok(result)
+}
+
+fn map(call: &mut Call<'_>) -> Reply {
     let [address, length, _, _, _, offset] = call.args;
     let (protection, flags): (c_int, c_int) = (call.int(2), call.int(3));
     // This also refuses MAP_DROPPABLE, and with it the vDSO's getrandom, whose
@@ -101,7 +112,7 @@ pub(super) fn map(call: &mut Call<'_>) -> Reply {
     Ok(range.start)
 }
 
-pub(super) fn unmap(call: &mut Call<'_>) -> Reply {
+fn unmap(call: &mut Call<'_>) -> Reply {
     let range: Range<usize> = own_range(call, "munmap", call.args[0], call.args[1])?;
     if range.is_empty() {
         return Err(INVALID);
@@ -110,7 +121,7 @@ pub(super) fn unmap(call: &mut Call<'_>) -> Reply {
     Ok(0)
 }
 
-pub(super) fn protect(call: &mut Call<'_>) -> Reply {
+fn protect(call: &mut Call<'_>) -> Reply {
     let mut range: Range<usize> = own_range(call, "mprotect", call.args[0], call.args[1])?;
     let protection: c_int = call.int(2);
     if protection & !(RIGHTS | libc::PROT_GROWSDOWN) != 0 {
@@ -127,7 +138,7 @@ pub(super) fn protect(call: &mut Call<'_>) -> Reply {
     Ok(0)
 }
 
-pub(super) fn remap(call: &mut Call<'_>) -> Reply {
+fn remap(call: &mut Call<'_>) -> Reply {
     let [address, old_length, new_length, _, target, _] = call.args;
     let old: Range<usize> = own_range(call, "mremap", address, old_length.max(1))?;
     let (flags, length): (c_int, usize) = (call.int(3), os::page_up(new_length));

@@ -88,6 +88,7 @@ impl Baseline {
     pub fn restore(&self, task: &mut Task) {
         let mut process = task.shared.process();
         process.descriptors.clear();
+        locks::close_deferred();
         process.last_words.take();
         process.actions.clone_from(&self.actions);
         process.umask = self.umask;
@@ -130,7 +131,7 @@ impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Stop {
         match refusal {
             Refusal::Kernel(errno) => errno.into(),
-            Refusal::Limit(_) => Error::from(refusal).into(),
+            Refusal::Limit(_) | Refusal::Budget => Error::from(refusal).into(),
         }
     }
 }

@@ -14,7 +14,7 @@ use libc::{AT_FDCWD, O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O
 
 use super::call::{Call, denied};
 use super::descriptors::{Description, Descriptor};
-use super::{Reply, Stop, identity, locks};
+use super::{Reply, Stop, descriptors, identity, locks};
 use crate::os::{self, Errno, FileId};
 use crate::runtime::objects;
 
@@ -49,15 +49,15 @@ pub(super) fn truncate(call: &mut Call<'_>) -> Reply {
     let path: CString = call.read_path(call.args[0])?;
     let descriptor: Descriptor =
         open_checked(call, AT_FDCWD, &path, O_WRONLY | libc::O_NONBLOCK, 0)?;
-    resize(&descriptor, call.args[1])
+    resize(call, &descriptor, call.args[1])
 }
 
-fn resize(descriptor: &Descriptor, length: usize) -> Reply {
+fn resize(call: &Call<'_>, descriptor: &Descriptor, length: usize) -> Reply {
     if descriptor.is_hosts() {
         return Err(Stop::Errno(libc::EPERM));
     }
     // SAFETY: the call takes no pointer, and the descriptor is the domain's.
-    Ok(unsafe { os::syscall(libc::SYS_ftruncate, &[descriptor.number() as usize, length]) }?)
+    unsafe { call.finish(libc::SYS_ftruncate, [descriptor.number() as usize, length, 0, 0, 0, 0]) }
 }
 
 fn open_checked(
@@ -75,38 +75,34 @@ fn open_checked(
     if !path.to_bytes().starts_with(b"/") {
         call.hold_directory(directory)?;
     }
-    let mut hosts: bool = false;
-    let mut opened: Result<OwnedFd, Stop> = match reuse(call, directory, path, flags) {
-        Some(fd) => Ok(fd),
-        None => open_at(call, directory, path, flags & !O_TRUNC, mode),
+    let mut opened: Result<Descriptor, Stop> = match reuse(call, directory, path, flags) {
+        Some(descriptor) => Ok(descriptor),
+        // Links such as /proc/self/fd/3 lead to the host's descriptors and mappings.
+        None => open_at(call, directory, path, flags & !O_TRUNC, mode, libc::RESOLVE_NO_MAGICLINKS),
     };
     if let (Err(Stop::Errno(libc::ELOOP)), 0) = (&opened, flags & O_NOFOLLOW) {
-        (opened, hosts) = follow_own_link(call, path, flags)?;
+        opened = follow_own_link(call, path, flags & LASTING);
     }
     let path: &Path = OsStr::from_bytes(path.to_bytes()).as_ref();
-    let describe = |fd: OwnedFd| -> Result<(Descriptor, libc::stat), Stop> {
-        let status: libc::stat = os::status(fd.as_raw_fd())?;
-        Ok((
-            Descriptor::new(
-                fd,
-                Description { hosts, ..Description::of(&status, Some(flags & LASTING)) },
-            ),
-            status,
-        ))
-    };
-    let mut opened: Result<(Descriptor, libc::stat), Stop> = opened.and_then(describe);
     if call.booting()
         && let Some(same_as_host) = call.shared().runtime.program.open(path, opened.is_ok())
     {
-        opened = describe(same_as_host?);
+        opened = describe(same_as_host?, flags);
     }
 
-    let (descriptor, status) = opened?;
+    let descriptor: Descriptor = opened?;
+    let status: libc::stat = os::status(descriptor.number())?;
     check(&descriptor, &status, path, writes)?;
-    if flags & O_TRUNC != 0 && writes && os::is_regular(&status) && !hosts {
-        resize(&descriptor, 0)?;
+    if flags & O_TRUNC != 0 && writes && os::is_regular(&status) && !descriptor.is_hosts() {
+        resize(call, &descriptor, 0)?;
     }
     Ok(descriptor)
+}
+
+fn describe(fd: OwnedFd, flags: c_int) -> Result<Descriptor, Stop> {
+    let description: Description =
+        Description::of(&os::status(fd.as_raw_fd())?, Some(flags & LASTING));
+    Ok(Descriptor::new(fd, description))
 }
 
 fn open_at(
@@ -115,50 +111,46 @@ fn open_at(
     path: &CStr,
     flags: c_int,
     mode: usize,
-) -> Result<OwnedFd, Stop> {
+    resolve: u64,
+) -> Result<Descriptor, Stop> {
     let creates: bool = flags & O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE;
     let how: [u64; 3] = [
         (flags | libc::O_CLOEXEC | if flags & O_PATH == 0 { libc::O_NOCTTY } else { 0 }) as u64,
         if creates { identity::apply_umask(call, mode & 0o7777) as u64 } else { 0 },
-        // Links such as /proc/self/fd/3 lead to the host's descriptors and mappings.
-        libc::RESOLVE_NO_MAGICLINKS,
+        resolve,
     ];
     let arguments: [usize; 6] =
         [directory as usize, os::address_of(path), os::address_of(&how), size_of_val(&how), 0, 0];
     // SAFETY: both buffers are the monitor's, the directory is held, and the
     // result is a new descriptor.
-    unsafe { call.wait(libc::SYS_openat2, arguments).map(|fd| os::own(fd)) }
+    describe(unsafe { os::own(call.wait(libc::SYS_openat2, arguments)?) }, flags)
 }
 
 /// Serves the `open` with a descriptor whose `close` was deferred, if one fits.
-fn reuse(call: &mut Call<'_>, directory: RawFd, path: &CStr, flags: c_int) -> Option<OwnedFd> {
+fn reuse(call: &mut Call<'_>, directory: RawFd, path: &CStr, flags: c_int) -> Option<Descriptor> {
     if flags & (O_EXCL | libc::O_DIRECTORY | O_PATH) != 0 || !locks::any_deferred() {
         return None;
     }
     // Closing an O_PATH descriptor drops no locks.
-    let found: OwnedFd = open_at(call, directory, path, O_PATH | flags & O_NOFOLLOW, 0).ok()?;
+    let found: Descriptor =
+        open_at(call, directory, path, O_PATH | flags & O_NOFOLLOW, 0, libc::RESOLVE_NO_MAGICLINKS)
+            .ok()?;
     let rights: c_int = [libc::R_OK, libc::W_OK]
         .get((flags & O_ACCMODE) as usize)
         .map_or(libc::R_OK | libc::W_OK, |r| *r);
-    let file: FileId = FileId::of(&os::status(found.as_raw_fd()).ok()?);
+    let file: FileId = found.description.file?;
     os::may_access(directory, path, rights).then(|| locks::reuse(file, flags & LASTING)).flatten()
 }
 
-/// Follows the links in `/proc` that lead to what the domain has anyway. Also
-/// returns whether the host shares the file.
-fn follow_own_link(
-    call: &mut Call<'_>,
-    path: &CStr,
-    flags: c_int,
-) -> Result<(Result<OwnedFd, Stop>, bool), Stop> {
+/// Follows the links in `/proc` that lead to what the domain has anyway.
+fn follow_own_link(call: &mut Call<'_>, path: &CStr, flags: c_int) -> Result<Descriptor, Stop> {
     const LOOP: Stop = Stop::Errno(libc::ELOOP);
-    let flags: c_int = flags & LASTING;
     let fd: RawFd = match path.to_str().map_err(|_| LOOP)? {
         "/proc/self/exe" if flags & O_ACCMODE == O_RDONLY => {
-            return Ok((
-                Ok(call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??),
-                false,
-            ));
+            return describe(
+                call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??,
+                flags,
+            );
         }
         "/dev/stdin" => 0,
         "/dev/stdout" => 1,
@@ -169,10 +161,12 @@ fn follow_own_link(
             .ok_or(LOOP)?,
     };
     let original = call.hold(fd).map_err(|_| Stop::Errno(libc::ENOENT))?;
-    // Opening the host's anew could give more rights than the host has.
-    let fd: Result<OwnedFd, Errno> =
-        if original.is_hosts() { os::duplicate(fd, 0) } else { os::reopen(fd, flags) };
-    Ok((fd.map_err(Stop::from), original.is_hosts()))
+    if original.is_hosts() {
+        // Opening the host's anew could give more rights than the host has.
+        return Ok(descriptors::copy_of(&original, 0)?);
+    }
+    let link: CString = CString::new(os::link_to(fd).as_os_str().as_bytes()).map_err(|_| LOOP)?;
+    open_at(call, AT_FDCWD, &link, flags, 0, 0)
 }
 
 fn check(

@@ -47,10 +47,7 @@ pub(super) fn dispatch(call: &mut Call<'_>) -> Reply {
         SYS_sendmmsg | SYS_recvmmsg => transmit::several_messages(call),
 
         SYS_brk => mappings::set_break(call),
-        SYS_mmap => mappings::map(call),
-        SYS_munmap => mappings::unmap(call),
-        SYS_mprotect => mappings::protect(call),
-        SYS_mremap => mappings::remap(call),
+        SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap => mappings::change(call),
         SYS_madvise => mappings::advise(call),
         SYS_msync | SYS_mincore | SYS_mlock | SYS_mlock2 | SYS_munlock => mappings::inspect(call),
 

@@ -6,7 +6,6 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 
 use libc::{REG_RAX, REG_RSP};
 
@@ -16,8 +15,10 @@ use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::instance::task::{Halt, Mode, Task};
 use crate::os;
+use crate::runtime::budget::{self, Share};
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
+use crate::runtime::worker::Worker;
 
 /// What `pthread_create` asks for. Anything else is a process, or close to one.
 const THREAD: c_int =
@@ -33,7 +34,7 @@ const UNREAL_TIDS: u32 = 1 << 22;
 
 #[derive(Default)]
 pub struct Threads {
-    started: Vec<(Arc<Seat>, JoinHandle<()>)>,
+    started: Vec<(Arc<Seat>, Worker)>,
     /// The first crash among them.
     failure: Option<Error>,
     pub limit: Option<usize>,
@@ -122,9 +123,15 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
             .help("see `Builder::thread_limit`")
             .into());
     }
+    let mut share: Share = Share::default();
+    if !share.resize(budget::THREAD) {
+        return Err(budget::exhausted().into());
+    }
     let seat: Arc<Seat> = Arc::clone(&task.seat);
-    let handle: JoinHandle<()> = os::spawn("sdrad-domain", move || run(task, words, &started))
-        .map_err(|error| Error::no_thread(&error))?;
+    let handle: Worker = Worker::spawn(c"sdrad-domain", move || {
+        run(task, words, &started);
+        drop(share);
+    })?;
     threads.started.push((seat, handle));
     drop(threads);
     Ok(tid.recv().map_err(|_| Stop::Errno(libc::EAGAIN))?? as usize)
@@ -190,8 +197,8 @@ pub fn stop_threads(shared: &Shared) -> Option<Error> {
     while !shared.threads().started.iter().all(|(_, handle)| handle.is_finished()) {
         std::thread::sleep(std::time::Duration::from_micros(50));
     }
-    let started: Vec<(Arc<Seat>, JoinHandle<()>)> = std::mem::take(&mut shared.threads().started);
-    started.into_iter().for_each(|(_, handle)| drop(handle.join()));
+    let started: Vec<(Arc<Seat>, Worker)> = std::mem::take(&mut shared.threads().started);
+    started.into_iter().for_each(|(_, handle)| handle.join());
     shared.stopping.store(false, SeqCst);
     shared.threads().failure.take()
 }

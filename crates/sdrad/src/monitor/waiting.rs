@@ -21,6 +21,10 @@ pub(super) fn futex(call: &mut Call<'_>) -> Reply {
     // Waiting on a word of the host's could swallow a wake-up meant for the host.
     call.target(word, 4)?;
     match call.int(1) & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME) {
+        // The threads are gone by now, so a stream's lock that one held is up for grabs.
+        libc::FUTEX_WAIT if call.task.mode == Mode::Epilogue && call.int(2) != 0 => {
+            return call.write(word, 0_u32).map(|()| 0);
+        }
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET
             if call.task.mode != Mode::Normal && timeout == 0 =>
         {
@@ -65,7 +69,10 @@ pub(super) fn poll(call: &mut Call<'_>) -> Reply {
 }
 
 pub(super) fn select(call: &mut Call<'_>) -> Reply {
-    let count: usize = usize::try_from(call.int(0)).map_err(|_| INVALID)?.min(MOST_DESCRIPTORS);
+    let count: usize = usize::try_from(call.int(0)).map_err(|_| INVALID)?;
+    // The kernel too looks no further than its table goes, and programs rely on that.
+    let count: usize =
+        count.min(call.shared().process().descriptors.end().next_multiple_of(libc::FD_SETSIZE));
     let mut arguments: [usize; 6] = [count, 0, 0, 0, call.args[4], 0];
     let mut sets: Vec<(usize, Vec<u64>)> = Vec::new();
     for (argument, address) in

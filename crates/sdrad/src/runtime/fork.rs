@@ -34,6 +34,7 @@ extern "C" fn prepare() {
         return;
     };
     let guards: Vec<Box<dyn Any>> = vec![
+        Box::new(os::lock(&objects::VISITING)),
         Box::new(os::lock(&OWNER)),
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),
@@ -67,7 +68,6 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     // SAFETY: `OWNER` keeps every other thread out of the runtime.
     unsafe { sdrad_sys::sdrad_actions_claim() };
     machine::register_barrier()?;
-    locks::forget_reusable();
     for shared in arenas::instances() {
         if !shared.survives_fork() && shared.orphan() {
             os::lock(&runtime.keys.cache).release(&shared);

@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr;
 
+use super::worker::Worker;
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno};
 
@@ -39,9 +40,8 @@ pub fn check() -> Result<(), Error> {
     unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH]) }
         .map_err(|errno| kernel_lacks("Syscall User Dispatch", errno))?;
     // SAFETY: a size of zero fails before the kernel reads any pointer.
-    if let Err(errno @ Errno(libc::ENOSYS | libc::EPERM)) =
-        unsafe { os::syscall(libc::SYS_openat2, &[]) }
-    {
+    let opened: Result<usize, Errno> = unsafe { os::syscall(libc::SYS_openat2, &[]) };
+    if let Err(errno @ Errno(libc::ENOSYS | libc::EPERM)) = opened {
         return Err(kernel_lacks("openat2", errno));
     }
     register_barrier()?;
@@ -65,9 +65,7 @@ pub fn register_barrier() -> Result<(), Error> {
 /// glibc installs its handler for `setuid` when the first thread starts, and
 /// bypasses `sigaction` to do so. It must be there before handlers are adopted.
 pub fn install_glibc_handlers() -> Result<(), Error> {
-    let thread = os::spawn("sdrad-start", || {}).map_err(|error| Error::no_thread(&error))?;
-    let _ = thread.join();
-    Ok(())
+    Worker::spawn(c"sdrad-start", || {}).map(Worker::join)
 }
 
 /// The size of an XSAVE area that holds every enabled component.

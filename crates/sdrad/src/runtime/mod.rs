@@ -1,6 +1,7 @@
 //! Host: what all domains in the process share.
 
 pub mod arenas;
+pub mod budget;
 pub mod fork;
 pub mod keys;
 pub mod machine;
@@ -9,6 +10,7 @@ pub mod program;
 pub mod seat;
 pub mod thread;
 pub mod watchdog;
+pub mod worker;
 
 use std::sync::{Mutex, OnceLock};
 

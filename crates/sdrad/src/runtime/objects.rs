@@ -69,6 +69,9 @@ impl HostObject<'_> {
     }
 }
 
+/// Held across a `fork`, whose child would otherwise inherit the loader's lock as taken.
+pub static VISITING: Mutex<()> = Mutex::new(());
+
 /// Shows `visitor` the host's objects, the executable first, until it breaks.
 pub fn visit<T>(mut visitor: impl FnMut(&HostObject<'_>) -> ControlFlow<T>) -> Option<T> {
     type Step<'a> = &'a mut dyn FnMut(&HostObject<'_>) -> bool;
@@ -98,6 +101,7 @@ pub fn visit<T>(mut visitor: impl FnMut(&HostObject<'_>) -> ControlFlow<T>) -> O
         result = visitor(object).break_value();
         result.is_some()
     };
+    let _visiting = os::lock(&VISITING);
     // SAFETY: `each` outlives the iteration.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut each).cast()) };
     result

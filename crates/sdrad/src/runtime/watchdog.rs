@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::seat::Seat;
+use super::worker::Worker;
 use crate::error::Error;
 use crate::os;
 
@@ -58,7 +59,7 @@ pub fn restart(keep: impl Fn(&Seat) -> bool) -> Result<(), Error> {
 
 impl Watches {
     fn start(&mut self) -> Result<(), Error> {
-        os::spawn("sdrad-watchdog", patrol).map_err(|error| Error::no_thread(&error))?;
+        Worker::spawn(c"sdrad-watchdog", patrol)?;
         self.wakes = Some(Instant::now());
         Ok(())
     }

@@ -7,7 +7,6 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
 use crate::memory::arena;
-use crate::os;
 
 /// So much may be allocated before the size of the domain is looked up.
 const FREE_ALLOWANCE: usize = 64 << 10;
@@ -77,7 +76,9 @@ impl<'a> Reader<'a> {
         count: usize,
     ) -> Result<Vec<T>, Invalid> {
         assert!(T::PLAIN);
-        let range: Range<usize> = os::span(address, count.saturating_mul(size_of::<T>()));
+        let end: Option<usize> =
+            count.checked_mul(size_of::<T>()).and_then(|size| address.checked_add(size));
+        let range: Range<usize> = address..end.ok_or(UNREADABLE)?;
         if !range.is_empty() && origin.is_some_and(|origin| !origin.holds(&range)) {
             return Err(UNREADABLE);
         }

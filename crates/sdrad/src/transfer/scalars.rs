@@ -75,19 +75,25 @@ unsafe impl<T: ?Sized> Transfer for PhantomData<T> {
     }
 }
 
-/// Names `!`, which stable Rust allows only as a return type.
-pub trait Returns {
-    type Output;
-}
+/// With [`Never`], singles out `!`, which stable Rust allows only as a return type.
+///
+/// Each bound alone would do, but for coherence. This one shows that no other type here
+/// is `!`, and `Never` shows it of a type in another crate. A projection that names `!`
+/// would conflict with every derived implementation.
+pub trait Diverges {}
 
-impl<T> Returns for fn() -> T {
-    type Output = T;
-}
+impl Diverges for fn() -> ! {}
+
+/// See [`Diverges`].
+pub trait Never<F> {}
+
+impl<T> Never<fn() -> !> for T {}
 
 macro_rules! uninhabited {
-    ($($type:ty),*) => {$(
+    ($([$($generic:ident)?] $type:ty { $($bounds:tt)* })*) => {$(
         // SAFETY: `decode` never returns a value.
-        unsafe impl Transfer for $type {
+        #[diagnostic::do_not_recommend]
+        unsafe impl<$($generic)?> Transfer for $type where $($bounds)* {
             const LEAST_WIRE: usize = 0;
             __transfer_sized!();
 
@@ -101,7 +107,10 @@ macro_rules! uninhabited {
         }
     )*};
 }
-uninhabited!(<fn() -> ! as Returns>::Output, Infallible);
+uninhabited! {
+    [T] T { fn() -> T: Diverges, T: Never<fn() -> T> }
+    [] Infallible {}
+}
 
 macro_rules! tuples {
     ($(($($name:ident $index:tt),*))*) => {$(
@@ -145,7 +154,15 @@ unsafe impl<T: Transfer, const N: usize> Transfer for [T; N] {
     // A long plain array goes by address.
     const LEAST_WIRE: usize = if T::PLAIN && N * T::LEAST_WIRE > 8 { 8 } else { N * T::LEAST_WIRE };
     const PLAIN: bool = T::PLAIN;
-    __transfer_sized!();
+
+    /// A large array must not pass through the stack.
+    fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid> {
+        reader.elements(N)?.try_into().map_err(|_| Invalid("an array has the wrong length"))
+    }
+
+    fn assign(&mut self, new: Box<Self>) -> Result<(), Invalid> {
+        self.as_mut_slice().assign(new)
+    }
 
     #[inline]
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
