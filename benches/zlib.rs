@@ -41,5 +41,4 @@ fn main() {
         repeat(|| compress(&input)),
         inside,
     );
-    println!("{:?}", domain.stats());
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 
-/// The machine's speed drifts, so the two sides take turns in slices this long.
+/// The machine's speed drifts, so the sides take turns in slices this long.
 const SLICE: Duration = Duration::from_millis(2);
-const PAIRS: usize = 400;
+const SAMPLES: usize = 400;
 
 pub fn criterion() -> Criterion {
     Criterion::default()
@@ -26,7 +26,8 @@ fn time(work: &mut dyn FnMut(u64), rounds: u64) -> Duration {
     start.elapsed()
 }
 
-/// Runs both under criterion, and then in alternating slices for the ratio.
+/// Reports `subject / baseline`.
+#[allow(dead_code, reason = "each benchmark uses its own part of this module")]
 pub fn compare(
     criterion: &mut Criterion,
     name: &str,
@@ -34,15 +35,45 @@ pub fn compare(
     mut baseline: impl FnMut(u64),
     mut subject: impl FnMut(u64),
 ) {
+    let sides: [Side<'_>; 2] = [("baseline", &mut baseline), ("domain", &mut subject)];
+    measure(criterion, name, target, sides, |[baseline, subject]| subject / baseline);
+}
+
+/// Reports `(subject - direct) / baseline`.
+#[allow(dead_code, reason = "each benchmark uses its own part of this module")]
+pub fn compare_added(
+    criterion: &mut Criterion,
+    name: &str,
+    target: &str,
+    mut baseline: impl FnMut(u64),
+    mut direct: impl FnMut(u64),
+    mut subject: impl FnMut(u64),
+) {
+    let sides: [Side<'_>; 3] =
+        [("baseline", &mut baseline), ("direct", &mut direct), ("domain", &mut subject)];
+    measure(criterion, name, target, sides, |[baseline, direct, subject]| {
+        (subject - direct) / baseline
+    });
+}
+
+type Side<'a> = (&'static str, &'a mut dyn FnMut(u64));
+
+/// Runs each side under criterion, and then all in alternating slices for the ratio.
+fn measure<const N: usize>(
+    criterion: &mut Criterion,
+    name: &str,
+    target: &str,
+    mut sides: [Side<'_>; N],
+    ratio: fn([f64; N]) -> f64,
+) {
     let mut selected: bool = false;
     let mut group = criterion.benchmark_group(name);
-    group.bench_function("baseline", |bencher| {
-        bencher.iter_custom(|rounds| time(&mut baseline, rounds))
-    });
-    group.bench_function("domain", |bencher| {
-        selected = true;
-        bencher.iter_custom(|rounds| time(&mut subject, rounds));
-    });
+    for (side, work) in &mut sides {
+        group.bench_function(*side, |bencher| {
+            selected = true;
+            bencher.iter_custom(|rounds| time(work, rounds));
+        });
+    }
     group.finish();
     // `cargo test --benches` runs each once, without this flag.
     if !selected || !std::env::args().any(|argument| argument == "--bench") {
@@ -50,29 +81,27 @@ pub fn compare(
     }
 
     let mut rounds: u64 = 1;
-    while time(&mut subject, rounds) < SLICE {
+    while time(sides[N - 1].1, rounds) < SLICE {
         rounds *= 2;
     }
-    let each = |work: &mut dyn FnMut(u64)| -> f64 {
-        time(work, rounds).as_secs_f64() * 1e9 / rounds as f64
-    };
-    let pairs: Vec<(f64, f64)> =
-        (0..PAIRS).map(|_| (each(&mut baseline), each(&mut subject))).collect();
-    let sorted = |pick: fn(&(f64, f64)) -> f64| -> Vec<f64> {
-        let mut values: Vec<f64> = pairs.iter().map(pick).collect();
+    let samples: Vec<[f64; N]> = (0..SAMPLES)
+        .map(|_| {
+            sides.each_mut().map(|(_, work)| time(work, rounds).as_secs_f64() * 1e9 / rounds as f64)
+        })
+        .collect();
+    let sorted = |pick: &dyn Fn([f64; N]) -> f64| -> Vec<f64> {
+        let mut values: Vec<f64> = samples.iter().copied().map(pick).collect();
         values.sort_by(f64::total_cmp);
         values
     };
-    let ratios: Vec<f64> = sorted(|(baseline, subject)| subject / baseline);
     // The ranks that bound a median with 95% confidence.
     let (middle, spread): (usize, usize) =
-        (PAIRS / 2, (0.98 * (PAIRS as f64).sqrt()).ceil() as usize);
-    println!(
-        "ratio {name}: {:.3} ({:.3} to {:.3}), {:.1} ns against {:.1} ns, target {target}\n",
-        ratios[middle],
-        ratios[middle - spread],
-        ratios[middle + spread],
-        sorted(|pair| pair.1)[middle],
-        sorted(|pair| pair.0)[middle],
-    );
+        (SAMPLES / 2, (0.98 * (SAMPLES as f64).sqrt()).ceil() as usize);
+    let [low, median, high] =
+        [middle - spread, middle, middle + spread].map(|rank| sorted(&ratio)[rank]);
+    print!("ratio {name}: {median:.3} ({low:.3} to {high:.3}), target {target}");
+    for (index, (side, _)) in sides.iter().enumerate() {
+        print!(", {side} {:.1} ns", sorted(&|sample| sample[index])[middle]);
+    }
+    println!("\n");
 }

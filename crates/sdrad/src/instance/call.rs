@@ -195,14 +195,9 @@ impl Instance {
         let encoding: bool =
             unsafe { (&raw const (*self.shared().mailbox()).encoding).read_volatile() } != 0;
         match error.kind() {
-            ErrorKind::AccessViolation
-            | ErrorKind::Abort
-            | ErrorKind::IllegalInstruction
-            | ErrorKind::Panic
-                if encoding =>
-            {
-                error.reword(Error::invalid("reading or freeing it crashed"))
-            }
+            ErrorKind::Timeout | ErrorKind::InvalidValue | ErrorKind::Stale => error,
+            ErrorKind::OutOfMemory if self.settings.memory_limit.is_some() => error,
+            _ if encoding => error.reword(Error::invalid("reading or freeing it crashed")),
             ErrorKind::Abort => match self.shared().message() {
                 Some(message) if self.is_panicking() => {
                     error.reword(Error::panicked(Some(message)))

@@ -1,0 +1,43 @@
+//! What a domain adds to a small call that copies nothing.
+
+#[path = "../../../benches/common/mod.rs"]
+mod common;
+
+use std::ffi::c_int;
+use std::hint::black_box;
+
+use common::{compare_added, repeat};
+use sdrad::{Buffer, Domain};
+
+#[link(name = "snappy")]
+unsafe extern "C" {
+    fn snappy_compress(from: *const u8, size: usize, to: *mut u8, room: &mut usize) -> c_int;
+}
+
+fn compress(input: &[u8], output: &mut [u8]) -> usize {
+    let mut size: usize = output.len();
+    // SAFETY: each buffer comes with its own length.
+    assert_eq!(
+        unsafe { snappy_compress(input.as_ptr(), input.len(), output.as_mut_ptr(), &mut size) },
+        0
+    );
+    size
+}
+
+fn main() {
+    let input: Vec<u8> = sdrad_libraries::text(0, 256);
+    let (mut domain, mut idle): (Domain, Domain) = (Domain::new(), Domain::new());
+    let mut buffer: Buffer = domain.buffer(1024).expect("this machine runs domains");
+    let mut output: Vec<u8> = vec![0; 1024];
+    let direct = repeat(|| {
+        let size: usize = compress(black_box(&input), &mut output);
+        output[size - 1]
+    });
+    let inside = repeat(|| {
+        let size: usize =
+            domain.call_into(&mut buffer, |output| compress(&input, output)).expect("it succeeds");
+        domain.view(&buffer).expect("it has no threads")[size - 1]
+    });
+    let empty = repeat(|| idle.call(|| ()).is_ok());
+    compare_added(&mut common::criterion(), "snappy on 256 bytes", "1.3", empty, direct, inside);
+}
