@@ -30,6 +30,7 @@ mod domain;
 mod error;
 mod inside;
 mod instance;
+mod macros;
 mod memory;
 mod monitor;
 mod os;
@@ -44,6 +45,7 @@ pub use builder::Builder;
 pub use callback::{Callback, with_callback};
 pub use domain::{Buffer, Domain, Handle, Stats};
 pub use error::{Error, ErrorKind};
+pub use macros::{Transfer, isolate, library};
 pub use pool::{Pool, PoolGuard};
 pub use protection::Protection;
 pub use report::place::Place;
@@ -69,5 +71,6 @@ pub fn in_domain() -> bool {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::domain::exchange;
+    pub use crate::macros::support::{Otherwise, Probe, Tag, refuse_drop, translated};
     pub use crate::transfer::{Invalid, Reader, Writer, assign};
 }

@@ -1,0 +1,151 @@
+//! Compiler: `#[derive(Transfer)]`.
+//!
+//! The sender's value may have been overwritten by C, so `encode` looks at the bits
+//! before it believes the type. `decode` builds its value in safe code alone.
+
+mod attributes;
+mod enums;
+mod structs;
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Error, Field, Fields, Generics, Result, Type, Visibility};
+
+use crate::{bounds, syntax};
+use attributes::Repr;
+
+const OPT_IN: &str = "if any values of its fields make a sound value, \
+                      add `#[transfer(unsafe(no_invariants))]` to the type";
+
+/// What differs between the implementations for structs and for enums.
+struct Parts {
+    least_wire: TokenStream,
+    plain: TokenStream,
+    encode: TokenStream,
+    decode: TokenStream,
+}
+
+pub fn expand(input: DeriveInput) -> Result<TokenStream> {
+    let name: &Ident = &input.ident;
+    let repr: Repr = Repr::of(&input.attrs)?;
+    let vouched: bool = attributes::has_no_invariants(&input.attrs)?;
+    let (fields, parts): (Vec<&Field>, Parts) = match &input.data {
+        Data::Struct(data) => {
+            if !vouched {
+                check_public(&input, &data.fields)?;
+            }
+            (data.fields.iter().collect(), structs::parts(&data.fields, &repr))
+        }
+        Data::Enum(data) => {
+            let fields = data.variants.iter().flat_map(|variant| &variant.fields);
+            (fields.collect(), enums::parts(name, data, &repr)?)
+        }
+        Data::Union(data) => {
+            let message: &str = "a union cannot cross, because nothing says which field to check\n\
+                                 help: read the right field inside the domain, and return an enum";
+            return Err(Error::new(data.union_token.span, message));
+        }
+    };
+    fields.iter().try_for_each(|field| check_field(field))?;
+
+    let generics: Generics =
+        bounds::with_transfer(name, &input.generics, fields.iter().map(|field| &field.ty));
+    let (parameters, arguments, conditions) = generics.split_for_impl();
+    let drop_check: Option<TokenStream> = (!vouched).then(|| drop_check(name));
+    let Parts { least_wire, plain, encode, decode } = parts;
+    let (writer, reader): (Ident, Ident) = (writer(), reader());
+    Ok(quote! {
+        #[automatically_derived]
+        unsafe impl #parameters ::sdrad::Transfer for #name #arguments #conditions {
+            const LEAST_WIRE: ::core::primitive::usize = #least_wire;
+            const PLAIN: ::core::primitive::bool = #plain;
+            ::sdrad::__transfer_sized!();
+
+            #[inline]
+            fn encode(
+                &self,
+                #writer: &mut ::sdrad::__private::Writer,
+            ) -> ::core::result::Result<(), ::sdrad::__private::Invalid> {
+                #drop_check
+                #encode
+            }
+
+            #[inline]
+            fn decode(
+                #reader: &mut ::sdrad::__private::Reader<'_>,
+            ) -> ::core::result::Result<Self, ::sdrad::__private::Invalid> {
+                #decode
+            }
+        }
+    })
+}
+
+/// A domain can build any value, so safe code anywhere must be able to as well.
+fn check_public(input: &DeriveInput, fields: &Fields) -> Result<()> {
+    let name: &Ident = &input.ident;
+    if let Some(field) = fields.iter().find(|field| !matches!(field.vis, Visibility::Public(_))) {
+        let message: String = format!(
+            "`{name}` has a private field, so a domain could forge its invariants\n\
+             help: make every field `pub`; or, {OPT_IN}"
+        );
+        return Err(match &field.ident {
+            Some(ident) => Error::new_spanned(ident, message),
+            None => Error::new_spanned(&field.ty, message),
+        });
+    }
+    if fields.is_empty() && input.attrs.iter().any(|each| each.path().is_ident("non_exhaustive")) {
+        let message: String = format!(
+            "only this crate can make a `{name}`, but a domain could forge one\nhelp: {OPT_IN}"
+        );
+        return Err(Error::new_spanned(name, message));
+    }
+    Ok(())
+}
+
+fn check_field(field: &Field) -> Result<()> {
+    if let Some(attribute) = field.attrs.iter().find(|each| each.path().is_ident("transfer")) {
+        return Err(Error::new_spanned(attribute, "`#[transfer]` belongs on the type"));
+    }
+    let message: &str = "a reference cannot cross between the host and a domain\n\
+                         help: hold an owned value, such as a `String`, a `Vec` or a `Box`";
+    syntax::find_reference(&field.ty).map_or(Ok(()), |ty| Err(Error::new_spanned(ty, message)))
+}
+
+/// Fails to compile, at the type's name, if the type implements `Drop`.
+fn drop_check(name: &Ident) -> TokenStream {
+    let check: TokenStream = quote_spanned! {name.span()=>
+        ::sdrad::__private::refuse_drop(::sdrad::__private::Probe::<Self>::NEW.destructor());
+    };
+    quote! {
+        use ::sdrad::__private::Otherwise as _;
+        #check
+    }
+}
+
+// Hygiene does not keep a constant of the same name from turning these into patterns.
+fn writer() -> Ident {
+    syntax::local("__writer")
+}
+
+fn reader() -> Ident {
+    syntax::local("__reader")
+}
+
+/// `<Type as Transfer>`, placed so that a missing implementation is reported at the field.
+fn transfer(ty: &Type) -> TokenStream {
+    quote_spanned!(ty.span()=> <#ty as ::sdrad::Transfer>)
+}
+
+fn least_wire(fields: &Fields) -> TokenStream {
+    let types = fields.iter().map(|field| transfer(&field.ty));
+    quote!(0 #(+ #types::LEAST_WIRE)*)
+}
+
+/// The braces that build a struct or variant from the wire.
+fn decode_fields(fields: &Fields) -> TokenStream {
+    let reader: Ident = reader();
+    let members = fields.members();
+    let types = fields.iter().map(|field| transfer(&field.ty));
+    quote!({ #(#members: #types::decode(#reader)?),* })
+}

@@ -1,0 +1,255 @@
+//! Compiler: the struct that owns the domain, and its methods.
+
+use std::collections::HashSet;
+
+use proc_macro2::{Ident, TokenStream};
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::{Fields, FnArg, ForeignItem, Generics, Item, Pat, ReturnType, Type, parse_quote};
+
+use super::functions::{self, Function};
+use super::types::{Crossing, Facts, Types};
+use crate::syntax;
+
+/// The struct's own items.
+const RESERVED: &[&str] = &["new", "OMITTED"];
+
+/// What all methods are made from.
+struct Wrapper<'a> {
+    name: &'a Ident,
+    types: &'a Types,
+    /// The names of the functions at the root.
+    functions: HashSet<String>,
+    /// Names that a foreign function's argument may have, and a method's may not.
+    values: HashSet<String>,
+}
+
+pub fn generate(name: &Ident, items: &[Item], types: &Types) -> TokenStream {
+    let functions: Vec<Function> = functions::find(items);
+    let at_root = functions.iter().filter(|each| !each.nested);
+    let wrapper: Wrapper<'_> = Wrapper {
+        name,
+        types,
+        functions: at_root.map(|each| each.signature.ident.to_string()).collect(),
+        values: items.iter().flat_map(value_names).map(Ident::to_string).collect(),
+    };
+    let [mut methods, mut refusals, mut omitted, mut listing]: [TokenStream; 4] =
+        Default::default();
+    for function in &functions {
+        let Some(reason) = wrapper.obstacle(function) else {
+            methods.extend(wrapper.method(function));
+            continue;
+        };
+        let conditions: &[syn::Attribute] = &function.conditions;
+        let left_out: String = function.signature.ident.unraw().to_string();
+        let line: String = format!("- `{left_out}`: {reason}");
+        let predicates = conditions.iter().filter_map(|each| each.meta.require_list().ok());
+        let predicates = predicates.map(|list| &list.tokens);
+        listing.extend(quote!(#[cfg_attr(all(#(#predicates),*), doc = #line)]));
+        omitted.extend(quote!(#(#conditions)* (#left_out, #reason),));
+        if !function.nested {
+            refusals.extend(wrapper.refusal(function, &reason));
+        }
+    }
+    let heading: Option<TokenStream> =
+        (!listing.is_empty()).then(|| quote!(#[doc = "\n# Left out"]));
+    quote! {
+        #[doc = "The library in a domain of its own, with a method for each function."]
+        #[doc = ""]
+        #[doc = "It dereferences to its `Domain`."]
+        #heading
+        #listing
+        #[derive(::core::fmt::Debug, ::core::default::Default)]
+        pub struct #name {
+            domain: ::sdrad::Domain,
+        }
+
+        #[allow(dead_code, deprecated, non_snake_case, private_bounds, private_interfaces, clippy::all)]
+        impl #name {
+            #[doc = "The functions that have no method, each with the reason."]
+            pub const OMITTED: &'static [(&'static ::core::primitive::str, &'static ::core::primitive::str)] =
+                &[#omitted];
+
+            #[doc = "The library in a new domain with no limits. For limits, convert from a `Domain`."]
+            pub fn new() -> Self {
+                Self { domain: ::sdrad::Domain::new() }
+            }
+
+            #methods
+        }
+
+        #refusals
+
+        impl ::core::convert::From<::sdrad::Domain> for #name {
+            fn from(__domain: ::sdrad::Domain) -> Self {
+                Self { domain: __domain }
+            }
+        }
+
+        impl ::core::ops::Deref for #name {
+            type Target = ::sdrad::Domain;
+
+            #[inline]
+            fn deref(&self) -> &::sdrad::Domain {
+                &self.domain
+            }
+        }
+
+        impl ::core::ops::DerefMut for #name {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut ::sdrad::Domain {
+                &mut self.domain
+            }
+        }
+    }
+}
+
+impl Wrapper<'_> {
+    fn result(&self, function: &Function) -> Facts {
+        match &function.signature.output {
+            ReturnType::Default => Facts::default(),
+            ReturnType::Type(_, ty) => self.types.facts(ty),
+        }
+    }
+
+    /// Why the function can have no method.
+    fn obstacle(&self, function: &Function) -> Option<String> {
+        if function.nested {
+            return Some("it is in a nested module".into());
+        }
+        if function.signature.variadic.is_some() {
+            return Some("it is variadic".into());
+        }
+        match self.result(function) {
+            Facts { is_function: true, .. } => {
+                Some("it returns a function pointer, which the host must not call".into())
+            }
+            Facts { crossing: Crossing::No(what), .. } => {
+                Some(format!("its result cannot cross, because it is or holds {what}"))
+            }
+            _ => None,
+        }
+    }
+
+    fn method_name(&self, function: &Function) -> Ident {
+        let ident: &Ident = &function.signature.ident;
+        if !RESERVED.iter().any(|reserved| ident == reserved) {
+            return ident.clone();
+        }
+        let mut name: String = format!("{ident}_");
+        while self.functions.contains(&name) {
+            name.push('_');
+        }
+        Ident::new(&name, ident.span())
+    }
+
+    fn arguments<'a>(&self, function: &'a Function) -> (Vec<Ident>, Vec<&'a Type>) {
+        let (mut names, mut types): (Vec<Ident>, Vec<&Type>) = Default::default();
+        for (index, input) in function.signature.inputs.iter().enumerate() {
+            let FnArg::Typed(input) = input else { continue };
+            let mut name: String = match &*input.pat {
+                Pat::Ident(pattern) => pattern.ident.to_string(),
+                _ => format!("arg{}", index + 1),
+            };
+            while self.values.contains(&name) || names.iter().any(|taken| *taken == name) {
+                name.push('_');
+            }
+            names.push(syntax::local(&name));
+            types.push(&input.ty);
+        }
+        (names, types)
+    }
+
+    fn method(&self, function: &Function) -> TokenStream {
+        let Function { signature, conditions, notes, .. } = function;
+        let (raw, method): (&Ident, Ident) = (&signature.ident, self.method_name(function));
+        let (names, types): (Vec<Ident>, Vec<&Type>) = self.arguments(function);
+        let facts: Vec<Facts> = types.iter().map(|ty| self.types.facts(ty)).collect();
+        // The closure is `Fn`, and an argument need not be `Copy`. It runs once.
+        let values = names.iter().zip(&facts).map(|(name, facts)| match facts.is_function {
+            true => quote!(::sdrad::__private::translated(::core::ptr::read(&*#name))),
+            false => quote!(::core::ptr::read(&*#name)),
+        });
+
+        let success: TokenStream = syntax::success(&signature.output);
+        let mut generics: Generics = signature.generics.clone();
+        if self.result(function).crossing == Crossing::Unknown {
+            // With `for`, the compiler checks the bound at each call, and not here.
+            let bound: syn::WherePredicate = parse_quote!(for<'__call> #success: ::sdrad::Transfer);
+            generics.make_where_clause().predicates.push(bound);
+        }
+        let bounds: &Option<syn::WhereClause> = &generics.where_clause;
+
+        let mut summary: String = format!("\nCalls `{}` inside the domain.", raw.unraw());
+        let is_unsafe: bool =
+            !function.declared_safe && facts.iter().any(|each| each.holds_pointer);
+        if is_unsafe {
+            summary += "\n\n# Safety\nThe function's own rules for its pointers apply. \
+                        It can read whatever they lead to, in the host too.";
+        }
+        let unsafety: Option<TokenStream> = is_unsafe.then(|| quote!(unsafe));
+        quote! {
+            #(#conditions)*
+            #(#notes)*
+            #[doc = ""]
+            #[doc = #summary]
+            #[inline]
+            pub #unsafety fn #method #generics(&mut self, #(#names: #types),*)
+                -> ::core::result::Result<#success, ::sdrad::Error> #bounds
+            {
+                #(let #names = ::core::mem::ManuallyDrop::new(#names);)*
+                self.domain.call(move || -> #success { unsafe { #raw(#(#values),*) } })
+            }
+        }
+    }
+
+    /// A hidden method, any call of which fails to compile and gives the reason.
+    fn refusal(&self, function: &Function, reason: &str) -> TokenStream {
+        let Function { signature, conditions, .. } = function;
+        let (name, method): (&Ident, Ident) = (self.name, self.method_name(function));
+        let message: String = format!("`{}` has no method: {reason}", signature.ident.unraw());
+        let (_, types): (Vec<Ident>, Vec<&Type>) = self.arguments(function);
+        let generics: &Generics = &signature.generics;
+        let success: TokenStream = syntax::success(&signature.output);
+        quote! {
+            #(#conditions)*
+            #[allow(dead_code, deprecated, non_snake_case, private_interfaces, clippy::all)]
+            const _: () = {
+                #[diagnostic::on_unimplemented(
+                    message = #message,
+                    label = "left out of the wrapper",
+                    note = "call the function itself inside `Domain::call`, and return what can cross"
+                )]
+                pub trait Wrapped {}
+
+                impl #name {
+                    #[doc(hidden)]
+                    pub fn #method #generics(&mut self, #(_: #types),*)
+                        -> ::core::result::Result<#success, ::sdrad::Error>
+                    where
+                        for<'__call> Self: Wrapped,
+                    {
+                        ::core::unreachable!()
+                    }
+                }
+            };
+        }
+    }
+}
+
+/// The names that an item defines and a pattern cannot bind.
+fn value_names(item: &Item) -> Vec<&Ident> {
+    match item {
+        Item::Const(item) => vec![&item.ident],
+        Item::Static(item) => vec![&item.ident],
+        Item::Struct(item) if !matches!(item.fields, Fields::Named(_)) => vec![&item.ident],
+        Item::ForeignMod(block) => {
+            let statics = block.items.iter().filter_map(|item| match item {
+                ForeignItem::Static(item) => Some(&item.ident),
+                _ => None,
+            });
+            statics.collect()
+        }
+        _ => Vec::new(),
+    }
+}
