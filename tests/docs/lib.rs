@@ -1,6 +1,15 @@
 //! Runs the code in the README and the manual as doctests.
+//!
+//! Each page has an item of its own, so that a failure names the right file and line.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/production.md")]
-struct Manual;
+struct Production;
