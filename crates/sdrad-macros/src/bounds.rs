@@ -1,8 +1,11 @@
 //! Compiler: the `Transfer` bounds that a generic item needs.
 
+use std::collections::HashSet;
+
 use proc_macro2::Ident;
+use quote::ToTokens;
 use syn::visit::{self, Visit};
-use syn::{Generics, Type, parse_quote};
+use syn::{Generics, Type, TypeParam, parse_quote};
 
 use crate::syntax;
 
@@ -20,9 +23,22 @@ pub fn with_transfer<'a>(
 ) -> Generics {
     let mut needs: Needs<'_> = Needs { item, generics, found: Vec::new() };
     types.into_iter().for_each(|ty| needs.visit_type(ty));
+    // Once each, or the documentation would repeat them.
+    let mut seen: HashSet<String> = HashSet::new();
+    needs.found.retain(|ty| seen.insert(ty.to_token_stream().to_string()));
     let mut bounded: Generics = generics.clone();
     for ty in needs.found {
-        bounded.make_where_clause().predicates.push(parse_quote!(#ty: ::sdrad::Transfer));
+        // Clippy objects to a parameter that has bounds in two places.
+        let inline: Option<&mut TypeParam> = bounded.type_params_mut().find(|each| {
+            !each.bounds.is_empty()
+                && matches!(&ty, Type::Path(ty) if ty.path.is_ident(&each.ident))
+        });
+        match inline {
+            Some(parameter) => parameter.bounds.push(parse_quote!(::sdrad::Transfer)),
+            None => {
+                bounded.make_where_clause().predicates.push(parse_quote!(#ty: ::sdrad::Transfer))
+            }
+        }
     }
     bounded
 }

@@ -1,5 +1,6 @@
 //! Compiler: `#[library]`.
 
+mod definitions;
 mod functions;
 mod includes;
 mod types;

@@ -6,16 +6,14 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use proc_macro2::Ident;
-use quote::ToTokens;
-use syn::{Attribute, Field, Fields, Generics, Item, Path, Type, UseTree, Visibility, parse_quote};
+use syn::{Attribute, Generics, Item, Path, Type, UseTree, parse_quote};
 
+use super::definitions::{BITFIELD_UNIT, Definition, definition, derives_transfer};
 use crate::syntax;
 
 const SCALARS: &str = "bool char f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize \
     c_char c_schar c_uchar c_short c_ushort c_int c_uint c_long c_ulong c_longlong c_ulonglong \
     c_float c_double size_t ssize_t ptrdiff_t off_t off64_t mode_t pid_t uid_t gid_t time_t wchar_t";
-/// bindgen's store for bitfields. Its field is private, but any bits will do.
-const BITFIELD_UNIT: &str = "__BindgenBitfieldUnit";
 /// bindgen's integers that stand for fields of any type.
 const BLOBS: &[&str] = &["_bindgen_opaque_blob", "bindgen_union_field"];
 
@@ -55,11 +53,6 @@ impl Facts {
 
 /// A path from the root of the bindings.
 type Name = Vec<String>;
-
-enum Definition {
-    Alias(Generics, Box<Type>),
-    Compound { generics: Generics, fields: Vec<Field>, obstacle: Crossing, derives: bool },
-}
 
 #[derive(Default)]
 pub struct Types {
@@ -254,66 +247,6 @@ impl Types {
             }
         }
     }
-}
-
-fn definition(item: &Item) -> Option<(&Ident, Definition)> {
-    let (ident, attributes, generics, fields, obstacle): (_, _, _, Vec<Field>, Crossing) =
-        match item {
-            Item::Type(item) => {
-                return Some((
-                    &item.ident,
-                    Definition::Alias(item.generics.clone(), item.ty.clone()),
-                ));
-            }
-            Item::Struct(item) => {
-                let obstacle: Crossing = match is_open(&item.fields, &item.attrs) {
-                    false if item.ident != BITFIELD_UNIT => {
-                        Crossing::No("a type with private fields")
-                    }
-                    _ => Crossing::Yes,
-                };
-                (
-                    &item.ident,
-                    &item.attrs,
-                    &item.generics,
-                    item.fields.iter().cloned().collect(),
-                    obstacle,
-                )
-            }
-            Item::Enum(item) => {
-                let fields = item.variants.iter().flat_map(|variant| &variant.fields).cloned();
-                (&item.ident, &item.attrs, &item.generics, fields.collect(), Crossing::Yes)
-            }
-            Item::Union(item) => {
-                let fields = item.fields.named.iter().cloned();
-                (
-                    &item.ident,
-                    &item.attrs,
-                    &item.generics,
-                    fields.collect(),
-                    Crossing::No("a union"),
-                )
-            }
-            _ => return None,
-        };
-    let (generics, derives): (Generics, bool) = (generics.clone(), derives_transfer(attributes));
-    Some((ident, Definition::Compound { generics, fields, obstacle, derives }))
-}
-
-/// Whether any code can build the struct.
-fn is_open(fields: &Fields, attributes: &[Attribute]) -> bool {
-    match fields.is_empty() {
-        true => !attributes.iter().any(|each| each.path().is_ident("non_exhaustive")),
-        false => fields.iter().all(|field| matches!(field.vis, Visibility::Public(_))),
-    }
-}
-
-fn derives_transfer(attributes: &[Attribute]) -> bool {
-    attributes
-        .iter()
-        .filter(|each| each.path().is_ident("derive") || each.path().is_ident("cfg_attr"))
-        .map(|each| each.meta.to_token_stream().to_string())
-        .any(|text| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == "Transfer"))
 }
 
 /// A type that the bindings do not define.
