@@ -63,6 +63,11 @@ fn domain_moves_between_threads_with_its_state() {
     assert_eq!(older.join().unwrap(), 0);
 }
 
+const _: () = {
+    const fn shareable<T: Send + Sync + 'static>() {}
+    shareable::<(Pool, sdrad::Error, sdrad::Buffer, sdrad::Handle<*mut u8>)>();
+};
+
 #[test]
 fn domain_moves_between_tokio_tasks() {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).build().unwrap();

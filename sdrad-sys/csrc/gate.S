@@ -115,27 +115,25 @@ label sdrad_gate_exit_end
     mov rax, THREAD(HOST_FS)
     wrfsbase rax
 
-    /* Reading this state is much cheaper than loading it. */
-    stmxcsr [rsp - 16]
+    ldmxcsr [rsp]
+    /* For the flags and the x87 control word, reading is much cheaper than loading. */
     fnstcw [rsp - 12]
-    fnstsw ax
     pushfq
     .cfi_adjust_cfa_offset 8
     pop rcx
     .cfi_adjust_cfa_offset -8
     and ecx, FLAGS_HOST_CLEAR
-    /* The x87 stack top, and the bit for a pending exception. */
-    and eax, 0x3880
-    or ecx, eax
-    mov eax, [rsp - 16]
-    xor eax, [rsp]
-    or ecx, eax
     movzx eax, word ptr [rsp - 12]
-    xor ax, [rsp + 4]
+    movzx edx, word ptr [rsp + 4]
+    /* With an exception unmasked, one may be pending, so that counts as a change. */
+    or edx, X87_EXCEPTION_MASKS
+    xor eax, edx
     or ecx, eax
+    xor dx, [rsp + 4]
+    or ecx, edx
     jnz 2f
 1:  .cfi_remember_state
-    /* MMX code fills the x87 stack without moving its top. */
+    /* Empties the x87 stack. */
     emms
     mov rax, r8
     add rsp, 8
@@ -149,7 +147,6 @@ label sdrad_gate_exit_end
     ret
 
 2:  .cfi_restore_state
-    ldmxcsr [rsp]
     fninit
     fldcw [rsp + 4]
     push FLAGS_INITIAL

@@ -41,7 +41,6 @@ begin sdrad_instance_call
     .cfi_personality 0x1b, personality
     .cfi_undefined rip
     xor ebp, ebp
-    mov [rip + sdrad_instance + INSTANCE_GATE_SP], rsp
     push rbp
     .cfi_adjust_cfa_offset 8
     call rsi

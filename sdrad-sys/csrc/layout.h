@@ -61,6 +61,7 @@
 #define FLAGS_HOST_CLEAR 0x44400
 /* What a domain may set when it is resumed: status, direction, AC and ID. */
 #define FLAGS_DOMAIN 0x240cd5
+#define X87_EXCEPTION_MASKS 0x3f
 #define FLAGS_INITIAL 0x202
 
 /* The kernel's ERESTARTSYS, which no system call returns to user space. */

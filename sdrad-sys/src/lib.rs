@@ -100,8 +100,10 @@ pub struct Runtime {
 pub struct Instance {
     /// The `main` that [`sdrad_instance_start`] runs.
     pub main: usize,
-    /// Zero, for [`sdrad_instance_yield`] to use.
-    pub scratch: [usize; 2],
+    /// Where [`sdrad_instance_yield`] left off.
+    pub yield_sp: usize,
+    /// Where the gate's return address lies during a call. It is set after the boot.
+    pub gate_sp: usize,
     /// The start of the instance's memory.
     pub start: usize,
     /// The end of the instance's memory.

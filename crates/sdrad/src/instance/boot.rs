@@ -120,14 +120,14 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         Ok(_) => return Err(Error::invalid("it left the gate").during_boot(None)),
     }
     task.mode = Mode::Normal;
+    let stack_top: usize = os::page_down(task.context[REG_RSP].wrapping_sub(128));
+    let gate_sp: usize = facts(&task.shared) + offset_of!(sdrad_sys::Instance, gate_sp);
+    task.shared.memory().write(gate_sp, &stack_top.wrapping_sub(8).to_ne_bytes())?;
     task.shared.memory().take_snapshot().map_err(Error::no_mapping)?;
     task.seat.end_call();
     instance.entry = Entry {
         call: (sdrad_sys::sdrad_instance_call as *const ()).addr().wrapping_add(task.shared.shift),
-        stack: *task
-            .shared
-            .stack_top
-            .get_or_init(|| os::page_down(task.context[REG_RSP].wrapping_sub(128))),
+        stack: *task.shared.stack_top.get_or_init(|| stack_top),
         fs: task.context.raw.fs,
     };
     instance.errno = Some(instance.task.context[libc::REG_RDI])
@@ -135,6 +135,11 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         .unwrap_or(0);
     instance.baseline = Baseline::take(&mut instance.task);
     Ok(instance)
+}
+
+/// The address of the instance's `sdrad_instance`.
+fn facts(shared: &Shared) -> usize {
+    (&raw const sdrad_sys::sdrad_instance).addr().wrapping_add(shared.shift)
 }
 
 /// Maps the program and its stack. Returns the first instruction and stack pointer.
@@ -167,14 +172,13 @@ fn load(
             first = interpreter_base + image.entry;
         }
 
-        let facts: usize = twin((&raw const sdrad_sys::sdrad_instance).addr());
         for (offset, value) in [
             (offset_of!(sdrad_sys::Instance, main), twin((inside::main as *const ()).addr())),
             (offset_of!(sdrad_sys::Instance, start), shared.arena.whole.start),
             (offset_of!(sdrad_sys::Instance, end), shared.arena.buffers.end),
             (offset_of!(sdrad_sys::Instance, mailbox), shared.arena.mailbox().start),
         ] {
-            memory.write(facts + offset, &value.to_ne_bytes())?;
+            memory.write(facts(shared) + offset, &value.to_ne_bytes())?;
         }
 
         let sp: usize = (stack.end - start_up.size()) & !15;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
-use sdrad_sys::{Entry, Thread};
+use sdrad_sys::{Entry, Thread, sdrad_gate_enter};
 
 use super::Shared;
 use super::context::Context;
@@ -47,22 +47,22 @@ pub struct Task {
     pub state: ThreadState,
 }
 
+/// Marks the seat as running, and returns the PKRU, or 0 without a key.
+#[inline]
+fn claim_key(shared: &Shared, seat: &Seat) -> u32 {
+    shared.last_used.store(CLOCK.load(Relaxed), Relaxed);
+    seat.set_state(State::Running);
+    shared.pkru.load(Acquire)
+}
+
 impl Task {
     pub fn is_caller(&self) -> bool {
         Arc::ptr_eq(&self.seat, &self.shared.caller)
     }
 
-    /// Marks the seat as running, and returns the PKRU, or 0 without a key.
-    #[inline]
-    fn claim_key(&self) -> u32 {
-        self.shared.last_used.store(CLOCK.load(Relaxed), Relaxed);
-        self.seat.set_state(State::Running);
-        self.shared.pkru.load(Acquire)
-    }
-
     /// Holds the instance's key, until the seat's state next changes.
     pub fn pin(&self) -> Result<u32, Error> {
-        match self.claim_key() {
+        match claim_key(&self.shared, &self.seat) {
             0 => self.shared.runtime.keys.lend(&self.shared, &self.seat),
             pkru => Ok(pkru),
         }
@@ -76,23 +76,28 @@ impl Task {
         function: usize,
         argument: usize,
     ) -> Result<usize, Error> {
-        let mut pkru: u32 = self.claim_key();
-        if pkru == 0 || self.seat.is_alerted() {
-            pkru = self.prepare()?;
+        let seat: &Seat = &self.seat;
+        let pkru: u32 = claim_key(&self.shared, seat);
+        if pkru == 0 || seat.is_alerted() {
+            return self.enter_slowly(entry, function, argument);
         }
         // SAFETY: every caller has armed the thread, and the seat holds the key.
-        let value: usize = unsafe {
-            sdrad_sys::sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument)
-        };
-        self.seat.set_state(State::Away);
-        if self.context.raw.signal != 0 || self.seat.is_alerted() {
+        let value: usize =
+            unsafe { sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument) };
+        seat.set_state(State::Away);
+        if self.context.raw.signal != 0 || seat.is_alerted() {
             return self.complete(value);
         }
         Ok(value)
     }
 
     #[cold]
-    fn prepare(&mut self) -> Result<u32, Error> {
+    fn enter_slowly(
+        &mut self,
+        entry: &Entry,
+        function: usize,
+        argument: usize,
+    ) -> Result<usize, Error> {
         let ready = || -> Result<u32, Halt> {
             loop {
                 self.seat.set_state(State::InMonitor);
@@ -103,7 +108,14 @@ impl Task {
                 }
             }
         };
-        ready().or_else(|halt| self.leave(Err(halt)).map(|_| 0))
+        let pkru: u32 = match ready() {
+            Ok(pkru) => pkru,
+            Err(halt) => return self.leave(Err(halt)),
+        };
+        // SAFETY: `ready` has armed the thread, and the seat holds the key.
+        let value: usize =
+            unsafe { sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument) };
+        self.complete(value)
     }
 
     #[cold]
