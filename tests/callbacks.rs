@@ -160,3 +160,21 @@ fn each_side_keeps_its_rounding_mode_across_a_callback() {
     );
     assert!(before != hosts && (in_callback, after) == (hosts, before));
 }
+
+#[test]
+fn callback_from_a_results_destructor_leaves_the_result_alone() {
+    #[derive(sdrad::Transfer)]
+    #[transfer(unsafe(no_invariants))]
+    struct Noisy(u64, *mut c_void);
+    impl Drop for Noisy {
+        fn drop(&mut self) {
+            if sdrad::in_domain() {
+                Callback::<u64, ()>::from_user_data(self.1).call(999);
+            }
+        }
+    }
+    let mut heard = 0;
+    let result =
+        with_callback(|n: u64| heard = n, |callback| inside(|| Noisy(1, callback.user_data())));
+    assert_eq!((result.0, heard), (1, 999));
+}

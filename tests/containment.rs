@@ -38,7 +38,7 @@ fatal! {
     wild_jump_is_contained: SIGSEGV => AccessViolation, fx_jump(0x1000);
     stack_overflow_is_contained: SIGABRT => StackOverflow, fx_recurse(usize::MAX);
     stack_protector_is_contained: SIGABRT => Abort, fx_smash_stack();
-    abort_is_contained: SIGABRT => Abort, libc::abort();
+    abort_is_contained: SIGABRT => Abort, black_box(true).then(|| libc::abort());
     failed_assert_is_contained: SIGABRT => Abort, fx_assert(0);
     double_free_is_contained: SIGABRT => Abort, fx_double_free();
     division_by_zero_is_contained: SIGFPE => Arithmetic, fx_divide(1, 0);

@@ -175,3 +175,31 @@ fn value_nested_too_deeply_is_refused_before_entry() {
     assert_eq!(domain.call_with(&chain(200), |_| ()).unwrap_err().kind(), InvalidValue);
     assert_eq!(domain.stats().resets, 0);
 }
+
+#[test]
+fn value_too_deep_for_the_hosts_stack_is_invalid() {
+    #[derive(Transfer)]
+    pub struct Node(pub [u8; 16384], pub Option<Box<Node>>);
+    let list =
+        |length: usize| (0..length).fold(None, |rest, _| Some(Box::new(Node([1; 16384], rest))));
+    bounded(move || {
+        assert!(inside(|| list(1)).is_some());
+        fails(InvalidValue, || list(120));
+    });
+}
+
+#[test]
+fn host_panic_while_decoding_resets_the_domain() {
+    #[derive(Transfer, PartialEq, Eq)]
+    pub struct Key(pub u8);
+    impl std::hash::Hash for Key {
+        fn hash<H: std::hash::Hasher>(&self, _: &mut H) {
+            assert!(sdrad::in_domain());
+        }
+    }
+    let mut domain = Domain::new();
+    let call = || domain.call(|| (vec![0_u8; 5000], HashSet::<Key>::from([Key(1)]))).is_ok();
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).is_err());
+    assert_eq!(domain.stats().resets, 1);
+    crash(&mut domain);
+}

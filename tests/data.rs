@@ -333,3 +333,43 @@ fn checkpoint_does_not_replay_output_but_does_replay_a_seeded_generator() {
     outcome.assert_finished();
     assert_eq!(outcome.stdout, "once");
 }
+
+#[test]
+fn checkpoint_is_kept_across_a_fork_or_its_loss_is_reported() {
+    in_child(|| {
+        let (mut kept, mut lost) = (Domain::new(), Domain::new());
+        let _buffer = lost.buffer(1).unwrap();
+        for domain in [&mut kept, &mut lost] {
+            domain.call(|| thread::spawn(|| unsafe { fx_count() }).join().unwrap()).unwrap();
+            domain.checkpoint().unwrap();
+        }
+        assert!(in_fork(libc::fork, || {
+            kept.reset().unwrap();
+            assert_eq!(kept.call(|| unsafe { fx_count() }).unwrap(), 2);
+            assert_eq!(lost.reset().unwrap_err().kind(), Stale);
+            assert_eq!(lost.call(|| unsafe { fx_count() }).unwrap(), 1);
+        }));
+    })
+    .assert_finished();
+}
+
+#[test]
+fn checkpointed_domain_does_not_go_back_to_a_pool() {
+    let pool = sdrad::Pool::new();
+    let mut guard = pool.get();
+    guard.call(|| unsafe { fx_count() }).and_then(|_| guard.checkpoint()).unwrap();
+    drop(guard);
+    assert_eq!(pool.call(|| unsafe { fx_count() }).unwrap(), 1);
+}
+
+#[test]
+fn memory_in_a_checkpoint_still_counts_towards_the_limit() {
+    let mut domain = Domain::builder().memory_limit(32 << 20).build().unwrap();
+    let take = || vec![1_u8; 20 << 20];
+    let block = domain.create(take).unwrap();
+    for round in 0..3 {
+        domain.call_on(&block, |block| block.fill(round)).unwrap();
+        domain.checkpoint().unwrap();
+    }
+    assert_eq!(domain.create(take).unwrap_err().kind(), OutOfMemory);
+}

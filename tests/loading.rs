@@ -133,7 +133,13 @@ fn handler_that_a_shared_library_installs_later_runs_during_a_call() {
                 eventually(|| unsafe { libc::pthread_kill(caller, libc::SIGUSR1) } == 0 && library(c"preloaded_signals") > 50);
                 done.store(true, std::sync::atomic::Ordering::SeqCst);
             });
-            domain.call(|| while !done.load(std::sync::atomic::Ordering::SeqCst) {}).unwrap();
+            domain
+                .call(|| {
+                    while !done.load(std::sync::atomic::Ordering::SeqCst) {
+                        std::hint::spin_loop()
+                    }
+                })
+                .unwrap();
         });
     });
 }

@@ -73,7 +73,8 @@ impl Builder {
     ///
     /// It counts the writable memory that the domain has mapped, stacks of its
     /// threads included, and the pages of its program and stack that it has
-    /// written. Without a limit, allocation fails at about 16 GiB.
+    /// written. An empty call needs about 64 KiB. The library never sees an allocation
+    /// fail on account of the limit. Without one, allocation fails at about 16 GiB.
     pub fn memory_limit(mut self, bytes: usize) -> Builder {
         self.settings.memory_limit = Some(bytes);
         // Twice the limit leaves room for gaps, up to what a process can reserve.

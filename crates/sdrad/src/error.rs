@@ -77,7 +77,7 @@ enum Cause {
         message: String,
         location: String,
     },
-    /// A callback's panic, on its way to the caller. No user sees this error.
+    /// A panic of the host's during a call, on its way to the caller. No user sees this error.
     HostPanic(Mutex<Box<dyn Any + Send>>),
 }
 
@@ -194,7 +194,7 @@ impl Error {
         Error::with_cause(ErrorKind::Stale, Cause::HostPanic(Mutex::new(payload)))
     }
 
-    /// Goes on with a callback's panic, if that is what this is.
+    /// Goes on with the host's panic, if that is what this is.
     pub(crate) fn or_resume_panic(self) -> Error {
         if let Cause::HostPanic(payload) = self.0.cause {
             std::panic::resume_unwind(payload.into_inner().unwrap_or_else(PoisonError::into_inner));
@@ -204,12 +204,12 @@ impl Error {
 
     pub(crate) fn orphaned() -> Error {
         Error::stale("domain had a call, thread, file lock or buffer when the process forked")
-            .help("its state stayed with the parent; the next call starts afresh")
+            .help("its state stayed with the parent, so it starts afresh")
     }
 
     pub(crate) fn no_mapping(errno: Errno) -> Error {
         Error::new(ErrorKind::ResourceLimit, format!("cannot map memory for a domain: {errno}"))
-            .help("each domain takes 40 to 150 mappings: use fewer, or raise vm.max_map_count or RLIMIT_AS")
+            .help("use fewer domains, or raise vm.max_map_count or RLIMIT_AS")
     }
 
     pub(crate) fn no_thread(error: &io::Error) -> Error {
@@ -283,7 +283,7 @@ impl Error {
                     place.describe(*access, address, f)
                 }
                 (Cause::Access(_), None) => f.write_str("domain made a bad access"),
-                (Cause::HostPanic(_), _) => f.write_str("a callback panicked"),
+                (Cause::HostPanic(_), _) => f.write_str("the host panicked during a call"),
                 (Cause::Exit(status), _) => write!(f, "domain exited with status {status}"),
                 (Cause::Panic { location, .. }, _) if location.is_empty() => {
                     f.write_str("domain panicked")

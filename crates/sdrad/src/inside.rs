@@ -206,15 +206,15 @@ fn set_encoding(encoding: bool) {
     unsafe { (&raw mut (*mailbox()).encoding).write_volatile(encoding.into()) };
 }
 
-/// Writes a wire, and tells the host where it is. Only the calling thread does this.
+/// Writes a wire, using at most `room` bytes of the mailbox, and tells the host where
+/// it is. Only the calling thread does this.
 #[inline]
-fn post(encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>) -> Writer {
+fn post<T: Transfer + ?Sized>(value: &T, room: usize) -> Writer {
     set_encoding(true);
     // SAFETY: the mailbox is always mapped, and holds one wire at a time.
     unsafe {
-        let mut writer: Writer =
-            Writer::new((&raw mut (*mailbox()).inline).cast(), INLINE, bounds());
-        encode(&mut writer).unwrap_or_else(reject);
+        let mut writer: Writer = Writer::new((&raw mut (*mailbox()).inline).cast(), room, bounds());
+        value.encode(&mut writer).unwrap_or_else(reject);
         (*mailbox()).wire = writer.wire().start;
         writer
     }
@@ -223,7 +223,7 @@ fn post(encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>) -> Writer {
 /// Sends the result of a call, and returns once the host has no more need of it.
 #[inline]
 fn deliver<T: Transfer + ?Sized>(value: &T) -> usize {
-    let writer: Writer = post(|writer| value.encode(writer));
+    let writer: Writer = post(value, INLINE);
     let status: usize = writer.wire().len() << status::BITS;
     if !writer.borrows() {
         return status;
@@ -256,8 +256,11 @@ pub fn call_host<A: Transfer, R: Transfer>(id: usize, argument: A) -> R {
     if !IS_CALLER.get() {
         end_call(SYS_SDRAD_WRONG_THREAD);
     }
-    let writer: Writer = post(|writer| argument.encode(writer));
-    set_encoding(false);
+    // A result's destructor may call back while the result waits in the mailbox.
+    // SAFETY: the mailbox is always mapped.
+    let occupied: bool = unsafe { (*mailbox()).encoding } != 0;
+    let writer: Writer = post(&argument, if occupied { 0 } else { INLINE });
+    set_encoding(occupied);
     // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
     unsafe {
         (*mailbox()).callback = id;

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_long};
+use std::cell::OnceCell;
+use std::ffi::{CStr, c_int, c_long, c_void};
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -275,4 +276,25 @@ pub fn stop_lingering(fd: RawFd) {
             size_of_val(&off) as u32,
         )
     };
+}
+
+/// The calling thread's stack, or nothing if glibc cannot tell.
+pub fn own_stack() -> Range<usize> {
+    thread_local! {
+        // For the main thread glibc reads /proc/self/maps, so ask only once.
+        static STACK: OnceCell<Range<usize>> = const { OnceCell::new() };
+    }
+    let ask = || -> Range<usize> {
+        let mut attributes: MaybeUninit<libc::pthread_attr_t> = MaybeUninit::uninit();
+        let (mut start, mut size): (*mut c_void, usize) = (ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only if they were filled.
+        unsafe {
+            if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+                libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
+                libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            }
+        }
+        span(start.addr(), size)
+    };
+    STACK.with(|stack| stack.get_or_init(ask).clone())
 }

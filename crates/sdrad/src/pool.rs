@@ -36,7 +36,8 @@ impl Pool {
         Pool { options: Builder::DEFAULT, idle: Mutex::new(Vec::new()) }
     }
 
-    /// Borrows a domain, which goes back when the guard is dropped.
+    /// Borrows a domain, which goes back when the guard is dropped. One with a
+    /// [checkpoint](Domain::checkpoint) does not, since no reset would clean it.
     pub fn get(&self) -> PoolGuard<'_> {
         let idle: Option<Domain> = os::lock(&self.idle).pop();
         PoolGuard {
@@ -103,7 +104,8 @@ impl DerefMut for PoolGuard<'_> {
 impl Drop for PoolGuard<'_> {
     fn drop(&mut self) {
         // The borrower may have swapped in a domain with other limits.
-        if !self.domain.is_disabled() && *self.domain.options() == self.pool.options {
+        let usable: bool = !self.domain.is_disabled() && !self.domain.has_checkpoint();
+        if usable && *self.domain.options() == self.pool.options {
             os::lock(&self.pool.idle).push(std::mem::take(&mut self.domain));
         }
     }

@@ -150,7 +150,7 @@ fn the_guide_quotes_real_errors() {
     check(domain.call(|| cell.set(1)), "wrote to host memory");
     check(domain.address_of(&old), "handle is from before the domain's last reset");
     check(Domain::new().address_of(&old), "belongs to another domain");
-    check(domain.read_c_str(std::ptr::null()), "does not lie within the domain's memory");
+    check(domain.read_c_str(std::ptr::dangling()), "does not lie within the domain's memory");
     check(domain.call(|| Command::new("/bin/true").status().is_ok()), "tried to start a process");
 
     static COUNT: AtomicU32 = AtomicU32::new(0);

@@ -17,10 +17,9 @@ unsafe extern "C" {
 fn compress(input: &[u8], output: &mut [u8]) -> usize {
     let mut size: usize = output.len();
     // SAFETY: each buffer comes with its own length.
-    assert_eq!(
-        unsafe { snappy_compress(input.as_ptr(), input.len(), output.as_mut_ptr(), &mut size) },
-        0
-    );
+    let status: c_int =
+        unsafe { snappy_compress(input.as_ptr(), input.len(), output.as_mut_ptr(), &mut size) };
+    assert_eq!(status, 0);
     size
 }
 

@@ -13,6 +13,9 @@ use crate::runtime::thread;
 use crate::transfer::{self, Origin, Reader, Transfer};
 
 fn not_its_own(what: &str, address: usize) -> Error {
+    if address == 0 {
+        return Error::new(ErrorKind::InvalidValue, format!("the pointer to the {what} is null"));
+    }
     Error::new(
         ErrorKind::InvalidValue,
         format!("the {what} at {address:#x} does not lie within the domain's memory"),
@@ -56,7 +59,7 @@ impl Domain {
     /// ```
     ///
     /// The copy lasts for one call. For an object whose address the library keeps,
-    /// use [`Domain::create`].
+    /// use [`Domain::create`]. An optional function pointer in `data` comes back as `None`.
     ///
     /// # Errors
     /// As for [`Domain::call`]. After an error `data` is unchanged.

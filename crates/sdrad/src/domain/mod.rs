@@ -36,6 +36,8 @@ pub struct Domain {
     /// Nothing until it has a handle or a buffer.
     ledger: Option<Arc<Ledger>>,
     serials: Serials,
+    /// Whether it has lost a checkpoint with its instance, and has yet to say so.
+    lost_checkpoint: bool,
 }
 
 /// What a [`Domain`] has done since it was made.
@@ -73,6 +75,7 @@ impl Domain {
             stats: Stats::default(),
             ledger: None,
             serials: Serials::default(),
+            lost_checkpoint: false,
         }
     }
 
@@ -138,14 +141,23 @@ impl Domain {
     pub(crate) fn start(&mut self) -> Result<&mut Instance, Error> {
         if self.is_disabled() {
             let what: String =
-                format!("domain is disabled after {} failed calls", self.stats.rewinds);
+                format!("domain is disabled: its count of failed calls is {}", self.stats.rewinds);
             return Err(Error::new(ErrorKind::Disabled, what).help("see `Builder::rewind_limit`"));
+        }
+        if std::mem::take(&mut self.lost_checkpoint) {
+            return Err(Error::stale("domain could not return to its checkpoint")
+                .help("it starts afresh with the next call, so do its set-up again"));
         }
         Ok(self.instance.insert(Instance::obtain(&self.options.settings)?))
     }
 
     pub(crate) fn options(&self) -> &Builder {
         &self.options
+    }
+
+    pub(crate) fn has_checkpoint(&self) -> bool {
+        self.lost_checkpoint
+            || self.instance.as_ref().is_some_and(|instance| instance.is_personal())
     }
 
     pub(crate) fn is_disabled(&self) -> bool {
@@ -169,6 +181,7 @@ impl Domain {
 
     fn discard(&mut self) {
         self.stats = self.stats();
+        self.lost_checkpoint = self.has_checkpoint();
         (self.instance, self.ledger, self.serials) = (None, None, Serials::default());
     }
 
@@ -178,7 +191,8 @@ impl Domain {
     /// This ends its threads and releases its memory, descriptors and file locks.
     ///
     /// # Errors
-    /// If the old state could not be restored and starting afresh failed too.
+    /// If the old state could not be restored, and it was a checkpoint or starting afresh
+    /// failed too.
     pub fn reset(&mut self) -> Result<(), Error> {
         // If a destructor crashes, that resets the domain too.
         let _ = self.collect();
@@ -212,6 +226,9 @@ impl Domain {
     /// threads or writable shared mappings, which a reset could not bring back. It is then
     /// left as it was.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
+        self.collect()?;
+        thread::armed()?;
+        self.instance()?.join_ended_threads();
         // Output that is still buffered would be written again after each reset.
         self.invoke::<()>(inside::flush as *const (), 0)?;
         if let Some(obstacle) = self.instance()?.obstacle_to_snapshot() {

@@ -54,8 +54,12 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
     let host_tid: c_int = thread::with_keys_open()?.tid.load(Relaxed);
     let program: &Program = &runtime.program;
     let start_up: StartUp = StartUp::new(program)?;
-    let arena: Arena =
-        Arena::reserve(settings.address_space, settings.stack_size).map_err(Error::no_mapping)?;
+    let arena: Arena = Arena::reserve(settings.address_space, settings.stack_size).map_err(
+        |errno| match settings.stack_size > Settings::DEFAULT.address_space {
+            true => Error::no_mapping(errno).help("lower `Builder::stack_size`"),
+            false => Error::no_mapping(errno),
+        },
+    )?;
     let stack_size: usize =
         os::page_up(settings.stack_size) + MAIN_FRAMES + os::page_up(start_up.size());
     let stack: Range<usize> = os::span(arena.usable.start, stack_size);

@@ -99,19 +99,20 @@ impl Instance {
 
     #[inline(always)]
     fn receive<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
-        if status & status::MASK == status::DONE {
-            self.decode_inline(status)
-        } else {
-            self.converse(status)
-        }
+        let receive = || match status & status::MASK {
+            status::DONE => self.decode_inline(status),
+            _ => self.converse(status),
+        };
+        // A callback may panic, and so may a key's `Ord` or `Hash`. The instance is in the
+        // middle of a call then, and must be reset before the panic goes on.
+        panic::catch_unwind(AssertUnwindSafe(receive))
+            .unwrap_or_else(|payload| Err(Error::host_panic(payload)))
     }
 
     /// Runs the callbacks that the instance asks for, and then takes its result.
     #[inline(never)]
-    fn converse<R: Transfer>(&mut self, mut status: usize) -> Result<R, Error> {
-        if status & status::MASK == status::CALLBACK {
-            status = self.answer_callbacks(status)?;
-        }
+    fn converse<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
+        let status: usize = self.answer_callbacks(status)?;
         match status & status::MASK {
             status::DONE => return self.decode_inline(status),
             status::HELD => {}
@@ -124,18 +125,13 @@ impl Instance {
     }
 
     fn answer_callbacks(&mut self, mut status: usize) -> Result<usize, Error> {
-        let answer_all = || -> Result<usize, Error> {
-            while status & status::MASK == status::CALLBACK {
-                // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-                let id: usize =
-                    unsafe { (&raw const (*self.shared().mailbox()).callback).read_volatile() };
-                status = callback::answer(self, id, status)?;
-            }
-            Ok(status)
-        };
-        // The instance is in the middle of a call, so it must be reset before the panic goes on.
-        panic::catch_unwind(AssertUnwindSafe(answer_all))
-            .unwrap_or_else(|payload| Err(Error::host_panic(payload)))
+        while status & status::MASK == status::CALLBACK {
+            // SAFETY: the mailbox is always mapped, and the gate has opened its key.
+            let id: usize =
+                unsafe { (&raw const (*self.shared().mailbox()).callback).read_volatile() };
+            status = callback::answer(self, id, status)?;
+        }
+        Ok(status)
     }
 
     #[inline(always)]

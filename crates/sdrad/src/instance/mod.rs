@@ -84,7 +84,7 @@ impl Shared {
     /// it has no thread or lock, which the child would lack, and no buffer, which it would share.
     pub fn survives_fork(&self) -> bool {
         self.caller.call().is_none()
-            && self.threads.try_lock().is_ok_and(|threads| threads.seats().next().is_none())
+            && self.threads.try_lock().is_ok_and(|mut threads| threads.forget_ended())
             && self.process.try_lock().is_ok_and(|process| !process.descriptors.holds_locks())
             && self.memory.try_lock().is_ok_and(|memory| !memory.has_buffers())
     }
@@ -183,10 +183,21 @@ impl Instance {
         Ok(())
     }
 
+    /// Lets threads that have left the domain finish, so that nothing of them is half done.
+    pub fn join_ended_threads(&self) {
+        if !self.shared().is_orphaned() && !self.shared().has_threads() {
+            monitor::join_threads(self.shared());
+        }
+    }
+
+    pub fn is_personal(&self) -> bool {
+        self.personal
+    }
+
     /// Names what the instance holds that a snapshot cannot.
     pub fn obstacle_to_snapshot(&self) -> Option<&'static str> {
         let shared: &Shared = self.shared();
-        if shared.has_threads() {
+        if shared.threads().seats().next().is_some() {
             return Some("running threads");
         }
         if shared.process().descriptors.count() > 0 {

@@ -293,7 +293,7 @@ impl Memory {
 
     /// Settles its share of the budget of mappings, after a call that may have added some.
     pub fn account(&mut self) -> Result<(), Refusal> {
-        let added: usize = self.layout.regions.len().saturating_sub(self.snapshot.region_count());
+        let added: usize = self.layout.regions.len().saturating_sub(self.snapshot.free_regions);
         self.share.resize(added).then_some(()).ok_or(Refusal::Budget)
     }
 

@@ -16,7 +16,6 @@ use rangemap::RangeSet;
 use super::arena::{Arena, Page};
 use super::{Backing, Layout, Memory, Refusal, WRITABLE, pieces};
 use crate::os::{self, Errno, PAGE};
-use crate::runtime::budget::Share;
 
 /// A larger hot set is cooled by the next reset, which also frees its memory.
 const MOST_HOT: usize = 256;
@@ -32,6 +31,9 @@ pub struct Snapshot {
     cold: RangeSet<usize>,
     hot: RangeSet<usize>,
     diverged: RangeSet<usize>,
+    /// The pages that no limit counts while they are cold, and the regions that none counts.
+    free: RangeSet<usize>,
+    pub free_regions: usize,
     /// The pages whose contents are recorded: in `copies`, or else as zeros.
     saved: RangeSet<usize>,
     /// From a page to its copy in the store.
@@ -59,6 +61,8 @@ impl Snapshot {
             cold: RangeSet::new(),
             hot: RangeSet::new(),
             diverged: RangeSet::new(),
+            free: RangeSet::new(),
+            free_regions: 0,
             saved: RangeSet::new(),
             copies: BTreeMap::new(),
             spare_store: os::span(arena.store.start, 0),
@@ -66,10 +70,6 @@ impl Snapshot {
             plan: Vec::new(),
             resets: 0,
         }
-    }
-
-    pub fn region_count(&self) -> usize {
-        self.layout.regions.len()
     }
 
     pub fn cold<'a>(&'a self, range: &'a Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
@@ -113,23 +113,31 @@ impl Memory {
     /// Makes the present state the one that [`Memory::restore`] returns to.
     pub fn take_snapshot(&mut self) -> Result<(), Errno> {
         self.arena.clear(&self.arena.store)?;
-        self.snapshot = Snapshot::new(&self.arena, self.snapshot.store_key);
-        (self.snapshot.layout, self.share) = (self.layout.clone(), Share::default());
+        let fresh: Snapshot = Snapshot::new(&self.arena, self.snapshot.store_key);
+        let old: Snapshot = mem::replace(&mut self.snapshot, fresh);
+        self.snapshot.layout = self.layout.clone();
         for (range, _) in self.layout.regions.iter().filter(|(_, region)| region.is_writable()) {
             self.snapshot.cold.insert(range.clone());
         }
+        // Only the boot is free of charge. What came after it goes on counting.
+        (self.snapshot.free, self.snapshot.free_regions) = match old.free_regions {
+            0 => (self.snapshot.cold.clone(), self.layout.regions.len()),
+            count => (&old.free & &old.cold, count),
+        };
+        let _ = self.account();
         self.snapshot.cold.iter().try_for_each(|run| self.apply(run))
     }
 
     /// How much of `range` counts towards the memory limit: what the domain has
-    /// written of the snapshot, and what it has mapped as writable since.
+    /// written of its program, and what it has mapped as writable since the boot.
     pub(super) fn used(&self, range: &Range<usize>) -> usize {
+        let free = |run: Range<usize>| -> usize {
+            within(&self.snapshot.free, &run).map(|part| part.len()).sum()
+        };
         let writable =
             pieces(&self.layout.regions, range).filter(|(_, region)| region.is_writable());
         writable
-            .map(|(piece, _)| {
-                piece.len() - self.snapshot.cold(&piece).map(|run| run.len()).sum::<usize>()
-            })
+            .map(|(piece, _)| piece.len() - self.snapshot.cold(&piece).map(free).sum::<usize>())
             .sum()
     }
 
@@ -256,7 +264,8 @@ impl Memory {
             self.apply(&range)?;
         }
         self.layout.objects = self.snapshot.layout.objects.clone();
-        self.share = Share::default();
+        // It can fail only if others have taken what this one had given back.
+        let _ = self.account();
         Ok(())
     }
 

@@ -143,7 +143,7 @@ impl Descriptors {
     }
 
     pub fn clear(&mut self) {
-        if !self.open.is_empty() {
+        if !(self.open.is_empty() && self.carriers.is_empty()) {
             let others = self
                 .open
                 .values()

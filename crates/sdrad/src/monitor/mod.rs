@@ -29,7 +29,7 @@ use crate::os::Errno;
 use call::Call;
 use descriptors::Descriptors;
 pub use signals::deliver_signals;
-pub use threads::{Threads, caller_tid, stop_threads, thread_failure};
+pub use threads::{Threads, caller_tid, join_threads, stop_threads, thread_failure};
 use transmit::LastWords;
 
 const SYS_USER_DISPATCH: c_int = 2;

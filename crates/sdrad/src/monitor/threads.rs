@@ -45,6 +45,17 @@ impl Threads {
         self.started.iter().map(|(seat, _)| seat)
     }
 
+    /// In the child of a `fork`, forgets the parent's threads if all had ended.
+    pub fn forget_ended(&mut self) -> bool {
+        let ended: bool =
+            self.started.iter().all(|(_, handle)| handle.is_finished()) && self.failure.is_none();
+        if ended {
+            // glibc has already taken their stacks back.
+            std::mem::forget(std::mem::take(&mut self.started));
+        }
+        ended
+    }
+
     /// How many have not yet left the domain for good.
     pub fn live(&self) -> usize {
         self.seats().filter(|seat| seat.tid.load(Acquire) >= 0).count()
@@ -188,10 +199,17 @@ fn alert_all(shared: &Shared) {
 
 /// Ends the instance's threads and waits for them. Returns an unreported crash.
 pub fn stop_threads(shared: &Shared) -> Option<Error> {
-    if shared.threads().started.is_empty() {
+    if !shared.stopping.load(SeqCst) && shared.threads().started.is_empty() {
         return None;
     }
     alert_all(shared);
+    join_threads(shared);
+    shared.stopping.store(false, SeqCst);
+    shared.threads().failure.take()
+}
+
+/// Waits for threads that are all on their way out.
+pub fn join_threads(shared: &Shared) {
     // No thread can start now. The seats stay listed until all have ended,
     // because the key cache must see every one that may be running.
     while !shared.threads().started.iter().all(|(_, handle)| handle.is_finished()) {
@@ -199,8 +217,6 @@ pub fn stop_threads(shared: &Shared) -> Option<Error> {
     }
     let started: Vec<(Arc<Seat>, Worker)> = std::mem::take(&mut shared.threads().started);
     started.into_iter().for_each(|(_, handle)| handle.join());
-    shared.stopping.store(false, SeqCst);
-    shared.threads().failure.take()
 }
 
 /// Why the instance is stopping.

@@ -1,12 +1,8 @@
 //! Host: says what lies at the address of a bad access.
 
-#![allow(unsafe_code)]
-
-use std::cell::OnceCell;
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::c_int;
+use std::fmt;
 use std::ops::{ControlFlow, Range};
-use std::{fmt, ptr};
 
 use crate::instance::Shared;
 use crate::os;
@@ -66,28 +62,8 @@ pub fn of(shared: &Shared, address: usize, code: c_int) -> Place {
         _ => ControlFlow::Continue(()),
     });
     in_object.unwrap_or_else(|| {
-        if own_stack().contains(&address) { Place::HostStack } else { Place::HostHeap }
+        if os::own_stack().contains(&address) { Place::HostStack } else { Place::HostHeap }
     })
-}
-
-fn own_stack() -> Range<usize> {
-    thread_local! {
-        // For the main thread glibc reads /proc/self/maps, so ask only once.
-        static STACK: OnceCell<Range<usize>> = const { OnceCell::new() };
-    }
-    let ask = || -> Range<usize> {
-        let mut attributes: MaybeUninit<libc::pthread_attr_t> = MaybeUninit::uninit();
-        let (mut start, mut size): (*mut c_void, usize) = (ptr::null_mut(), 0);
-        // SAFETY: the attributes are read and destroyed only if they were filled.
-        unsafe {
-            if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
-                libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
-                libc::pthread_attr_destroy(attributes.as_mut_ptr());
-            }
-        }
-        os::span(start.addr(), size)
-    };
-    STACK.with(|stack| stack.get_or_init(ask).clone())
 }
 
 impl Place {

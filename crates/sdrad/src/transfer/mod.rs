@@ -36,7 +36,7 @@ pub struct Invalid(pub &'static str);
 /// It is implemented for `()`, `!`, numbers, `bool`, `char`, raw pointers, tuples,
 /// arrays, slices, `Option`, `Result`, `Vec`, `Box`, strings, paths, maps, sets,
 /// `Duration` and `io::Error`. Derive it for your own types. Containers may nest
-/// 128 deep.
+/// 128 deep, as far as the calling thread's stack allows.
 ///
 /// A function pointer never becomes callable in the host: an `Option` of one, as in
 /// bindgen's structs, arrives there as `None`. On the way in it is
@@ -74,9 +74,9 @@ pub unsafe trait Transfer {
 }
 
 /// [`Transfer::assign`] for a sized type.
-#[expect(clippy::boxed_local, reason = "unsized types need the box")]
-pub fn assign<T>(old: &mut T, new: Box<T>) -> Result<(), Invalid> {
-    *old = *new;
+pub fn assign<T>(old: &mut T, mut new: Box<T>) -> Result<(), Invalid> {
+    // An assignment could take a copy of the whole value on the stack.
+    std::mem::swap(old, &mut new);
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Both sides: builds a value from a wire, which it does not trust.
 
+use std::hint::black_box;
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::ptr;
@@ -7,11 +8,15 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
 use crate::memory::arena;
+use crate::os;
 
 /// So much may be allocated before the size of the domain is looked up.
 const FREE_ALLOWANCE: usize = 64 << 10;
 /// Elements that take no room on the wire cost time all the same.
 pub const MOST_EMPTY_ELEMENTS: usize = 1 << 20;
+/// The stack that decoding leaves unused, and what it assumes where it cannot know.
+const SPARE_STACK: usize = 32 << 10;
+const UNKNOWN_STACK: usize = 256 << 10;
 const SHORT: Invalid = Invalid("a length is larger than the data");
 const UNREADABLE: Invalid = Invalid("a pointer or length leads out of the domain's memory");
 
@@ -158,8 +163,49 @@ impl<'a> Reader<'a> {
 
     /// Reads a value into a new box.
     pub fn boxed<T: Transfer>(&mut self) -> Result<Box<T>, Invalid> {
-        self.charge(size_of::<T>())?;
-        T::decode(self).map(Box::new)
+        let one: Box<[T; 1]> = self.build::<T>(1)?.try_into().map_err(|_| SHORT)?;
+        // SAFETY: an array of one has the layout of its element.
+        Ok(unsafe { Box::from_raw(Box::into_raw(one).cast()) })
+    }
+
+    /// Fails if decoding a `T` might overflow the host's stack. The domain chooses how
+    /// deep a value goes, and each level has a few `T`s in its frames.
+    #[inline]
+    fn check_stack<T>(&self) -> Result<(), Invalid> {
+        const COPIES: usize = if cfg!(debug_assertions) { 16 } else { 8 };
+        if self.is_inbound() || (size_of::<T>() <= 128 && self.depth <= 8) {
+            return Ok(());
+        }
+        let (stack, here): (Range<usize>, usize) =
+            (os::own_stack(), os::address_of(&black_box(0_u8)));
+        let room: usize = match stack.contains(&here) {
+            true => here - stack.start,
+            // On a coroutine's stack the bounds are unknown.
+            false => UNKNOWN_STACK.saturating_sub(os::address_of(self).abs_diff(here)),
+        };
+        match room > size_of::<T>().saturating_mul(COPIES).saturating_add(SPARE_STACK) {
+            true => Ok(()),
+            false => Err(Invalid("it is too large or too deep for this thread's stack")),
+        }
+    }
+
+    /// Decodes `count` values one by one, into a new vector.
+    #[inline]
+    fn build<T: Transfer>(&mut self, count: usize) -> Result<Vec<T>, Invalid> {
+        // Its frame is the large one, so it must come after the check.
+        #[inline(never)]
+        fn fill<T: Transfer>(
+            reader: &mut Reader<'_>,
+            values: &mut Vec<T>,
+            count: usize,
+        ) -> Result<(), Invalid> {
+            (0..count).try_for_each(|_| T::decode(reader).map(|value| values.push(value)))
+        }
+
+        self.charge(count.saturating_mul(size_of::<T>().max(1)))?;
+        self.check_stack::<T>()?;
+        let mut values: Vec<T> = with_capacity(count)?;
+        fill(self, &mut values, count).map(|()| values)
     }
 
     /// Reads `count` values, as `Writer::elements` wrote them.
@@ -174,16 +220,13 @@ impl<'a> Reader<'a> {
         if count.saturating_mul(T::LEAST_WIRE) > self.left {
             return Err(SHORT);
         }
-        self.charge(size.max(if T::LEAST_WIRE == 0 { count } else { 0 }))?;
-        let mut values: Vec<T> = with_capacity(count)?;
-        if T::PLAIN {
-            // SAFETY: the vector has room, and any bytes are valid.
-            unsafe { self.take(values.as_mut_ptr().cast(), size).map(|()| values.set_len(count))? };
-        } else {
-            for _ in 0..count {
-                values.push(T::decode(self)?);
-            }
+        if !T::PLAIN {
+            return self.build(count);
         }
+        self.charge(size)?;
+        let mut values: Vec<T> = with_capacity(count)?;
+        // SAFETY: the vector has room, and any bytes are valid.
+        unsafe { self.take(values.as_mut_ptr().cast(), size).map(|()| values.set_len(count))? };
         Ok(values)
     }
 

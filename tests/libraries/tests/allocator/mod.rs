@@ -100,3 +100,14 @@ fn host_blocks_stay_intact_while_threads_crash_their_domains() {
         }
     });
 }
+
+#[test]
+fn memory_limit_ends_runaway_allocation_and_allows_modest_use() {
+    let mut domain = Domain::builder().memory_limit(32 << 20).build().unwrap();
+    for size in [1000, 1 << 20] {
+        let leak =
+            |bytes: usize| (0..bytes / size).for_each(|_| _ = black_box(vec![1u8; size]).leak());
+        domain.call(|| leak(8 << 20)).unwrap();
+        expect_error(domain.call(|| leak(64 << 20)), ErrorKind::OutOfMemory);
+    }
+}
