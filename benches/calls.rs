@@ -3,6 +3,7 @@
 mod common;
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -37,14 +38,18 @@ fn fault_cycle(domain: &mut Domain) {
     assert_eq!(domain.call(count).ok(), Some(1));
 }
 
-/// Shares `rounds` empty calls among the domains, each on a thread of its own.
-fn on_threads<const N: usize>() -> impl FnMut(u64) {
-    let mut callers = [(); N].map(|()| empty_calls(Domain::new()));
+/// Shares the work among the workers, each on a thread of its own, and each as fast as it goes.
+fn on_threads<const N: usize>(mut workers: [impl FnMut(u64) + Send; N]) -> impl FnMut(u64) {
     move |rounds| {
+        // Enough that starting the threads does not count.
+        let batches: &AtomicI64 = &AtomicI64::new(rounds as i64 * 500);
         thread::scope(|scope| {
-            for caller in &mut callers {
-                // Long enough that starting the threads does not count.
-                scope.spawn(move || caller(rounds * 200_000 / N as u64));
+            for worker in &mut workers {
+                scope.spawn(move || {
+                    while batches.fetch_sub(1, Ordering::Relaxed) > 0 {
+                        worker(1000);
+                    }
+                });
             }
         });
     }
@@ -82,7 +87,21 @@ fn main() {
     compare(c, "throwaway domain", "3", bare_signal, repeat(|| Domain::new().call(count).ok()));
     let parent = std::os::unix::process::parent_id;
     compare(c, "system call", "none", repeat(parent), repeat(|| domain.call(parent).ok()));
-    compare(c, "one thread against two", "at least 1.9", on_threads::<2>(), on_threads::<1>());
+    let caller = || empty_calls(Domain::new());
+    compare(
+        c,
+        "one thread against two",
+        "at least 1.9",
+        on_threads([caller(), caller()]),
+        on_threads([caller()]),
+    );
+    compare(
+        c,
+        "the same for the bare switch",
+        "none",
+        on_threads([bare_switch; 2]),
+        on_threads([bare_switch]),
+    );
 
     // In turn, more domains than keys miss on every call.
     let mut domains: Vec<Domain> = (0..16).map(|_| Domain::new()).collect();

@@ -9,13 +9,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sdrad_sys::Thread;
-
 use crate::builder::Builder;
 use crate::error::{Error, ErrorKind};
 use crate::instance::Instance;
 use crate::protection::Protection;
-use crate::runtime::{self, thread};
+use crate::runtime::{self, program, thread};
 use crate::transfer::Transfer;
 use crate::{inside, os};
 pub use buffer::Buffer;
@@ -121,15 +119,24 @@ impl Domain {
 
     #[inline(always)]
     fn enter<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
-        let thread: &Thread = thread::armed()?;
-        let instance: &mut Instance = self.instance()?;
-        instance.check_reachable(function)?;
-        let result: Result<R, Error> = instance.call(thread, function, argument);
-        self.stats.calls += 1;
-        result.map_err(|error| self.recover(error))
+        loop {
+            if let (Some(thread), Some(instance)) = (thread::if_armed(), &mut self.instance)
+                && instance.reaches(function)
+            {
+                return instance
+                    .call(thread, function, argument)
+                    .map_err(|error| self.recover(error));
+            }
+            self.prepare(function)?;
+        }
     }
 
-    #[inline(always)]
+    #[cold]
+    fn prepare(&mut self, function: *const ()) -> Result<(), Error> {
+        thread::armed()?;
+        self.instance()?.reaches(function).then_some(()).ok_or_else(program::outside_executable)
+    }
+
     fn instance(&mut self) -> Result<&mut Instance, Error> {
         match self.instance {
             Some(ref mut instance) => Ok(instance),
@@ -255,6 +262,7 @@ impl Domain {
     pub fn stats(&self) -> Stats {
         let mut stats: Stats = self.stats;
         if let Some(instance) = &self.instance {
+            stats.calls += instance.calls;
             stats.system_calls += instance.shared().system_calls.load(Relaxed);
             stats.key_misses += instance.shared().key_misses.load(Relaxed);
         }

@@ -13,7 +13,7 @@ use sdrad_sys::Entry;
 
 use super::context::Context;
 use super::task::{Halt, Mode, Task};
-use super::{Instance, Shared};
+use super::{Executable, Instance, Shared};
 use crate::builder::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::inside;
@@ -98,10 +98,15 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
             state: ThreadState::default(),
         },
         entry: Entry::default(),
-        executable: program.executable.range.clone(),
+        executable: Executable {
+            host: program.executable.range.start,
+            instance: base,
+            size: program.executable.range.len(),
+        },
         settings: settings.without_limits(),
         baseline: Baseline::default(),
-        used: false,
+        calls: 0,
+        calls_at_reset: 0,
         personal: false,
         errno: 0,
     });

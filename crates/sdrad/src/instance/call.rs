@@ -16,7 +16,7 @@ use super::{Instance, Shared};
 use crate::error::{Error, ErrorKind};
 use crate::inside::{self, INLINE, Mailbox, Request, status};
 use crate::memory::arena;
-use crate::runtime::{program, thread};
+use crate::runtime::thread;
 use crate::transfer::{self, Invalid, Origin, Reader, Transfer};
 use crate::{callback, monitor, os};
 
@@ -55,19 +55,15 @@ impl Shared {
 }
 
 impl Instance {
-    /// Fails if `function` has no twin in the instance. No code has run then.
+    /// Whether `function` has a twin in the instance.
     #[inline]
-    pub fn check_reachable(&self, function: *const ()) -> Result<(), Error> {
-        if self.executable.contains(&function.addr()) {
-            Ok(())
-        } else {
-            Err(program::outside_executable())
-        }
+    pub fn reaches(&self, function: *const ()) -> bool {
+        function.addr().wrapping_sub(self.executable.host) < self.executable.size
     }
 
     #[inline]
     fn twin(&self, function: *const ()) -> usize {
-        function.addr().wrapping_add(self.task.shared.shift)
+        function.addr().wrapping_sub(self.executable.host).wrapping_add(self.executable.instance)
     }
 
     /// Runs one of the functions in `inside` that send no value.
@@ -87,7 +83,7 @@ impl Instance {
         function: *const (),
         argument: usize,
     ) -> Result<R, Error> {
-        self.used = true;
+        self.calls += 1;
         self.task.seat.begin_call(thread.tid.load(Relaxed));
         let result: Result<R, Error> = self
             .task

@@ -6,7 +6,6 @@ pub mod context;
 pub mod spare;
 pub mod task;
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -25,6 +24,7 @@ use crate::{inside, monitor};
 use task::{Mode, Task};
 
 /// What the threads of an instance, and the key cache, all see.
+#[repr(align(128))]
 pub struct Shared {
     /// What its threads run with, or 0 while it has no key.
     pub pkru: AtomicU32,
@@ -101,17 +101,26 @@ impl Shared {
     }
 }
 
+/// Where each side has the executable, in which every closure must lie.
+struct Executable {
+    host: usize,
+    instance: usize,
+    size: usize,
+}
+
+/// Each call writes it, so it shares no cache line with another.
+#[repr(align(128))]
 pub struct Instance {
     /// The thread that calls run on.
     task: Task,
     entry: Entry,
-    /// The host's executable, in which every closure must lie.
-    executable: Range<usize>,
+    executable: Executable,
     settings: Settings,
     /// The monitor's state at the snapshot.
     baseline: monitor::Baseline,
-    /// Whether any code has run since the last reset.
-    used: bool,
+    /// The calls of its present domain, and how many there were at the last reset.
+    pub calls: u64,
+    calls_at_reset: u64,
     /// Whether its snapshot holds a user's state, which no other domain may get.
     personal: bool,
     /// The address of its `errno`.
@@ -128,6 +137,7 @@ impl Instance {
             None => boot::boot(settings)?,
         };
         instance.configure(settings)?;
+        (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);
         instance.shared().key_misses.store(0, Relaxed);
         Ok(instance)
@@ -167,7 +177,7 @@ impl Instance {
 
     /// Writes out buffered output, as a program does at exit, and then resets.
     pub fn flush_and_reset(&mut self) -> Result<(), Error> {
-        if self.used {
+        if self.calls != self.calls_at_reset {
             thread::armed()?;
             if self.shared().is_orphaned() {
                 return Err(Error::orphaned());
@@ -229,7 +239,7 @@ impl Instance {
         let restored: Result<(), os::Errno> = self.shared().memory().restore();
         self.baseline.restore(&mut self.task);
         self.task.seat.end_call();
-        self.used = false;
+        self.calls_at_reset = self.calls;
         restored.map_err(Error::no_mapping)
     }
 }

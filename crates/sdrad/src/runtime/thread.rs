@@ -102,10 +102,12 @@ impl Slots {
 /// The calling thread's block, once the thread is ready to enter the gate.
 #[inline]
 pub fn armed() -> Result<&'static Thread, Error> {
-    match CURRENT.get() {
-        Some(thread) if thread.armed.load(Relaxed) != 0 => Ok(thread),
-        _ => arm(),
-    }
+    if_armed().map_or_else(arm, Ok)
+}
+
+#[inline]
+pub fn if_armed() -> Option<&'static Thread> {
+    CURRENT.get().filter(|thread| thread.armed.load(Relaxed) != 0)
 }
 
 /// As [`armed`], and also lets the thread reach the memory of instances. The
