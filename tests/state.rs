@@ -27,8 +27,8 @@ fn new_domain_always_starts_clean() {
     thread_local!(static LOCAL: Cell<u32> = const { Cell::new(0) });
     for _ in 0..100 {
         let seen = inside(|| unsafe {
-            let block = libc::malloc(64).cast::<u8>().add(32);
-            (fx_count(), LOCAL.replace(1), block.replace(0xaa) != 0xaa)
+            let block = black_box(libc::malloc(64)).cast::<u8>().add(32);
+            (fx_count(), LOCAL.replace(1), black_box(block).replace(0xaa) != 0xaa)
         });
         assert_eq!(seen, (1, 0, true));
     }

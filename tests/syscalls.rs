@@ -392,6 +392,16 @@ fn broken_pipe_is_an_errno_even_where_it_would_kill_the_host() {
     );
 }
 
+fn open_database(scratch: &Scratch) -> File {
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(scratch.join("db"))
+        .unwrap()
+}
+
 fn lock(file: &File, command: i32, kind: i32) -> (i32, i32) {
     let mut lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 1, l_pid: 0 };
     (failure(unsafe { fcntl(file.as_raw_fd(), command, &mut lock) }), lock.l_type.into())
@@ -401,15 +411,7 @@ fn lock(file: &File, command: i32, kind: i32) -> (i32, i32) {
 fn closing_a_file_keeps_the_hosts_locks() {
     in_child(|| {
         let scratch = Scratch::new();
-        let open = || {
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(scratch.join("db"))
-                .unwrap()
-        };
+        let open = || open_database(&scratch);
         let (hosts, witness) = (open(), open());
         let is_locked = || lock(&witness, F_OFD_GETLK, F_WRLCK).1 != F_UNLCK;
         assert_eq!(lock(&hosts, F_SETLK, F_WRLCK).0, 0);
@@ -438,15 +440,7 @@ fn closing_a_file_keeps_the_hosts_locks() {
 #[test]
 fn domains_locks_outlast_the_hosts_close_and_end_at_a_reset() {
     let scratch = Scratch::new();
-    let open = || {
-        File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(scratch.join("db"))
-            .unwrap()
-    };
+    let open = || open_database(&scratch);
     let take_both = || {
         let file = std::mem::ManuallyDrop::new(open());
         (

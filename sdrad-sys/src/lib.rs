@@ -1,4 +1,4 @@
-//! Raw bindings to the C and assembly core of [`sdrad`](https://docs.rs/sdrad).
+//! Raw bindings to the C and assembly core of `sdrad`.
 //!
 //! This crate is an internal part of `sdrad`, which pins its exact version.
 //! Nothing in it is stable. The files in `csrc/` say where each function runs.

@@ -5,16 +5,17 @@
 //! itself store through a pointer that the test chooses.
 
 pub mod exceptions;
-pub mod jpeg;
+mod images;
 pub mod leveldb;
 pub mod openssl;
 pub mod pcre2;
-pub mod png;
 pub mod snappy;
 pub mod sqlite;
 pub mod xml;
 pub mod zlib;
 pub mod zstd;
+
+pub use images::{jpeg, png};
 
 /// The most bytes that any `write_to` stores.
 pub const TARGET_SIZE: usize = 64 << 10;
