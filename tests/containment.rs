@@ -369,8 +369,16 @@ fn jump_to_any_pkru_write_in_the_runtime_gains_nothing() {
 
 #[test]
 fn mmx_state_does_not_leak_out() {
+    #[repr(align(16))]
+    struct Saved([u8; 512]);
+    // One bit for each x87 register that is in use.
+    let tags = || unsafe {
+        let mut saved = Saved([0; 512]);
+        std::arch::x86_64::_fxsave64(saved.0.as_mut_ptr());
+        saved.0[4]
+    };
     let mmx = || unsafe { std::arch::asm!("pxor mm0, mm0") };
-    in_child(|| assert_eq!((mmx(), unsafe { fx_registers_survive(3) }).1, 0)).assert_finished();
+    in_child(|| assert_eq!((mmx(), tags()).1, 0xff)).assert_finished();
     inside(mmx);
-    assert_eq!(unsafe { fx_registers_survive(3) }, 1);
+    assert_eq!(tags(), 0);
 }
