@@ -1,0 +1,70 @@
+//! The byte search.
+
+use std::ops::Range;
+
+use crate::sieve::{BLOCK, Sieve};
+use crate::site::Kind;
+
+/// No pattern is longer, since no instruction is.
+pub const LONGEST: usize = 15;
+
+/// One occurrence of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// Which.
+    pub kind: Kind,
+    /// The three bytes from `0F` on. For `WRGSBASE` it starts at the nearest `F3`.
+    pub range: Range<usize>,
+}
+
+/// Every pattern that lies wholly within `bytes`, in order.
+pub fn find(bytes: &[u8]) -> Vec<Hit> {
+    find_with(Sieve::widest(), bytes)
+}
+
+/// [`find`] as it runs on a processor without AVX2, so that any machine can test that.
+#[doc(hidden)]
+pub fn find_without_avx2(bytes: &[u8]) -> Vec<Hit> {
+    find_with(Sieve::SSE2, bytes)
+}
+
+fn find_with(sieve: Sieve, bytes: &[u8]) -> Vec<Hit> {
+    let mut hits: Vec<Hit> = Vec::new();
+    let mut at: usize = 0;
+    loop {
+        let (block, mut candidates): (usize, u64) = sieve.next(bytes, at);
+        if candidates == 0 {
+            hits.extend((block..bytes.len()).filter_map(|at| hit_at(bytes, at)));
+            return hits;
+        }
+        while candidates != 0 {
+            if let Some(hit) = hit_at(bytes, block + candidates.trailing_zeros() as usize) {
+                hits.push(hit);
+            }
+            candidates &= candidates - 1;
+        }
+        at = block + BLOCK;
+    }
+}
+
+/// The pattern whose `0F` is at `at`.
+fn hit_at(bytes: &[u8], at: usize) -> Option<Hit> {
+    let end: usize = at + 3;
+    let (kind, start): (Kind, usize) = match bytes.get(at..end)? {
+        [0x0f, 0x01, 0xef] => (Kind::Wrpkru, at),
+        [0x0f, 0xae, 0x28..=0x2f | 0x68..=0x6f | 0xa8..=0xaf] => (Kind::Xrstor, at),
+        // `F2` and `F0` count too: what a processor makes of rival prefixes is not promised.
+        [0x0f, 0xae, 0xd8..=0xdf] => {
+            let before = (end.saturating_sub(LONGEST)..at).rev();
+            let mut prefixes = before.take_while(|&index| is_prefix(bytes[index]));
+            (Kind::Wrgsbase, prefixes.find(|&index| bytes[index] == 0xf3)?)
+        }
+        _ => return None,
+    };
+    Some(Hit { kind, range: start..end })
+}
+
+/// Whether `byte` is a legacy prefix or a REX prefix.
+pub(crate) fn is_prefix(byte: u8) -> bool {
+    matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3)
+}

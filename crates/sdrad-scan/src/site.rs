@@ -1,0 +1,90 @@
+//! What the scanner finds, and the rewriter needs to know of it.
+
+use std::ops::Range;
+
+/// The unit in which the right to execute is given.
+pub const PAGE: u64 = 4096;
+
+/// An instruction that a domain must not reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// `0F 01 EF`, which sets PKRU.
+    Wrpkru,
+    /// `0F AE /5` with a memory operand, which can load PKRU.
+    Xrstor,
+    /// `F3`, any other prefixes, and `0F AE /3` with a register. It moves the gate's state.
+    Wrgsbase,
+}
+
+impl Kind {
+    /// The mnemonic, in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Wrpkru => "wrpkru",
+            Kind::Xrstor => "xrstor",
+            Kind::Wrgsbase => "wrgsbase",
+        }
+    }
+}
+
+/// What a site's bytes are to the program that holds them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The instruction itself.
+    Real,
+    /// Part of one other instruction.
+    Inside,
+    /// The end of one instruction and the start of what follows.
+    Spanning,
+    /// They are data, or cannot be shown to be code.
+    Data,
+}
+
+impl Class {
+    /// One word, in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Class::Real => "real",
+            Class::Inside => "inside",
+            Class::Spanning => "spanning",
+            Class::Data => "data",
+        }
+    }
+}
+
+/// The bytes around a site, as they are once mapped.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    /// The address of the first.
+    pub address: u64,
+    /// From [`Window::REACH`] bytes before the site to as many after it, as far as they are
+    /// executable.
+    pub bytes: Vec<u8>,
+}
+
+impl Window {
+    /// Covers whatever a short jump can reach, and the neighbours of that.
+    pub const REACH: u64 = 192;
+}
+
+/// A place where the bytes of such an instruction are executable. Addresses are the
+/// object's own, as `objdump` counts them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Which instruction.
+    pub kind: Kind,
+    /// The address of the pattern, as [`Hit`](crate::Hit) bounds it.
+    pub pattern: Range<u64>,
+    /// Where the pattern starts in the file.
+    pub offset: u64,
+    /// What the bytes are meant as.
+    pub class: Class,
+    /// The whole instructions that overlap the pattern, in order. Empty for data.
+    pub instructions: Vec<Range<u64>>,
+    /// Padding within the window that never runs, such as that between two functions.
+    pub padding: Vec<Range<u64>>,
+    /// For data: a page that it touches and that holds no code, if there is one.
+    pub data_page: Option<u64>,
+    /// The bytes around it.
+    pub window: Window,
+}

@@ -1,0 +1,158 @@
+//! Finds the function around an address, from the cheapest source that knows it.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use object::elf;
+
+use super::body::{Body, Evidence};
+use super::elf::Elf;
+use super::image::Image;
+use super::landmarks::{Landmarks, Ranges};
+use super::unwind::{Function, Unwind};
+
+/// Nothing longer is decoded. Real functions are shorter, and the time and memory bounded.
+const LONGEST_BODY: u64 = 4 << 20;
+
+pub struct Atlas<'a> {
+    pub elf: &'a Elf<'a>,
+    pub image: &'a Image<'a>,
+    pub unwind: Unwind<'a>,
+    landmarks: OnceCell<Landmarks>,
+    code_sections: OnceCell<Ranges>,
+    bodies: BTreeMap<(u64, u64), Option<Body>>,
+    /// The bytes that may still be decoded. Only functions that overlap can use it up.
+    budget: u64,
+}
+
+impl<'a> Atlas<'a> {
+    pub fn new(elf: &'a Elf<'a>, image: &'a Image<'a>) -> Atlas<'a> {
+        Atlas {
+            elf,
+            image,
+            unwind: Unwind::new(elf),
+            landmarks: OnceCell::new(),
+            code_sections: OnceCell::new(),
+            bodies: BTreeMap::new(),
+            budget: 4 * image.size(),
+        }
+    }
+
+    pub fn landmarks(&self) -> &Landmarks {
+        self.landmarks.get_or_init(|| Landmarks::read(self.elf))
+    }
+
+    pub fn code_sections(&self) -> &Ranges {
+        self.code_sections.get_or_init(|| {
+            let code = self.elf.sections().iter().filter(|section| section.executable);
+            Ranges::new(code.map(|section| section.addresses()).collect())
+        })
+    }
+
+    /// Whether the unwind tables cover `address`.
+    pub fn unwinds(&mut self, address: u64) -> bool {
+        self.around(address, false).0.is_some_and(|it| address < it.addresses.end)
+    }
+
+    /// The function that covers `address` or else the last before it, and the start of the
+    /// next. Symbols cost a whole table to read, so the caller says whether they count.
+    pub fn around(&mut self, address: u64, symbols: bool) -> (Option<Function>, Option<u64>) {
+        let (unwound, next): (Option<Function>, Option<u64>) = self.unwind.around(address);
+        if !symbols {
+            return (unwound, next);
+        }
+        let landmarks: &Landmarks = self.landmarks();
+        let named: Option<Range<u64>> = landmarks.functions.around(address).0;
+        let before: Option<Function> = match (unwound, named) {
+            (Some(it), Some(named))
+                if it.addresses.end > address || it.addresses.end >= named.end =>
+            {
+                Some(it)
+            }
+            (unwound, named) => named.map(Function::plain).or(unwound),
+        };
+        (before, next.into_iter().chain(landmarks.entries.around(address).1).min())
+    }
+
+    /// The instruction that holds the byte at `address`, if that is surely code.
+    pub fn instruction(&mut self, address: u64) -> Option<Range<u64>> {
+        let symbols: bool = !self.unwinds(address);
+        let (before, next): (Option<Function>, Option<u64>) = self.around(address, symbols);
+        match before {
+            Some(function) if address < function.addresses.end => {
+                let quick: Option<Range<u64>> =
+                    self.function(&function, symbols)?.instruction(address);
+                quick.or_else(|| self.function(&function, true)?.instruction(address))
+            }
+            _ => self.gap(address, before, next)?.instruction(address),
+        }
+    }
+
+    /// The body of `function`, judged with the symbols if `thorough`.
+    pub fn function(&mut self, function: &Function, thorough: bool) -> Option<&Body> {
+        if function.starts_early {
+            return None;
+        }
+        let addresses: &Range<u64> = &function.addresses;
+        let fresh: bool = self.decode(addresses);
+        let body: &mut Body = self.bodies.get_mut(&(addresses.start, addresses.end))?.as_mut()?;
+        if fresh || (thorough && !body.settled) {
+            let landmarks: Option<&Landmarks> =
+                thorough.then(|| self.landmarks.get_or_init(|| Landmarks::read(self.elf)));
+            let named = landmarks.iter().flat_map(|it| it.entries.touching(addresses));
+            let entries: Vec<u64> = named.chain([addresses]).map(|it| it.start).collect();
+            let has_landing_pads: bool = function.has_landing_pads;
+            body.judge(&Evidence { entries, landmarks, has_landing_pads, is_gap: false });
+        }
+        Some(body)
+    }
+
+    /// Sweeps from the known boundary before `address` to the one after it.
+    fn gap(&mut self, address: u64, before: Option<Function>, next: Option<u64>) -> Option<&Body> {
+        let section: Range<u64> = self.code_sections().covering(address)?;
+        let landmarks: &Landmarks = self.landmarks();
+        let (object, next_object): (Option<Range<u64>>, Option<u64>) =
+            landmarks.objects.around(address);
+        let entry: Option<u64> = landmarks.entries.around(address).0.map(|it| it.start);
+        let starts = [before.as_ref().map(|it| it.addresses.end), object.map(|it| it.end), entry];
+        let start: u64 = starts.into_iter().flatten().fold(section.start, u64::max);
+        let end: u64 = [next, next_object].into_iter().flatten().fold(section.end, u64::min);
+        if start > address {
+            return None;
+        }
+        let addresses: Range<u64> = start..end;
+        if self.decode(&addresses) && self.bodies[&(start, end)].is_some() {
+            let mut entries: Vec<u64> = entry.into_iter().collect();
+            let after: Option<Function> =
+                self.around(end, true).0.filter(|it| it.addresses.start == end);
+            for neighbour in before.iter().chain(&after) {
+                entries.extend(self.function(neighbour, true).into_iter().flat_map(Body::targets));
+            }
+            let landmarks: Option<&Landmarks> = self.landmarks.get();
+            let evidence: Evidence<'_> =
+                Evidence { entries, landmarks, has_landing_pads: false, is_gap: true };
+            self.bodies.get_mut(&(start, end))?.as_mut()?.judge(&evidence);
+        }
+        self.bodies.get(&(start, end))?.as_ref()
+    }
+
+    /// Decodes `addresses`, unless that has been tried before. Returns whether it was new.
+    fn decode(&mut self, addresses: &Range<u64>) -> bool {
+        if self.bodies.contains_key(&(addresses.start, addresses.end)) {
+            return false;
+        }
+        let size: u64 = addresses.end - addresses.start;
+        let mut body: Option<Body> = None;
+        if size <= LONGEST_BODY.min(self.budget)
+            && self.image.holds(addresses)
+            && let Ok(bytes) = self.image.read(addresses)
+        {
+            self.budget -= size;
+            let holds_code = |at: u64| !self.elf.is_linked() || self.image.extent(at).is_some();
+            body = Body::decode(&bytes, addresses.start, self.elf.kind == elf::ET_EXEC, holds_code);
+        }
+        self.bodies.insert((addresses.start, addresses.end), body);
+        true
+    }
+}

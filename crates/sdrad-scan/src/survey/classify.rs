@@ -1,0 +1,170 @@
+//! Makes a site of each pattern.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+
+use super::Error;
+use super::atlas::Atlas;
+use super::landmarks::Landmarks;
+use super::unwind::Function;
+use crate::search::is_prefix;
+use crate::site::{Class, Kind, PAGE, Site, Window};
+
+pub struct Classifier<'a> {
+    atlas: Atlas<'a>,
+    /// For the pages asked about, whether they hold no code.
+    data_pages: BTreeMap<u64, bool>,
+    /// For the gaps asked about, by their start and end, whether they are padding.
+    gaps: BTreeMap<(u64, u64), bool>,
+}
+
+impl<'a> Classifier<'a> {
+    pub fn new(atlas: Atlas<'a>) -> Classifier<'a> {
+        Classifier { atlas, data_pages: BTreeMap::new(), gaps: BTreeMap::new() }
+    }
+
+    pub fn site(&mut self, kind: Kind, pattern: Range<u64>) -> Result<Site, Error> {
+        let extent: Range<u64> = self.atlas.image.extent(pattern.start).unwrap_or(pattern.clone());
+        let around: Range<u64> = pattern.start.saturating_sub(Window::REACH).max(extent.start)
+            ..(pattern.end + Window::REACH).min(extent.end);
+        let window: Window =
+            Window { address: around.start, bytes: self.atlas.image.read(&around)? };
+        let instructions: Vec<Range<u64>> = self.instructions(&pattern).unwrap_or_default();
+        let class: Class = match &instructions[..] {
+            [] => Class::Data,
+            [only] if is_real(kind, &pattern, only, &window) => Class::Real,
+            [_] => Class::Inside,
+            _ => Class::Spanning,
+        };
+        let (padding, data_page): (Vec<Range<u64>>, Option<u64>) = if class == Class::Data {
+            let pages: [u64; 2] = [pattern.start, pattern.end - 1].map(|at| at - at % PAGE);
+            (Vec::new(), pages.into_iter().find(|&page| self.is_data_page(page)))
+        } else {
+            (self.padding(pattern.start, &around), None)
+        };
+        let offset: u64 = self.atlas.image.locate(pattern.start)?.0;
+        Ok(Site { kind, pattern, offset, class, instructions, padding, data_page, window })
+    }
+
+    /// The instructions that overlap `pattern`, if every byte of it is in one.
+    fn instructions(&mut self, pattern: &Range<u64>) -> Option<Vec<Range<u64>>> {
+        let mut instructions: Vec<Range<u64>> = vec![self.atlas.instruction(pattern.start)?];
+        while let Some(at) = instructions.last().map(|it| it.end).filter(|&it| it < pattern.end) {
+            instructions.push(self.atlas.instruction(at).filter(|it| it.start == at)?);
+        }
+        Some(instructions)
+    }
+
+    /// The padding between functions, cut to `window`.
+    fn padding(&mut self, site: u64, window: &Range<u64>) -> Vec<Range<u64>> {
+        let symbols: bool = !self.atlas.unwinds(site);
+        let mut padding: Vec<Range<u64>> = Vec::new();
+        let mut at: u64 = window.start;
+        while at < window.end
+            && let (before, Some(next)) = self.atlas.around(at, symbols)
+        {
+            if let Some(before) = before {
+                let gap: Range<u64> = before.addresses.end..next;
+                let part: Range<u64> = gap.start.max(at)..gap.end.min(window.end);
+                if !part.is_empty() && self.is_padding(&before, &gap, symbols) {
+                    padding.push(part);
+                }
+            }
+            at = next;
+        }
+        padding
+    }
+
+    fn is_padding(&mut self, before: &Function, gap: &Range<u64>, symbols: bool) -> bool {
+        *self.gaps.entry((gap.start, gap.end)).or_insert_with(|| {
+            gap.end - gap.start <= PAGE
+                && self.atlas.image.holds(gap)
+                && self.atlas.image.read(gap).is_ok_and(|bytes| is_filler(&bytes, gap.end))
+                && !(symbols && has_symbol(self.atlas.landmarks(), gap))
+                && self.atlas.function(before, symbols).is_some_and(|it| it.stays_out_of(gap))
+        })
+    }
+
+    fn is_data_page(&mut self, page: u64) -> bool {
+        *self.data_pages.entry(page).or_insert_with(|| holds_no_code(&mut self.atlas, page))
+    }
+}
+
+/// Whether the pattern is the opcode of `instruction`, and means there what it can mean.
+fn is_real(kind: Kind, pattern: &Range<u64>, instruction: &Range<u64>, window: &Window) -> bool {
+    let bytes: &[u8] = &window.bytes[(instruction.start - window.address) as usize..];
+    let prefixes: &[u8] = &bytes[..(pattern.end - 3 - instruction.start) as usize];
+    let mnemonic: Mnemonic = Decoder::new(64, bytes, DecoderOptions::NONE).decode().mnemonic();
+    prefixes.iter().all(|&byte| is_prefix(byte))
+        && match kind {
+            Kind::Wrpkru => mnemonic == Mnemonic::Wrpkru,
+            Kind::Xrstor => matches!(mnemonic, Mnemonic::Xrstor | Mnemonic::Xrstor64),
+            Kind::Wrgsbase => mnemonic == Mnemonic::Wrgsbase,
+        }
+}
+
+/// Whether `bytes` are what an assembler or a linker puts before a function at `next`.
+fn is_filler(bytes: &[u8], next: u64) -> bool {
+    // More `nop`s than alignment explains can be a function's entry, left there for a tracer.
+    let aligns: bool = (bytes.len() as u64) < 1 << next.trailing_zeros().min(63);
+    Decoder::new(64, bytes, DecoderOptions::NONE).into_iter().all(|instruction| {
+        let mnemonic: Mnemonic = instruction.mnemonic();
+        mnemonic == Mnemonic::Int3 || (aligns && mnemonic == Mnemonic::Nop)
+    })
+}
+
+fn has_symbol(landmarks: &Landmarks, addresses: &Range<u64>) -> bool {
+    let all = [&landmarks.entries, &landmarks.objects, &landmarks.labels];
+    all.iter().any(|symbols| !symbols.touching(addresses).is_empty())
+}
+
+fn holds_no_code(atlas: &mut Atlas<'_>, page: u64) -> bool {
+    let addresses: Range<u64> = page..page + PAGE;
+    let touched = |(before, next): (Option<Function>, Option<u64>)| {
+        before.is_some_and(|it| it.addresses.end > page) || next.is_some_and(|it| it < page + PAGE)
+    };
+    if !atlas.elf.is_linked() || touched(atlas.around(page, false)) {
+        return false;
+    }
+    if !atlas.code_sections().is_empty() && atlas.code_sections().touching(&addresses).is_empty() {
+        return true;
+    }
+    if touched(atlas.around(page, true))
+        || !atlas.landmarks().entries.touching(&addresses).is_empty()
+    {
+        return false;
+    }
+    if atlas.landmarks().objects.covering(page).is_some_and(|it| it.end >= addresses.end) {
+        return true;
+    }
+    // Silence means something only in a file that lists its functions. Even then assembly
+    // and the PLT can go unlisted, so the bytes must have no way to leave the page either.
+    let end: u64 = atlas.image.extent(page).map_or(page, |it| it.end.min(addresses.end));
+    !atlas.unwind.is_empty()
+        && atlas.image.read(&(page..end)).is_ok_and(|bytes| !may_be_code(atlas, page, &bytes))
+}
+
+/// Whether `bytes` hold a return or a jump to somewhere in the file, or decode to the end
+/// as the middle of a long function would.
+fn may_be_code(atlas: &Atlas<'_>, page: u64, bytes: &[u8]) -> bool {
+    let ends = atlas.elf.loads().map(|load| load.address.saturating_add(load.memory_size));
+    let end: u64 = ends.max().unwrap_or(0);
+    let target = |next: usize, distance: [u8; 4]| {
+        (page + next as u64).wrapping_add_signed(i32::from_le_bytes(distance).into())
+    };
+    let leaves = |at: usize| match bytes[at..] {
+        [0xc3, ..] | [0xff, 0xe0..=0xe7, ..] => true,
+        [0xe8 | 0xe9, a, b, c, d, ..] => atlas.image.extent(target(at + 5, [a, b, c, d])).is_some(),
+        [0xff, 0x15 | 0x25, a, b, c, d, ..] => target(at + 6, [a, b, c, d]) < end,
+        _ => false,
+    };
+    // The page can start and end within an instruction.
+    let middle: Range<u64> = 64..(bytes.len() as u64).saturating_sub(16);
+    let mut decoded = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
+    (0..bytes.len()).any(leaves)
+        || !decoded.any(|it| {
+            middle.contains(&it.ip()) && (it.is_invalid() || super::step::Step::new(&it, false).odd)
+        })
+}

@@ -1,0 +1,96 @@
+//! Reads parts of a file. Every size is checked against the file's before it is allocated.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::pod::{self, Pod};
+
+use super::{Error, Source};
+
+/// No name or path is longer.
+const LONGEST_STRING: u64 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    source: Source<'a>,
+    pub len: u64,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(source: Source<'a>) -> Result<Input<'a>, Error> {
+        let len: u64 = match source {
+            Source::File(file) => file.metadata()?.len(),
+            Source::Bytes(bytes) => bytes.len() as u64,
+        };
+        Ok(Input { source, len })
+    }
+
+    /// The range of `size` bytes from `offset`, if the file has them. `what` names them.
+    pub fn range(&self, offset: u64, size: u64, what: &str) -> Result<Range<u64>, Error> {
+        match offset.checked_add(size) {
+            Some(end) if end <= self.len => Ok(offset..end),
+            _ => Err(Error::Malformed(format!(
+                "{what} ({size} bytes at offset {offset}) does not fit in its {} bytes",
+                self.len
+            ))),
+        }
+    }
+
+    /// The whole file, if it is in memory.
+    pub fn in_memory(&self) -> Option<&'a [u8]> {
+        match self.source {
+            Source::File(_) => None,
+            Source::Bytes(bytes) => Some(bytes),
+        }
+    }
+
+    pub fn fill(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let range: Range<u64> = self.range(offset, buffer.len() as u64, "a part")?;
+        match self.source {
+            Source::File(file) => file.read_exact_at(buffer, offset)?,
+            Source::Bytes(bytes) => {
+                buffer.copy_from_slice(&bytes[range.start as usize..range.end as usize]);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&self, offset: u64, size: u64, what: &str) -> Result<Cow<'a, [u8]>, Error> {
+        let range: Range<u64> = self.range(offset, size, what)?;
+        if let Some(bytes) = self.in_memory() {
+            return Ok(Cow::Borrowed(&bytes[range.start as usize..range.end as usize]));
+        }
+        // A sparse file can be as long as it likes.
+        if size > 1 << 30 {
+            return Err(Error::Malformed(format!("{what} claims {size} bytes")));
+        }
+        let mut buffer: Vec<u8> = vec![0; size as usize];
+        self.fill(offset, &mut buffer)?;
+        Ok(Cow::Owned(buffer))
+    }
+
+    pub fn table<T: Pod>(&self, offset: u64, count: u64, what: &str) -> Result<Vec<T>, Error> {
+        let size: u64 = count.saturating_mul(size_of::<T>() as u64);
+        let bytes: Cow<'_, [u8]> = self.bytes(offset, size, what)?;
+        let items: &[T] = pod::slice_from_all_bytes(&bytes).map_err(|()| Error::malformed(what))?;
+        Ok(items.to_vec())
+    }
+
+    pub fn one<T: Pod>(&self, offset: u64, what: &str) -> Result<T, Error> {
+        Ok(self.table(offset, 1, what)?[0])
+    }
+
+    /// The string at `index` of the string table `table`, without its terminator.
+    pub fn string(&self, table: &Range<u64>, index: u64) -> Result<Vec<u8>, Error> {
+        let start: u64 = table.start.saturating_add(index);
+        let room: u64 = table.end.min(self.len).saturating_sub(start);
+        for size in [256, LONGEST_STRING] {
+            let bytes: Cow<'_, [u8]> = self.bytes(start, size.min(room), "a string")?;
+            if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
+                return Ok(bytes[..end].to_vec());
+            }
+        }
+        Err(Error::malformed("a string has no end within its table"))
+    }
+}
