@@ -1,0 +1,102 @@
+//! Asks the CPU and the kernel for each feature. The library stops at the first that is missing.
+
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::{__cpuid, __cpuid_count};
+use std::ffi::c_long;
+use std::{fs, io};
+
+use super::Outcome;
+
+const PR_SET_SYSCALL_USER_DISPATCH: c_long = 59;
+const HWCAP2_FSGSBASE: u64 = 1 << 1;
+const DEFAULT_MAP_COUNT: u64 = 65_530;
+
+/// Must run before the thread's first call of a domain, since it turns dispatch off.
+pub fn checks() -> [(&'static str, Outcome); 7] {
+    let barrier: c_long = libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED.into();
+    // With no `open_how`, a kernel that has the call rejects the arguments.
+    let openat2: io::Result<()> = probe(libc::SYS_openat2, 0).or_else(|error| {
+        if error.raw_os_error() == Some(libc::EINVAL) { Ok(()) } else { Err(error) }
+    });
+    [
+        ("protection keys", keys()),
+        ("kernel", kernel()),
+        ("FSGSBASE", fsgsbase()),
+        ("Syscall User Dispatch", offered(probe(libc::SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH))),
+        ("openat2", offered(openat2)),
+        ("membarrier", offered(probe(libc::SYS_membarrier, barrier))),
+        ("vm.max_map_count", map_count()),
+    ]
+}
+
+fn keys() -> Outcome {
+    let features: u32 = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ecx } else { 0 };
+    match (features & 1 << 3 != 0, features & 1 << 4 != 0) {
+        (_, true) => Outcome::Good("the CPU has them, and the kernel has turned them on".into()),
+        (true, false) => Outcome::Failed(
+            "the CPU has them, but the kernel has not turned them on\n\
+             help: boot without `nopku`, a kernel with CONFIG_X86_INTEL_MEMORY_PROTECTION_KEYS"
+                .into(),
+        ),
+        (false, false) => Outcome::Failed(
+            "the CPU does not report them\n\
+             help: use a CPU with `pku`, and in a virtual machine pass that feature through"
+                .into(),
+        ),
+    }
+}
+
+/// The version decides nothing, because distributions port features back.
+fn kernel() -> Outcome {
+    match setting("kernel/osrelease") {
+        Ok(release) => Outcome::Good(format!("Linux {release}")),
+        Err(unknown) => unknown,
+    }
+}
+
+fn fsgsbase() -> Outcome {
+    // SAFETY: glibc accepts any type, and only reads the auxiliary vector.
+    if unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0 {
+        return Outcome::Good("available".into());
+    }
+    Outcome::Failed(
+        "not turned on\nhelp: use Linux 5.11 or later, and boot it without `nofsgsbase`".into(),
+    )
+}
+
+fn probe(call: c_long, first: c_long) -> io::Result<()> {
+    let zero: c_long = 0;
+    // SAFETY: `checks` passes only calls that touch no memory when the rest is zero.
+    let result: c_long = unsafe { libc::syscall(call, first, zero, zero, zero, zero) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn offered(answer: io::Result<()>) -> Outcome {
+    match answer {
+        Ok(()) => Outcome::Good("available".into()),
+        Err(error) => Outcome::Failed(format!(
+            "{error}\nhelp: use Linux 5.11 or later, and allow the call in any seccomp filter"
+        )),
+    }
+}
+
+fn map_count() -> Outcome {
+    match setting("vm/max_map_count") {
+        Ok(limit) if limit.parse().is_ok_and(|limit: u64| limit < DEFAULT_MAP_COUNT) => {
+            Outcome::Weak(format!(
+                "{limit}, and each domain takes dozens of mappings\n\
+                 help: sysctl -w vm.max_map_count={DEFAULT_MAP_COUNT}"
+            ))
+        }
+        Ok(limit) => Outcome::Good(limit),
+        Err(unknown) => unknown,
+    }
+}
+
+fn setting(name: &str) -> Result<String, Outcome> {
+    let path: String = format!("/proc/sys/{name}");
+    fs::read_to_string(&path)
+        .map(|text| text.trim().to_owned())
+        .map_err(|error| Outcome::Weak(format!("cannot read {path}: {error}\nhelp: mount /proc")))
+}

@@ -1,0 +1,103 @@
+//! `sdrad doctor`: what this machine supports, and a proof that it does.
+
+mod machine;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use clap::Command;
+use sdrad::{Domain, ErrorKind, Protection};
+
+const CANARY: u64 = 0x5afe_5afe_5afe_5afe;
+
+/// How one check came out. The text of the last two includes the cure.
+enum Outcome {
+    Good(String),
+    Weak(String),
+    Failed(String),
+}
+
+pub fn command() -> Command {
+    Command::new("doctor")
+        .about("Says what this machine supports, and proves it with a contained crash")
+        .after_help("Exit status: 0 if the crash was contained, and 1 otherwise.")
+}
+
+pub fn run() -> ExitCode {
+    for (subject, outcome) in machine::checks() {
+        show(subject, &outcome);
+    }
+    let mut domain: Domain = Domain::new();
+    let proof: Result<String, String> = prove(&mut domain);
+    // Only a domain that has run knows its code. If there can be none, the proof says why.
+    if let Ok(protection) = domain.protection() {
+        show_protection(&protection);
+    }
+    let proven: bool = proof.is_ok();
+    show("contained crash", &proof.map_or_else(Outcome::Failed, Outcome::Good));
+    if proven {
+        say("\nContainment is proven on this machine.");
+        ExitCode::SUCCESS
+    } else {
+        say("\nContainment is NOT proven on this machine.");
+        ExitCode::FAILURE
+    }
+}
+
+fn prove(domain: &mut Domain) -> Result<String, String> {
+    let canary: Box<AtomicU64> = Box::new(AtomicU64::new(CANARY));
+    let canary: &AtomicU64 = &canary;
+    let address: usize = ptr::from_ref(canary).addr();
+    let (read, overwrite) = (|| canary.load(SeqCst), || canary.store(0, SeqCst));
+
+    if domain.call(read).map_err(|error| error.to_string())? != CANARY {
+        return Err(broken("a domain misread the host's canary"));
+    }
+    match domain.call(overwrite) {
+        _ if read() != CANARY => return Err(broken("a domain overwrote the host's canary")),
+        Ok(()) => return Err(broken("a domain's store at the host's canary did not fault")),
+        Err(error)
+            if error.kind() == ErrorKind::AccessViolation && error.address() == Some(address) => {}
+        Err(error) => return Err(format!("the store failed for another reason: {error}")),
+    }
+    if domain.call(read).map_err(|error| format!("the next call failed: {error}"))? != CANARY {
+        return Err(broken("the next call misread the host's canary"));
+    }
+    Ok(format!(
+        "a domain's store at the host's canary ({address:#x}) returned AccessViolation\n\
+         the canary is unchanged, and the next call works"
+    ))
+}
+
+fn broken(what: &str) -> String {
+    format!("{what}\nhelp: do not rely on domains here, and report this output as a bug in sdrad")
+}
+
+fn show_protection(protection: &Protection) {
+    // The lines after the first are the two lists, which get rows of their own.
+    let text: String = protection.to_string();
+    show("protection", &Outcome::Good(text.lines().next().unwrap_or_default().to_owned()));
+    for weakness in protection.weaknesses.iter().chain(&protection.unfixed_code) {
+        show("protection", &Outcome::Weak(weakness.clone()));
+    }
+}
+
+fn show(subject: &str, outcome: &Outcome) {
+    let (mark, text): (&str, &str) = match outcome {
+        Outcome::Good(text) => ("ok", text),
+        Outcome::Weak(text) => ("weak", text),
+        Outcome::Failed(text) => ("FAIL", text),
+    };
+    for (index, line) in text.lines().enumerate() {
+        let (mark, subject): (&str, &str) = if index == 0 { (mark, subject) } else { ("", "") };
+        say(format_args!("{mark:4}  {subject:21}  {}", line.trim_start()));
+    }
+}
+
+/// The exit status carries the verdict even if nobody reads the text.
+fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}

@@ -1,0 +1,28 @@
+//! The `sdrad` command. All of it runs in the host, except the closures in `doctor`.
+
+#![deny(unsafe_code)]
+// These panic when the reader has gone.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+mod doctor;
+mod scan;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Command};
+
+fn main() -> ExitCode {
+    let arguments: ArgMatches = Command::new("sdrad")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Checks code and machines for use with sdrad's domains")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands([scan::command(), doctor::command()])
+        .get_matches();
+    match arguments.subcommand() {
+        Some(("scan", arguments)) => scan::run(arguments),
+        Some(("doctor", _)) => doctor::run(),
+        _ => unreachable!("clap requires one of the subcommands above"),
+    }
+}

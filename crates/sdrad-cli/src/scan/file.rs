@@ -1,0 +1,69 @@
+//! The sites of one file, each with its symbol and its fix.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use sdrad_scan::{Error, Fix, PAGE, Role, Source, Survey};
+
+use super::finding::{Finding, Symbol};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(metadata: &Metadata) -> FileId {
+        FileId(metadata.dev(), metadata.ino())
+    }
+}
+
+/// Opens only a regular file: a FIFO would block, and a device may act on being opened.
+pub fn open(path: &Path) -> Result<File, Error> {
+    let regular = |metadata: io::Result<Metadata>| match metadata {
+        Ok(metadata) if metadata.is_file() => Ok(()),
+        Ok(_) => Err(Error::Io(io::Error::other("not a regular file"))),
+        Err(error) => Err(Error::Io(error)),
+    };
+    regular(fs::metadata(path))?;
+    // It may have been replaced since.
+    let flags: i32 = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file: File =
+        File::options().read(true).custom_flags(flags).open(path).map_err(Error::Io)?;
+    regular(file.metadata())?;
+    Ok(file)
+}
+
+pub struct Inspection {
+    pub survey: Survey,
+    fixes: Vec<Fix>,
+    symbols: Vec<Option<Symbol>>,
+}
+
+impl Inspection {
+    pub fn of(file: &File) -> Result<Inspection, Error> {
+        let survey: Survey = sdrad_scan::survey(Source::File(file))?;
+        if survey.sites.is_empty() {
+            return Ok(Inspection { survey, fixes: Vec::new(), symbols: Vec::new() });
+        }
+        let ends =
+            survey.segments.iter().map(|(bytes, at)| at.wrapping_add(bytes.end - bytes.start));
+        let detours: u64 = ends.max().unwrap_or(0).wrapping_add(PAGE - 1) & !(PAGE - 1);
+        let fixes: Vec<Fix> = sdrad_scan::rewrite(&survey.sites, detours, Role::Domain).fixes;
+        let addresses: Vec<u64> = survey.sites.iter().map(|site| site.pattern.start).collect();
+        let symbols: Vec<Option<Symbol>> = sdrad_scan::symbols(Source::File(file), &addresses);
+        Ok(Inspection { survey, fixes, symbols })
+    }
+
+    /// One of the survey's sites, in a copy of the file that lies `bias` above its own addresses.
+    pub fn finding(&self, index: usize, bias: u64) -> Finding {
+        let symbol: Option<&Symbol> = self.symbols[index].as_ref();
+        Finding::new(&self.survey.sites[index], self.fixes[index], symbol, bias)
+    }
+
+    /// The file's own address for an offset in an executable segment.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let (bytes, at) = self.survey.segments.iter().find(|(bytes, _)| bytes.contains(&offset))?;
+        Some(at.wrapping_add(offset - bytes.start))
+    }
+}

@@ -1,0 +1,46 @@
+//! Reads `/etc/ld.so.cache`, in which `ldconfig` lists the system's libraries.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
+const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
+const HEADER: usize = 48;
+const ENTRY: usize = 24;
+/// An entry's flags if it is a glibc library for x86-64.
+const X86_64: usize = 0x0303;
+
+/// The files for each name, in the cache's order.
+pub type Cache = HashMap<OsString, Vec<PathBuf>>;
+
+/// Empty if there is no usable cache, which `ld.so` does without, too.
+pub fn read() -> Cache {
+    fs::read("/etc/ld.so.cache").ok().and_then(|bytes| parse(&bytes)).unwrap_or_default()
+}
+
+fn parse(mut bytes: &[u8]) -> Option<Cache> {
+    // Before glibc 2.32 a table in an older format comes first.
+    if bytes.starts_with(OLD_MAGIC) {
+        bytes = bytes.get((16 + 12 * word(bytes, 12)?).next_multiple_of(8)..)?;
+    }
+    let entries: usize = word(bytes.strip_prefix(MAGIC)?, 0)?;
+    let string = |at: usize| {
+        Some(OsStr::from_bytes(CStr::from_bytes_until_nul(bytes.get(at..)?).ok()?.to_bytes()))
+    };
+    let mut cache: Cache = Cache::new();
+    for entry in bytes.get(HEADER..HEADER + entries * ENTRY)?.chunks_exact(ENTRY) {
+        if word(entry, 0)? == X86_64 {
+            let (name, path): (&OsStr, &OsStr) =
+                (string(word(entry, 4)?)?, string(word(entry, 8)?)?);
+            cache.entry(name.into()).or_default().push(path.into());
+        }
+    }
+    Some(cache)
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
+}

@@ -1,0 +1,58 @@
+//! `sdrad doctor`.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+
+use crate::common::*;
+
+#[test]
+fn it_describes_the_machine_and_proves_containment() {
+    let report = expect(0, sdrad().arg("doctor")).stdout;
+    for setting in ["kernel/osrelease", "vm/max_map_count"] {
+        assert_has(&report, &fs::read_to_string(format!("/proc/sys/{setting}")).unwrap());
+    }
+    assert_has(&report, "memory is guarded by protection keys");
+    assert_has(&report, "the canary is unchanged, and the next call works");
+    assert_has(&report, "Containment is proven");
+    assert!(!report.contains("FAIL"), "{report}");
+}
+
+#[test]
+fn a_missing_kernel_feature_fails_it_with_the_cure() {
+    let step =
+        |code: u32, skip: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_openat2 as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let mut doctor = sdrad();
+    // SAFETY: the child makes only system calls, and `filter` outlives them.
+    unsafe {
+        doctor.pre_exec(move || {
+            let program =
+                libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64);
+            match libc::prctl(libc::PR_SET_SECCOMP, u64::from(libc::SECCOMP_MODE_FILTER), &program)
+            {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        });
+    }
+    let report = expect(1, doctor.arg("doctor")).stdout;
+    assert_has(&report, "FAIL  openat2");
+    assert_has(&report, "FAIL  contained crash");
+    assert_has(&report, "help: use Linux 5.11 or later");
+    assert_has(&report, "Containment is NOT proven");
+}
+
+#[test]
+#[ignore = "needs a CPU without protection keys: tests/qemu/guest --no-pku"]
+fn a_cpu_without_keys_fails_it_with_the_cure() {
+    let report = expect(1, sdrad().arg("doctor")).stdout;
+    assert_has(&report, "FAIL  protection keys");
+    assert_has(&report, "help: use a CPU with `pku`");
+    assert_has(&report, "Containment is NOT proven");
+}
