@@ -1,0 +1,77 @@
+//! Real instructions, each followed by a check. Runs in the host.
+//!
+//! A domain can jump straight to the pattern, with any registers and any stack. So all that
+//! is saved is saved before it, and nothing between it and the check touches memory.
+
+use iced_x86::{Instruction, MemoryOperand, Register};
+
+use super::Role;
+use super::assembler::{Assembler, encoding};
+use super::frame::Frame;
+use super::operand::{address, replace_memory};
+use super::refusal::refusal;
+use crate::site::Kind;
+
+const PUSHF: &[u8] = &[0x9C];
+const POPF: &[u8] = &[0x9D];
+/// `test ah, 2`: whether `XRSTOR` was asked for PKRU, which is bit 9.
+const TEST_PKRU_LOADED: &[u8] = &[0xF6, 0xC4, 0x02];
+/// `test al, 1`: whether PKRU denies key 0. The dispatch selector is there, and the kernel
+/// kills a process whose selector it cannot read.
+const TEST_KEY_0_DENIED: &[u8] = &[0xA8, 0x01];
+/// `xor ecx, ecx; rdpkru`.
+const READ_PKRU: &[u8] = &[0x31, 0xC9, 0x0F, 0x01, 0xEE];
+/// `mov eax, SYS_getpid; syscall`, which Syscall User Dispatch traps in a domain.
+const SYSTEM_CALL: &[u8] = &[0xB8, 39, 0, 0, 0, 0x0F, 0x05];
+
+/// Whether the instruction is refused outright.
+pub(super) fn is_refused(kind: Kind, role: Role) -> bool {
+    role == Role::Domain && kind != Kind::Xrstor
+}
+
+/// Emits an instruction that is not refused outright, and its check.
+pub(super) fn checked(
+    code: &mut Assembler,
+    instruction: &Instruction,
+    kind: Kind,
+    role: Role,
+) -> Option<()> {
+    let refuse: Vec<u8> = unless_zero(&refusal(kind));
+    let check: Vec<u8> = match (kind, role) {
+        (Kind::Xrstor, Role::Domain) => [TEST_PKRU_LOADED, &refuse].concat(),
+        (Kind::Xrstor, Role::Host) => {
+            let trap: Vec<u8> = [READ_PKRU, TEST_KEY_0_DENIED, &refuse, SYSTEM_CALL].concat();
+            [TEST_PKRU_LOADED, &unless_zero(&trap)].concat()
+        }
+        (Kind::Wrpkru, Role::Host) => [TEST_KEY_0_DENIED, &refuse, SYSTEM_CALL].concat(),
+        (Kind::Wrgsbase, Role::Host) => SYSTEM_CALL.to_vec(),
+        (Kind::Wrpkru | Kind::Wrgsbase, Role::Domain) => return None,
+    };
+    let saved: &[Register] = match role {
+        Role::Domain => &[Register::RSI],
+        Role::Host => &[Register::RSI, Register::RAX, Register::RCX, Register::RDX, Register::R11],
+    };
+
+    let frame: Frame = Frame::open(code, saved)?;
+    let mut plain: Instruction = *instruction;
+    match kind {
+        // Without a displacement, no second pattern can hide in the instruction.
+        Kind::Xrstor => {
+            let operand: MemoryOperand = address(code, Register::RSI, instruction, frame.depth())?;
+            replace_memory(&mut plain, &operand);
+        }
+        Kind::Wrgsbase if instruction.op0_register().full_register() == Register::RSP => {
+            return None;
+        }
+        Kind::Wrgsbase | Kind::Wrpkru => {}
+    }
+    code.put(PUSHF)?;
+    code.put_checked(&encoding(&plain)?, &check)?;
+    code.put(POPF)?;
+    frame.close(code, 0)
+}
+
+/// `body`, after a `jz` that skips it.
+fn unless_zero(body: &[u8]) -> Vec<u8> {
+    [&[0x74, body.len() as u8], body].concat()
+}

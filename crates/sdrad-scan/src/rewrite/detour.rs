@@ -1,0 +1,86 @@
+//! Moves one instruction to new code, and leaves a branch in its place. Runs in the host.
+
+use iced_x86::{Code, Instruction, Register};
+
+use super::assembler::{Assembler, INT3, NOP, rel32};
+use super::branch::{self, CALL, JMP, JMP_SHORT};
+use super::original::Original;
+use super::sanitise::{Flow, sanitise};
+use super::{Patch, Role};
+
+/// The length of a near jump or call.
+pub(super) const NEAR: usize = 5;
+
+/// Emits the detour for an instruction of at least [`NEAR`] bytes, and returns its patch.
+pub(super) fn near(code: &mut Assembler, original: &Original<'_>, role: Role) -> Option<Patch> {
+    let instruction: &Instruction = &original.instruction;
+    let start: u64 = code.here();
+    let spare: usize = original.bytes.len().checked_sub(NEAR)?;
+    let head: Vec<u8> =
+        if instruction.is_call_near() || instruction.is_jmp_near() || instruction.is_jcc_near() {
+            branch::leave(code, instruction.near_branch_target())?;
+            original.bytes[..=spare].to_vec()
+        } else if instruction.code() == Code::Call_rm64 && !may_read_return_slot(instruction) {
+            // A real call that ends where the old one did keeps the unwinder's tables true.
+            onward(code, original)?;
+            [vec![NOP; spare], vec![CALL]].concat()
+        } else {
+            body(code, original, role)?;
+            return Some(padded(jump(instruction.ip(), start)?, original));
+        };
+    let bytes: Vec<u8> = [&head[..], &rel32(instruction.next_ip(), start)?].concat();
+    Some(Patch { address: instruction.ip(), bytes })
+}
+
+/// Emits the detour for an instruction that only has room for a short jump. That goes to a
+/// near jump at `hop`. Returns the patches for both.
+pub(super) fn short(
+    code: &mut Assembler,
+    original: &Original<'_>,
+    role: Role,
+    hop: u64,
+) -> Option<[Patch; 2]> {
+    let address: u64 = original.instruction.ip();
+    let distance: i8 = (hop.wrapping_sub(address).wrapping_sub(2) as i64).try_into().ok()?;
+    let onward: Patch = jump(hop, code.here())?;
+    body(code, original, role)?;
+    Some([onward, padded(Patch { address, bytes: vec![JMP_SHORT, distance as u8] }, original)])
+}
+
+/// Fills what `patch` leaves of the instruction with `int3`.
+pub(super) fn padded(mut patch: Patch, original: &Original<'_>) -> Patch {
+    patch.bytes.resize(original.bytes.len(), INT3);
+    patch
+}
+
+fn jump(address: u64, target: u64) -> Option<Patch> {
+    let distance: [u8; 4] = rel32(address.wrapping_add(NEAR as u64), target)?;
+    Some(Patch { address, bytes: [&[JMP][..], &distance].concat() })
+}
+
+fn body(code: &mut Assembler, original: &Original<'_>, role: Role) -> Option<()> {
+    match sanitise(code, original, role)? {
+        Flow::Continues => branch::leave(code, original.instruction.next_ip()),
+        Flow::Ends => Some(()),
+    }
+}
+
+/// Jumps to the target of an indirect call, once the return address is pushed.
+fn onward(code: &mut Assembler, original: &Original<'_>) -> Option<()> {
+    let instruction: &Instruction = &original.instruction;
+    // Calls through the GOT are common, and a plain jump keeps their returns predicted.
+    if instruction.memory_base() == Register::RIP && !instruction.has_segment_prefix() {
+        let slot: u64 = instruction.memory_displacement64();
+        if code.put_aimed(&[0xFF, 0x25, 0, 0, 0, 0], 2, slot).is_some() {
+            return Some(());
+        }
+    }
+    branch::indirect(code, instruction, 8)
+}
+
+/// Whether a call's target is in the red zone, where the return address overwrites it.
+fn may_read_return_slot(instruction: &Instruction) -> bool {
+    instruction.memory_base().full_register() == Register::RSP
+        && (instruction.memory_index() != Register::None
+            || (-15..0).contains(&(instruction.memory_displacement64() as i32)))
+}

@@ -1,0 +1,85 @@
+//! Turns each site into equivalent code without the pattern. Runs in the host.
+//!
+//! A patch replaces one whole instruction, and at most some dead padding. So no branch
+//! target, landing pad or return address moves, and a thread that is stopped between two
+//! instructions survives the change.
+
+mod assembler;
+mod branch;
+mod check;
+mod detour;
+mod frame;
+mod operand;
+mod original;
+mod plan;
+mod reencode;
+mod refusal;
+mod sanitise;
+mod translate;
+mod view;
+
+pub use plan::rewrite;
+pub use refusal::refusal_at;
+pub use translate::translate;
+
+/// Whose code it is, which decides what becomes of a real instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `WRPKRU` and `WRGSBASE` become refusals, and so does an `XRSTOR` that loads PKRU.
+    Domain,
+    /// They go on working, and are followed by a system call, which stops a domain.
+    Host,
+}
+
+/// What was done about a site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fix {
+    /// Another encoding of the same length.
+    Reencoded,
+    /// The instruction moved to a detour, where it is written another way.
+    Detoured,
+    /// A real instruction moved to a detour, where a check follows it.
+    Checked,
+    /// A real instruction became a refusal.
+    Refused,
+    /// Its page holds only data, and loses the right to execute.
+    NoExecute,
+    /// Its page loses the right to execute, but may hold code. That needs [`translate`].
+    Translated,
+}
+
+/// Bytes that replace as many others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Patch {
+    /// Where.
+    pub address: u64,
+    /// The new bytes.
+    pub bytes: Vec<u8>,
+}
+
+/// The changes that make an object safe.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rewrite {
+    /// One for each site.
+    pub fixes: Vec<Fix>,
+    /// Changes to the object's own code. None overlaps another, and each comes after any
+    /// that it jumps to.
+    pub patches: Vec<Patch>,
+    /// New code.
+    pub detours: Vec<u8>,
+    /// The offsets in `detours` of the patterns that are followed by a check.
+    pub checked: Vec<usize>,
+    /// The pages that must not be executable.
+    pub withheld: Vec<u64>,
+}
+
+/// A domain's code, made to run somewhere else.
+#[derive(Clone, Debug)]
+pub struct Translation {
+    /// The new code.
+    pub code: Vec<u8>,
+    /// The offsets in `code` of the patterns that are followed by a check.
+    pub checked: Vec<usize>,
+    /// For each instruction, its old address and its offset in `code`. The entry is first.
+    pub entries: Vec<(u64, usize)>,
+}

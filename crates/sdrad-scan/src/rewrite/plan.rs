@@ -1,0 +1,154 @@
+//! Chooses the cheapest fix that works for each site. Runs in the host.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::assembler::{Assembler, INT3};
+use super::check::is_refused;
+use super::detour::{self, NEAR};
+use super::original::Original;
+use super::reencode::equivalents;
+use super::refusal::refusal;
+use super::view::{View, offsets};
+use super::{Fix, Patch, Rewrite, Role};
+use crate::site::{Class, Kind, PAGE, Site};
+
+/// The gaps to try before a detour, since the jumps to it and from it can hold patterns
+/// too. The long ones change the second byte of a displacement.
+const GAPS: [usize; 6] = [1, 2, 3, 19, 300, 600];
+
+/// Fixes `sites`, with new code at the page `detours`. That is counted like the sites'
+/// addresses, wraps around if it lies below the object, and is within 1 GiB of each site.
+pub fn rewrite(sites: &[Site], detours: u64, role: Role) -> Rewrite {
+    let mut plan: Plan = Plan {
+        role,
+        code: Assembler::relative(detours),
+        view: View::default(),
+        data_pages: sites.iter().filter_map(|site| site.data_page).collect(),
+    };
+    let fixes: Vec<Option<Fix>> = sites.iter().map(|site| plan.fix(site)).collect();
+
+    // Only the last scan counts: a site keeps its page if its pattern is seen to be gone.
+    let mut result: Rewrite = Rewrite::default();
+    let mut view: View = View::default();
+    if let Some(code) = plan.code.finish() {
+        (result.detours, result.checked) = code;
+        view = plan.view;
+    }
+    let mut withheld: BTreeSet<u64> = BTreeSet::new();
+    for (site, fix) in sites.iter().zip(fixes) {
+        let fix: Option<Fix> = fix.filter(|_| view.is_clean(&site.window, &site.pattern));
+        result.fixes.push(fix.unwrap_or_else(|| withhold(site, &mut withheld)));
+    }
+    result.patches = view.patches;
+    result.withheld = withheld.into_iter().collect();
+    result
+}
+
+fn withhold(site: &Site, withheld: &mut BTreeSet<u64>) -> Fix {
+    let [first, last]: [u64; 2] =
+        [site.pattern.start, site.pattern.end.saturating_sub(1)].map(|byte| byte & !(PAGE - 1));
+    let (page, fix): (u64, Fix) = match site.data_page {
+        Some(page) if page == first || page == last => (page, Fix::NoExecute),
+        _ if withheld.contains(&last) => (last, Fix::Translated),
+        _ => (first, Fix::Translated),
+    };
+    withheld.insert(page);
+    fix
+}
+
+struct Plan {
+    role: Role,
+    code: Assembler,
+    view: View,
+    /// These lose the right to execute, so their padding is of no use.
+    data_pages: BTreeSet<u64>,
+}
+
+impl Plan {
+    fn fix(&mut self, site: &Site) -> Option<Fix> {
+        // No pattern overlaps a patch, so one that was made for a neighbour has done the job.
+        if let Some(fix) = self.view.fix_in(&site.pattern) {
+            return Some(fix);
+        }
+        if site.class == Class::Data {
+            return None;
+        }
+        let originals: Vec<Original<'_>> =
+            site.instructions.iter().filter_map(|range| decode(site, range)).collect();
+        (originals.iter().find_map(|original| self.in_place(site, original)))
+            .or_else(|| originals.iter().find_map(|original| self.near(site, original)))
+            .or_else(|| originals.iter().find_map(|original| self.short(site, original)))
+    }
+
+    fn in_place(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
+        let address: u64 = original.instruction.ip();
+        let kind: Option<Kind> = original.kind();
+        if let Some(kind) = kind {
+            is_refused(kind, self.role).then_some(())?;
+            let patch: Patch = Patch { address, bytes: refusal(kind).to_vec() };
+            let patch: Patch = detour::padded(patch, original);
+            return self.view.apply(&site.window, &[patch], Fix::Refused).and(Some(Fix::Refused));
+        }
+        equivalents(original)
+            .find_map(|bytes| {
+                self.view.apply(&site.window, &[Patch { address, bytes }], Fix::Reencoded)
+            })
+            .and(Some(Fix::Reencoded))
+    }
+
+    fn near(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
+        let role: Role = self.role;
+        self.detour(site, original, |code| Some([detour::near(code, original, role)?]))
+    }
+
+    fn short(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
+        if !(2..NEAR).contains(&original.bytes.len()) {
+            return None;
+        }
+        let role: Role = self.role;
+        let after: u64 = original.instruction.ip() + 2;
+        let hops: Vec<u64> = (site.padding.iter())
+            .filter_map(|padding| self.hop(padding, after))
+            .take(GAPS.len())
+            .collect();
+        hops.into_iter().find_map(|hop| {
+            self.detour(site, original, |code| detour::short(code, original, role, hop))
+        })
+    }
+
+    /// The first room for a near jump in `padding` that a short jump ending at `after` reaches.
+    fn hop(&self, padding: &Range<u64>, after: u64) -> Option<u64> {
+        let first: u64 = padding.start.max(after.saturating_sub(128));
+        let last: u64 = padding.end.checked_sub(NEAR as u64)?.min(after.saturating_add(127));
+        (first..=last).find(|&hop| {
+            let end: u64 = hop + NEAR as u64;
+            self.view.fix_in(&(hop..end)).is_none()
+                && [hop, end - 1]
+                    .iter()
+                    .all(|byte| !self.data_pages.contains(&(byte & !(PAGE - 1))))
+        })
+    }
+
+    fn detour<const N: usize>(
+        &mut self,
+        site: &Site,
+        original: &Original<'_>,
+        emit: impl Fn(&mut Assembler) -> Option<[Patch; N]>,
+    ) -> Option<Fix> {
+        let fix: Fix = if original.kind().is_some() { Fix::Checked } else { Fix::Detoured };
+        GAPS.into_iter().find_map(|gap| {
+            self.code.attempt(|code| {
+                code.fill(INT3, gap);
+                self.view.apply(&site.window, &emit(code)?, fix).and(Some(fix))
+            })
+        })
+    }
+}
+
+/// The instruction in `range`, if the window agrees and it overlaps the pattern.
+fn decode<'a>(site: &'a Site, range: &Range<u64>) -> Option<Original<'a>> {
+    let bytes: &[u8] = &site.window.bytes[offsets(&site.window, range)?];
+    let overlaps: bool = range.start < site.pattern.end && site.pattern.start < range.end;
+    Original::decode(bytes, range.start).filter(|it| overlaps && it.bytes.len() == bytes.len())
+}

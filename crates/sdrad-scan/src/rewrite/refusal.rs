@@ -1,0 +1,22 @@
+//! The instruction that stands in for one that is refused. Runs in the host, and in signal
+//! context.
+
+use crate::site::Kind;
+
+/// `ud1` with two registers. Sanitisers use its memory forms, so none is mistaken for this.
+pub(super) const fn refusal(kind: Kind) -> [u8; 3] {
+    let modrm: u8 = match kind {
+        Kind::Wrpkru => 0xF9,
+        Kind::Xrstor => 0xFA,
+        Kind::Wrgsbase => 0xFB,
+    };
+    [0x0F, 0xB9, modrm]
+}
+
+/// If `code` starts with a refusal, the instruction that it stands for. A refusal is
+/// three bytes long, and raises `SIGILL`.
+pub fn refusal_at(code: &[u8]) -> Option<Kind> {
+    [Kind::Wrpkru, Kind::Xrstor, Kind::Wrgsbase]
+        .into_iter()
+        .find(|&kind| code.starts_with(&refusal(kind)))
+}
