@@ -15,6 +15,9 @@ use super::unwind::{Function, Unwind};
 /// Nothing longer is decoded. Real functions are shorter, and the time and memory bounded.
 const LONGEST_BODY: u64 = 4 << 20;
 
+/// The other parts of a split function that are looked at.
+const MOST_PARTS: usize = 4;
+
 pub struct Atlas<'a> {
     pub elf: &'a Elf<'a>,
     pub image: &'a Image<'a>,
@@ -22,7 +25,7 @@ pub struct Atlas<'a> {
     landmarks: OnceCell<Landmarks>,
     code_sections: OnceCell<Ranges>,
     bodies: BTreeMap<(u64, u64), Option<Body>>,
-    /// The bytes that may still be decoded. Only functions that overlap can use it up.
+    /// The bytes that may still be gone through, which keeps the time linear for any file.
     budget: u64,
 }
 
@@ -35,7 +38,7 @@ impl<'a> Atlas<'a> {
             landmarks: OnceCell::new(),
             code_sections: OnceCell::new(),
             bodies: BTreeMap::new(),
-            budget: 4 * image.size(),
+            budget: 8 * image.size(),
         }
     }
 
@@ -95,17 +98,47 @@ impl<'a> Atlas<'a> {
             return None;
         }
         let addresses: &Range<u64> = &function.addresses;
-        let fresh: bool = self.decode(addresses);
-        let body: &mut Body = self.bodies.get_mut(&(addresses.start, addresses.end))?.as_mut()?;
-        if fresh || (thorough && !body.settled) {
-            let landmarks: Option<&Landmarks> =
-                thorough.then(|| self.landmarks.get_or_init(|| Landmarks::read(self.elf)));
-            let named = landmarks.iter().flat_map(|it| it.entries.touching(addresses));
-            let entries: Vec<u64> = named.chain([addresses]).map(|it| it.start).collect();
-            let has_landing_pads: bool = function.has_landing_pads;
-            body.judge(&Evidence { entries, landmarks, has_landing_pads, is_gap: false });
+        let key: (u64, u64) = (addresses.start, addresses.end);
+        let has_landing_pads: bool = function.has_landing_pads;
+        if self.decode(addresses) {
+            let entries: Vec<u64> = vec![addresses.start];
+            let evidence: Evidence<'_> =
+                Evidence { entries, landmarks: None, has_landing_pads, is_gap: false };
+            self.bodies.get_mut(&key)?.as_mut()?.judge(&evidence);
         }
-        Some(body)
+        if thorough && !self.bodies[&key].as_ref()?.settled {
+            let mut entries: Vec<u64> = self.entries_from_other_parts(key);
+            let named: &[Range<u64>] = self.landmarks().entries.touching(addresses);
+            entries.extend(named.iter().chain([addresses]).map(|it| it.start));
+            let landmarks: Option<&Landmarks> = self.landmarks.get();
+            let evidence: Evidence<'_> =
+                Evidence { entries, landmarks, has_landing_pads, is_gap: false };
+            self.bodies.get_mut(&key)?.as_mut()?.judge(&evidence);
+        }
+        self.bodies[&key].as_ref()
+    }
+
+    /// A compiler splits a function into hot and cold parts, which enter each other in the
+    /// middle. The parts that a body jumps to are those that may jump to it.
+    fn entries_from_other_parts(&mut self, key: (u64, u64)) -> Vec<u64> {
+        let exits: Vec<u64> = self.bodies[&key].iter().flat_map(Body::exits).collect();
+        let mut parts: Vec<Range<u64>> = Vec::new();
+        let mut entries: Vec<u64> = Vec::new();
+        for exit in exits {
+            if parts.len() < MOST_PARTS
+                && !parts.iter().any(|part| part.contains(&exit))
+                && let Some(part) = self.around(exit, true).0
+                && part.addresses.start < exit
+                && exit < part.addresses.end
+                && let Some(left) =
+                    self.budget.checked_sub(part.addresses.end - part.addresses.start)
+            {
+                self.budget = left;
+                entries.extend(self.function(&part, false).into_iter().flat_map(Body::targets));
+                parts.push(part.addresses);
+            }
+        }
+        entries
     }
 
     /// Sweeps from the known boundary before `address` to the one after it.
@@ -126,6 +159,7 @@ impl<'a> Atlas<'a> {
             let mut entries: Vec<u64> = entry.into_iter().collect();
             let after: Option<Function> =
                 self.around(end, true).0.filter(|it| it.addresses.start == end);
+            let before: Option<Function> = before.filter(|it| it.addresses.end == start);
             for neighbour in before.iter().chain(&after) {
                 entries.extend(self.function(neighbour, true).into_iter().flat_map(Body::targets));
             }

@@ -72,6 +72,14 @@ impl Body {
         })
     }
 
+    /// The targets of the jumps that leave the body, trusted or not.
+    pub fn exits(&self) -> impl Iterator<Item = u64> {
+        self.steps.iter().filter_map(|step| match step.names {
+            Names::Branch(at) if step.flow != Flow::Call && self.index(at).is_none() => Some(at),
+            _ => None,
+        })
+    }
+
     /// Whether nothing here runs into `after`, which follows it, or names an address in it.
     pub fn stays_out_of(&self, after: &Range<u64>) -> bool {
         let enters = |step: &Step| match step.names {

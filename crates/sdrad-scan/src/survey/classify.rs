@@ -8,6 +8,7 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use super::Error;
 use super::atlas::Atlas;
 use super::landmarks::Landmarks;
+use super::step::Step;
 use super::unwind::Function;
 use crate::search::is_prefix;
 use crate::site::{Class, Kind, PAGE, Site, Window};
@@ -149,8 +150,7 @@ fn holds_no_code(atlas: &mut Atlas<'_>, page: u64) -> bool {
 /// Whether `bytes` hold a return or a jump to somewhere in the file, or decode to the end
 /// as the middle of a long function would.
 fn may_be_code(atlas: &Atlas<'_>, page: u64, bytes: &[u8]) -> bool {
-    let ends = atlas.elf.loads().map(|load| load.address.saturating_add(load.memory_size));
-    let end: u64 = ends.max().unwrap_or(0);
+    let end: u64 = atlas.elf.end;
     let target = |next: usize, distance: [u8; 4]| {
         (page + next as u64).wrapping_add_signed(i32::from_le_bytes(distance).into())
     };
@@ -164,7 +164,6 @@ fn may_be_code(atlas: &Atlas<'_>, page: u64, bytes: &[u8]) -> bool {
     let middle: Range<u64> = 64..(bytes.len() as u64).saturating_sub(16);
     let mut decoded = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
     (0..bytes.len()).any(leaves)
-        || !decoded.any(|it| {
-            middle.contains(&it.ip()) && (it.is_invalid() || super::step::Step::new(&it, false).odd)
-        })
+        || !decoded
+            .any(|it| middle.contains(&it.ip()) && (it.is_invalid() || Step::new(&it, false).odd))
 }

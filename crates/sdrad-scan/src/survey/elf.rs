@@ -17,7 +17,7 @@ pub struct Segment {
     pub address: u64,
     /// In the file.
     pub size: u64,
-    pub memory_size: u64,
+    memory_size: u64,
 }
 
 pub struct Section {
@@ -45,6 +45,8 @@ pub struct Elf<'a> {
     pub input: Input<'a>,
     pub kind: elf::FileType,
     pub segments: Vec<Segment>,
+    /// The address after the last that a segment takes.
+    pub end: u64,
     header: FileHeader64<LE>,
     sections: OnceCell<Vec<Section>>,
 }
@@ -60,7 +62,9 @@ impl<'a> Elf<'a> {
             elf::ET_EXEC | elf::ET_DYN | elf::ET_CORE => read_segments(input, &header)?,
             _ => return Err(Error::Malformed(format!("its type, {}, is unknown", kind.0))),
         };
-        Ok(Elf { input, kind, segments, header, sections: OnceCell::new() })
+        let ends = segments.iter().map(|it| it.address.saturating_add(it.memory_size));
+        let end: u64 = ends.max().unwrap_or(0);
+        Ok(Elf { input, kind, segments, end, header, sections: OnceCell::new() })
     }
 
     /// Whether it is a program or a library, and not an object file or a core dump.

@@ -9,7 +9,7 @@ use object::pod::{self, Pod};
 use super::{Error, Source};
 
 /// No name or path is longer.
-const LONGEST_STRING: u64 = 1 << 16;
+pub const LONGEST_STRING: u64 = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub struct Input<'a> {

@@ -9,6 +9,7 @@ use object::elf::{self, Sym64};
 use super::Source;
 use super::dynamic::Dynamic;
 use super::elf::{Elf, Section};
+use super::input::LONGEST_STRING;
 
 /// For each address, the innermost symbol that covers it: its name as the file has it, and
 /// how far into it the address lies.
@@ -25,12 +26,16 @@ pub fn symbols(source: Source<'_>, addresses: &[u64]) -> Vec<Option<(String, u64
 
     let mut ahead = all.iter().peekable();
     let mut begun: Vec<&Symbol> = Vec::new();
+    // Many addresses can share a long name, so the file's length does not bound their sum.
+    let mut budget: usize = 1 << 28;
     for index in order {
         let address: u64 = addresses[index];
         begun.extend(std::iter::from_fn(|| ahead.next_if(|it| it.addresses.start <= address)));
         while begun.pop_if(|symbol| symbol.addresses.end <= address).is_some() {}
-        names[index] = begun.last().and_then(|symbol| {
-            let name: Vec<u8> = elf.input.string(&symbol.strings, symbol.name.into()).ok()?;
+        names[index] = begun.last().filter(|_| budget > 0).and_then(|symbol| {
+            let name: Option<Vec<u8>> = elf.input.string(&symbol.strings, symbol.name.into()).ok();
+            budget = budget.saturating_sub(name.as_ref().map_or(LONGEST_STRING as usize, Vec::len));
+            let name: Vec<u8> = name?;
             let name: String = String::from_utf8_lossy(&name).into_owned();
             (!name.is_empty()).then(|| (name, address - symbol.addresses.start))
         });

@@ -1,0 +1,9 @@
+//! The scanner: the byte search, and the survey of ELF files.
+
+mod classes;
+mod files;
+mod fuzz;
+mod layout;
+mod search;
+mod support;
+mod system;
