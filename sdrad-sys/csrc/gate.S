@@ -65,7 +65,8 @@
 .endm
 
 /* In: eax = the domain's PKRU, ecx = edx = 0. */
-.macro domain_wrpkru
+.macro domain_wrpkru site
+label \site
     wrpkru
     cmp eax, THREAD(DOMAIN_PKRU)
     jne sdrad_gate_violation
@@ -95,7 +96,7 @@ label sdrad_gate_entering
     mov rsp, r10
     /* No unwinder may walk from a domain's frames into the host's. */
     .cfi_undefined rip
-    domain_wrpkru
+    domain_wrpkru sdrad_site_enter
 label sdrad_gate_entering_end
     call r11
     mov r8, rax
@@ -105,6 +106,7 @@ label sdrad_gate_exit
     mov eax, THREAD(HOST_PKRU)
     xor ecx, ecx
     xor edx, edx
+label sdrad_site_exit
     wrpkru
     cmp eax, THREAD(HOST_PKRU)
     jne sdrad_gate_violation
@@ -188,6 +190,7 @@ begin sdrad_gate_resume
     mov edx, [rdi + CONTEXT_XFEATURES + 4]
     and eax, ~XFEATURE_PKRU
     mov rcx, [rdi + CONTEXT_XSAVE]
+label sdrad_site_restore
     xrstor64 [rcx]
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation
@@ -216,7 +219,7 @@ label sdrad_gate_resuming
     mov eax, THREAD(DOMAIN_PKRU)
     xor ecx, ecx
     xor edx, edx
-    domain_wrpkru
+    domain_wrpkru sdrad_site_resume
     mov rsp, THREAD(SELF)
     add rsp, THREAD_RESUME
     pop rax
@@ -245,7 +248,7 @@ begin sdrad_open_keys
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
     cmp eax, esi
     je 1f
-    host_wrpkru
+    host_wrpkru sdrad_site_open
 1:  ret
 finish sdrad_open_keys
 
@@ -267,7 +270,7 @@ label sdrad_syscall_begin
     test r12d, r12d
     jz 1f
     mov eax, r12d
-    host_wrpkru
+    host_wrpkru sdrad_site_lower
 1:  mov rax, [rdi]
     mov rsi, [rdi + 16]
     mov rdx, [rdi + 24]
@@ -283,7 +286,7 @@ label sdrad_syscall_end
     jz 2f
     mov r12, rax
     mov eax, ebx
-    host_wrpkru
+    host_wrpkru sdrad_site_raise
     mov rax, r12
 2:  .cfi_remember_state
     restore_register r12
@@ -309,3 +312,12 @@ label sdrad_copy_failed
     xor eax, eax
     ret
 finish sdrad_copy
+
+/* Each pattern that a check follows. The scanner knows the gate by these addresses alone. */
+.section .data.rel.ro, "aw"
+.p2align 3
+label sdrad_checked_sites
+    .quad sdrad_site_enter, sdrad_site_exit, sdrad_site_resume, sdrad_site_open
+    .quad sdrad_site_lower, sdrad_site_raise, sdrad_site_signal
+    /* The pattern starts after the REX prefix. */
+    .quad sdrad_site_restore + 1

@@ -96,9 +96,10 @@
  * Sets PKRU to eax on behalf of host code. The selector says BLOCK whenever a
  * domain runs, so a domain that jumps to the WRPKRU gets no further.
  */
-.macro host_wrpkru
+.macro host_wrpkru site
     xor ecx, ecx
     xor edx, edx
+label \site
     wrpkru
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation

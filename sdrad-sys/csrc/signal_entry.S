@@ -42,7 +42,7 @@ begin sdrad_signal_entry
     xor ecx, ecx
     rdpkru
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
-    host_wrpkru
+    host_wrpkru sdrad_site_signal
     mov rdx, r11
     mov rcx, r10
 

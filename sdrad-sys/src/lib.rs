@@ -139,6 +139,8 @@ unsafe extern "C" {
     pub static mut sdrad_runtime: Runtime;
     /// This copy of the program's [`Instance`].
     pub static mut sdrad_instance: Instance;
+    /// Where the core's own `WRPKRU` and `XRSTOR` patterns start.
+    pub safe static sdrad_checked_sites: [usize; 8];
 
     /// Runs `function(argument)` in a domain. Needs an armed thread.
     pub fn sdrad_gate_enter(

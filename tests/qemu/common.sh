@@ -5,7 +5,7 @@ checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 target=$(realpath -m "${CARGO_TARGET_DIR:-$checkout/target}")
 
 build_packages=(binutils g++ gcc gdb git linux-perf make pkg-config libc6-dbg libclang-dev
-    libjpeg-dev libleveldb-dev libpcre2-dev
+    libjpeg-dev libleveldb-dev libnettle8 libpcre2-dev
     libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev zlib1g-dev)
 guest_packages=(busybox-static cpio qemu-system-x86 xz-utils)
 

@@ -37,7 +37,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A system call that could harm the host, such as `munmap` of its memory.
     SyscallDenied,
-    /// The domain tried to change its own rights.
+    /// The domain tried to change its own rights, as with `WRPKRU` or `pkey_set`.
     UnsafeCode,
     /// The result was not a valid value of its type.
     InvalidValue,

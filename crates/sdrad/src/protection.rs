@@ -18,10 +18,13 @@ pub struct Protection {
     /// Each way in which this machine or program gives less than the best, with
     /// its cure. Empty if there is none.
     pub weaknesses: Vec<String>,
+    /// Each piece of the domain's code that could not be scanned for good or rewritten in
+    /// place, and what follows from that. Empty if there is none, or before the first call.
+    pub unfixed_code: Vec<String>,
 }
 
 impl Protection {
-    pub(crate) fn of(runtime: &Runtime) -> Protection {
+    pub(crate) fn of(runtime: &Runtime, unfixed_code: Vec<String>) -> Protection {
         let keys: usize = runtime.keys.for_domains();
         let private_signal_stacks: bool = runtime.keys.signal_stacks() == runtime.keys.monitor();
         let mut weaknesses: Vec<String> = Vec::new();
@@ -44,7 +47,7 @@ impl Protection {
                     .into(),
             );
         }
-        Protection { keys, private_signal_stacks, weaknesses }
+        Protection { keys, private_signal_stacks, weaknesses, unfixed_code }
     }
 }
 
@@ -52,9 +55,10 @@ impl fmt::Display for Protection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "memory is guarded by protection keys ({} for domains), and system calls are checked",
+            "memory is guarded by protection keys ({} for domains), and code and system calls are checked",
             self.keys
         )?;
-        self.weaknesses.iter().try_for_each(|weakness| write!(f, "\n  weaker: {weakness}"))
+        self.weaknesses.iter().try_for_each(|weakness| write!(f, "\n  weaker: {weakness}"))?;
+        self.unfixed_code.iter().try_for_each(|code| write!(f, "\n  not fixed: {code}"))
     }
 }

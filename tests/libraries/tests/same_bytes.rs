@@ -2,6 +2,7 @@
 //! outside, before and after a crash, while another host thread uses it.
 
 mod common;
+mod rewritten;
 
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread;

@@ -255,7 +255,10 @@ impl Domain {
     /// # Errors
     /// If this machine or program cannot run domains at all.
     pub fn protection(&self) -> Result<Protection, Error> {
-        runtime::get().map(Protection::of)
+        let shared = self.instance.as_ref().map(|instance| instance.shared());
+        let memory = shared.filter(|shared| !shared.is_orphaned()).map(|shared| shared.memory());
+        let unfixed_code: Vec<String> = memory.map(|m| m.unfixed_code()).unwrap_or_default();
+        Ok(Protection::of(runtime::get()?, unfixed_code))
     }
 
     /// The domain's counters.

@@ -1,14 +1,16 @@
 //! Host: loads a new instance as the kernel loads a program, and runs it to `main`.
 
 use std::ffi::c_int;
+use std::fs::File;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use libc::{Elf64_Phdr, REG_RIP, REG_RSP};
+use sdrad_scan::Survey;
 use sdrad_sys::Entry;
 
 use super::context::Context;
@@ -24,7 +26,7 @@ use crate::os::{self, PAGE};
 use crate::runtime::objects;
 use crate::runtime::program::{Image, Program};
 use crate::runtime::seat::{Seat, State};
-use crate::runtime::{self, Runtime, arenas, thread};
+use crate::runtime::{self, Runtime, arenas, surveys, thread};
 
 /// Room for the frames of `main`, which stay below the arguments.
 const MAIN_FRAMES: usize = 2 * PAGE;
@@ -160,13 +162,15 @@ fn load(
 ) -> Result<(usize, usize), Error> {
     let program: &Program = &shared.runtime.program;
     let twin = |address: usize| -> usize { address.wrapping_add(shared.shift) };
-    let open = |image: &Image| -> Result<OwnedFd, Error> {
-        program
+    let open = |image: &Image| -> Result<Surveyed, Error> {
+        let file: File = program
             .open(&image.name, false)
-            .unwrap_or_else(|| Err(runtime::program::outside_executable()))
+            .unwrap_or_else(|| Err(runtime::program::outside_executable()))?
+            .into();
+        Ok((surveys::of(&file, program), file))
     };
-    let executable: OwnedFd = open(&program.executable)?;
-    let interpreter: Option<OwnedFd> = program.interpreter.as_ref().map(open).transpose()?;
+    let executable: Surveyed = open(&program.executable)?;
+    let interpreter: Option<Surveyed> = program.interpreter.as_ref().map(open).transpose()?;
     let entry: usize = twin((sdrad_sys::sdrad_instance_start as *const ()).addr());
 
     let memory: &mut Memory = &mut shared.memory();
@@ -202,12 +206,16 @@ fn load(
     map().map_err(Error::from)
 }
 
+type Surveyed = (Option<Arc<Survey>>, File);
+
 fn map_image(
     memory: &mut Memory,
     image: &Image,
-    file: &OwnedFd,
+    (survey, file): &Surveyed,
     base: usize,
 ) -> Result<(), Refusal> {
+    // Holes between the segments are taken too, as the loader would take them.
+    memory.map(&os::span(base, image.range.len()), libc::PROT_NONE, None)?;
     for header in objects::segments(&image.headers) {
         let start: usize = base + header.p_vaddr as usize;
         let (file_end, end): (usize, usize) =
@@ -215,9 +223,13 @@ fn map_image(
         let mut zeros: Range<usize> = os::page_down(start)..os::page_up(end);
         if header.p_filesz > 0 {
             let offset: usize = os::page_down(header.p_offset as usize);
-            let source: Source = Source { flags: libc::MAP_PRIVATE, fd: file.as_raw_fd(), offset };
+            let source: Source<'_> = Source::file(libc::MAP_PRIVATE, file.as_raw_fd(), offset);
             zeros.start = os::page_up(file_end);
-            memory.map(&(os::page_down(start)..zeros.start), protection(header), Some(&source))?;
+            let pages: Range<usize> = os::page_down(start)..zeros.start;
+            match survey.as_ref().filter(|_| header.p_flags & libc::PF_X != 0) {
+                Some(survey) => memory.map_library(&pages, protection(header), &source, survey)?,
+                None => memory.map(&pages, protection(header), Some(&source))?,
+            }
             if end > file_end && header.p_flags & libc::PF_W != 0 {
                 memory.write(file_end, &vec![0; zeros.start - file_end])?;
             }

@@ -88,28 +88,30 @@ impl Arena {
     pub fn map(
         &self,
         range: &Range<usize>,
-        source: &Source,
+        source: &Source<'_>,
         protection: c_int,
         key: u32,
     ) -> Result<(), Errno> {
         let (start, length): (usize, usize) = (self.checked(range).start, range.len());
+        let staging: usize = if source.patches.is_empty() { 0 } else { super::WRITABLE as usize };
         let arguments: [usize; 6] =
-            [0, length, 0, source.flags as usize, source.fd as usize, source.offset];
-        // SAFETY: the first mapping is new and ours. The move is as in `protect`.
+            [0, length, staging, source.flags as usize, source.fd as usize, source.offset];
+        // SAFETY: the first mapping is new and ours, and each patch lies within it. The
+        // move is as in `protect`.
         unsafe {
             let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
-            os::protect(&staged, protection, key)
+            let patched: bool = source.patches.iter().all(|(address, bytes)| {
+                os::encloses(range, &os::span(*address, bytes.len()))
+                    && copy(staged.start + (address - start), os::address_of(*bytes), bytes.len())
+            });
+            (patched.then_some(()).ok_or(Errno(libc::EIO)))
+                .and_then(|()| os::protect(&staged, protection, key))
                 .and_then(|()| {
                     os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
                 })
-                .inspect_err(|_| os::unmap(&staged))?;
+                .inspect_err(|_| os::unmap(&staged))
+                .map(drop)
         }
-        // The kernel tells perf of a change of rights, but not of a move.
-        if protection & libc::PROT_EXEC != 0 {
-            let _ = self.protect(range, protection & !libc::PROT_EXEC, key);
-            let _ = self.protect(range, protection, key);
-        }
-        Ok(())
     }
 
     /// Maps new shared pages over `range`, and a second time for the host.
@@ -119,9 +121,7 @@ impl Arena {
         protection: c_int,
         key: u32,
     ) -> Result<Range<usize>, Errno> {
-        let source: Source =
-            Source { flags: libc::MAP_SHARED | libc::MAP_ANONYMOUS, fd: -1, offset: 0 };
-        self.map(range, &source, protection, key)?;
+        self.map(range, &Source::SHARED_ZEROS, protection, key)?;
         let arguments: [usize; 4] = [range.start, 0, range.len(), libc::MREMAP_MAYMOVE as usize];
         // SAFETY: a length of zero moves nothing, and the second mapping is new and ours.
         let alias: Result<Range<usize>, Errno> = unsafe {
@@ -179,11 +179,28 @@ impl Arena {
     }
 }
 
-/// The file arguments of `mmap`.
-pub struct Source {
+/// What to map: the file arguments of `mmap`, and bytes to write before the domain sees it.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
     pub flags: c_int,
     pub fd: RawFd,
     pub offset: usize,
+    /// By their final addresses.
+    pub patches: &'a [(usize, &'a [u8])],
+}
+
+impl<'a> Source<'a> {
+    pub const SHARED_ZEROS: Source<'a> =
+        Source::file(libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0);
+
+    pub const fn file(flags: c_int, fd: RawFd, offset: usize) -> Source<'a> {
+        Source { flags, fd, offset, patches: &[] }
+    }
+
+    /// New private pages.
+    pub fn holding(patches: &'a [(usize, &'a [u8])]) -> Source<'a> {
+        Source { patches, ..Source::file(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) }
+    }
 }
 
 #[derive(PartialEq)]

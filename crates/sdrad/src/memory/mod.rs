@@ -2,6 +2,8 @@
 
 pub mod arena;
 mod buffers;
+mod code;
+mod detours;
 mod snapshot;
 
 use std::ffi::c_int;
@@ -11,10 +13,12 @@ use std::sync::Arc;
 use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
 use rangemap::{RangeMap, RangeSet};
 
-use crate::os::{self, Errno};
+use crate::os::{self, Errno, PAGE};
 use crate::runtime::budget::Share;
 use crate::runtime::objects::Object;
 use arena::{Arena, Source};
+use code::Scan;
+use detours::Detours;
 use snapshot::Snapshot;
 
 pub const WRITABLE: c_int = PROT_READ | PROT_WRITE;
@@ -31,6 +35,7 @@ pub struct Region {
     /// What the domain asked for. A page that is cold lacks the right to write.
     pub protection: c_int,
     pub backing: Backing,
+    scan: Scan,
     /// Tells apart neighbours that the kernel cannot merge, so that each is counted.
     serial: u32,
 }
@@ -61,6 +66,7 @@ impl From<Errno> for Refusal {
 struct Layout {
     regions: RangeMap<usize, Region>,
     objects: Arc<Vec<Object>>,
+    detours: Arc<Detours>,
     /// From the start of the heap to the program break.
     heap: Range<usize>,
 }
@@ -74,6 +80,8 @@ pub struct Memory {
     buffers: RangeSet<usize>,
     share: Share,
     serial: u32,
+    /// Whether the domain has ever asked for pages that are both writable and executable.
+    mixes_rights: bool,
     pub limit: Option<usize>,
 }
 
@@ -88,6 +96,7 @@ impl Memory {
             buffers: RangeSet::new(),
             share: Share::default(),
             serial: 0,
+            mixes_rights: false,
             limit: None,
         }
     }
@@ -98,6 +107,14 @@ impl Memory {
 
     pub fn regions(&self, range: &Range<usize>) -> Vec<(Range<usize>, Region)> {
         pieces(&self.layout.regions, range).collect()
+    }
+
+    /// The region that all of `range` is part of, however far its scan has got.
+    pub fn whole_region(&self, range: &Range<usize>) -> Option<Region> {
+        let plain = |region: Region| Region { scan: Scan::Pending, ..region };
+        let first: Region = plain(self.region(range.start)?);
+        let is_alike: bool = pieces(&self.layout.regions, range).all(|(_, r)| plain(r) == first);
+        (is_alike && self.is_mapped(range)).then_some(first)
     }
 
     pub fn is_mapped(&self, range: &Range<usize>) -> bool {
@@ -150,40 +167,60 @@ impl Memory {
         &mut self,
         range: &Range<usize>,
         protection: c_int,
-        source: Option<&Source>,
+        source: Option<&Source<'_>>,
     ) -> Result<(), Refusal> {
-        self.charge(range, protection)?;
-        self.diverge(range)?;
-        let backing: Backing = match source {
-            Some(source) => {
-                self.arena.map(range, source, protection, self.key)?;
-                if source.flags & libc::MAP_SHARED != 0 { Backing::Shared } else { Backing::File }
-            }
-            None => {
-                if !self.is_free(range) {
-                    self.arena.clear(range)?;
-                    self.layout.regions.remove(range.clone());
-                }
-                // Free addresses already hold zero pages.
-                self.arena.protect(range, protection, self.key).inspect_err(|_| {
-                    let _ = self.arena.protect(range, PROT_NONE, self.key);
-                })?;
-                Backing::Anonymous
-            }
+        self.map_unscanned(range, protection, source)?;
+        Ok(self.admit(range)?)
+    }
+
+    fn map_unscanned(
+        &mut self,
+        range: &Range<usize>,
+        protection: c_int,
+        source: Option<&Source<'_>>,
+    ) -> Result<(), Refusal> {
+        self.prepare(range, protection)?;
+        let backing: Backing = match source.map(|source| source.flags) {
+            Some(flags) if flags & libc::MAP_SHARED != 0 => Backing::Shared,
+            Some(flags) if flags & libc::MAP_ANONYMOUS == 0 => Backing::File,
+            _ => Backing::Anonymous,
         };
         self.serial = self.serial.wrapping_add(1);
         let serial: u32 = if source.is_some() { self.serial } else { 0 };
-        self.layout.regions.insert(range.clone(), Region { protection, backing, serial });
+        let region: Region = Region { protection, backing, scan: Scan::Pending, serial };
+        if let Some(source) = source {
+            self.arena.map(range, source, region.rights(), self.key)?;
+        } else {
+            if !self.is_free(range) {
+                self.arena.clear(range)?;
+                self.layout.regions.remove(range.clone());
+            }
+            // Free addresses already hold zero pages.
+            self.arena.protect(range, region.rights(), self.key).inspect_err(|_| {
+                let _ = self.arena.protect(range, PROT_NONE, self.key);
+            })?;
+        }
+        self.layout.regions.insert(range.clone(), region);
         Ok(())
+    }
+
+    /// Call this before giving `range` new pages or a new protection.
+    fn prepare(&mut self, range: &Range<usize>, protection: c_int) -> Result<(), Refusal> {
+        self.charge(range, protection)?;
+        self.mixes_rights |= protection & PROT_WRITE != 0 && protection & libc::PROT_EXEC != 0;
+        self.forget_translations(range);
+        Ok(self.diverge(range)?)
     }
 
     /// Maps the shared pages at `from` a second time, over the free `to`.
     pub fn alias(&mut self, from: usize, to: &Range<usize>, region: Region) -> Result<(), Refusal> {
-        self.charge(to, region.protection)?;
-        self.diverge(to)?;
+        self.prepare(to, region.protection)?;
+        // The new mapping starts with the rights of the old, and may reach further.
+        self.revoke(&os::span(from, PAGE))?;
         self.arena.alias(from, to)?;
-        self.layout.regions.insert(to.clone(), region);
-        Ok(self.apply(to)?)
+        self.layout.regions.insert(to.clone(), Region { scan: Scan::Pending, ..region });
+        self.apply(to)?;
+        Ok(self.admit(to)?)
     }
 
     pub fn unmap(&mut self, range: &Range<usize>) -> Result<(), Errno> {
@@ -194,7 +231,8 @@ impl Memory {
             Arc::make_mut(&mut self.layout.objects)
                 .retain(|object| !range.contains(&object.range.start));
         }
-        Ok(())
+        self.forget_translations(range);
+        self.drop_detours(range)
     }
 
     pub fn protect(&mut self, range: &Range<usize>, protection: c_int) -> Result<(), Refusal> {
@@ -205,18 +243,20 @@ impl Memory {
             if region.protection == protection {
                 continue;
             }
-            self.charge(&piece, protection)?;
-            self.diverge(&piece)?;
-            self.arena.protect(&piece, protection, self.key).inspect_err(|_| {
+            self.prepare(&piece, protection)?;
+            let changed: Region = Region { protection, scan: Scan::Pending, ..region };
+            self.arena.protect(&piece, changed.rights(), self.key).inspect_err(|_| {
                 let _ = self.apply(&piece);
             })?;
-            self.layout.regions.insert(piece, Region { protection, ..region });
+            self.layout.regions.insert(piece, changed);
         }
-        Ok(())
+        Ok(self.admit(range)?)
     }
 
     /// Drops the pages of `range`, as `MADV_DONTNEED` does.
     pub fn discard(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
+        // A library's pages come back from its file, without their patches.
+        self.revoke(range)?;
         for (piece, region) in self.regions(range) {
             if region.is_writable() { self.warm(&piece)? } else { self.diverge(&piece)? }
         }
@@ -280,9 +320,9 @@ impl Memory {
         // Neighbours with equal rights merge, and then take one system call.
         let mut wanted: RangeMap<usize, c_int> = RangeMap::new();
         for (piece, region) in pieces(&self.layout.regions, range) {
-            wanted.insert(piece.clone(), region.protection);
+            wanted.insert(piece.clone(), region.rights());
             for cold in self.snapshot.cold(&piece) {
-                wanted.insert(cold, region.protection & !PROT_WRITE | PROT_READ);
+                wanted.insert(cold, region.rights() & !PROT_WRITE | PROT_READ);
             }
         }
         // Inaccessible pages need no key, and `protect` sets one when that changes.

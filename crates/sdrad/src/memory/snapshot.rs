@@ -144,6 +144,9 @@ impl Memory {
     /// Lets the domain, or the kernel on its behalf, write `range`.
     pub fn warm(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
         let pages: Range<usize> = os::page_down(range.start)..os::page_up(range.end);
+        if self.mixes_rights && !range.is_empty() {
+            self.switch_to_writing(&pages)?;
+        }
         if range.is_empty() || !self.snapshot.cold.overlaps(&pages) {
             return Ok(());
         }
@@ -164,6 +167,7 @@ impl Memory {
             return Ok(false);
         }
         let page: Range<usize> = os::span(os::page_down(address), PAGE);
+        self.switch_to_writing(&page)?;
         let hot: &RangeSet<usize> = &self.snapshot.hot;
         // A run that grows is a stack or a fill, so reach ahead of it. Scattered
         // writes get ever coarser blocks, because each run costs two mappings.
@@ -174,7 +178,7 @@ impl Memory {
         let start: usize = (page.start - reach(page.end)) / block * block;
         let end: usize = (page.end + reach(page.start - 1)).next_multiple_of(block);
         let Some(cold) = self.snapshot.cold.get(&address) else {
-            // Another thread of the domain got there first.
+            // It was code, or another thread of the domain got there first.
             return Ok(self.apply(&page).map(|()| true)?);
         };
         match self.warm(&os::overlap(cold, &(start..end))) {
@@ -198,7 +202,7 @@ impl Memory {
                 snapshot.cold.remove(piece.clone());
                 snapshot.hot.remove(piece.clone());
                 snapshot.plan.clear();
-                self.arena.protect(&piece, region.protection, self.key)?;
+                self.arena.protect(&piece, region.rights(), self.key)?;
             }
             snapshot.diverged.insert(fresh);
         }
@@ -264,6 +268,7 @@ impl Memory {
             self.apply(&range)?;
         }
         self.layout.objects = self.snapshot.layout.objects.clone();
+        self.layout.detours = self.snapshot.layout.detours.clone();
         // It can fail only if others have taken what this one had given back.
         let _ = self.account();
         Ok(())

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -64,7 +65,7 @@ impl Description {
 pub struct Descriptor {
     number: RawFd,
     /// Nothing for one of the host's own.
-    owned: Option<OwnedFd>,
+    owned: Option<File>,
     pub description: Arc<Description>,
 }
 
@@ -72,11 +73,15 @@ impl Descriptor {
     pub fn new(fd: OwnedFd, description: impl Into<Arc<Description>>) -> Descriptor {
         let description: Arc<Description> = description.into();
         description.users.fetch_add(1, SeqCst);
-        Descriptor { number: fd.as_raw_fd(), owned: Some(fd), description }
+        Descriptor { number: fd.as_raw_fd(), owned: Some(fd.into()), description }
     }
 
     pub fn number(&self) -> RawFd {
         self.number
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        self.owned.as_ref()
     }
 
     pub fn is_hosts(&self) -> bool {
@@ -88,7 +93,7 @@ impl Drop for Descriptor {
     fn drop(&mut self) {
         self.description.users.fetch_sub(1, SeqCst);
         if let Some(fd) = self.owned.take().filter(|_| self.description.file.is_some()) {
-            locks::close(fd, &self.description);
+            locks::close(fd.into(), &self.description);
         }
     }
 }
@@ -271,7 +276,7 @@ pub(super) fn duplicate_to(call: &mut Call<'_>) -> Reply {
         // SAFETY: both descriptors are the domain's, and no call is using the target.
         unsafe { os::syscall(libc::SYS_dup3, &arguments) }?;
         let old: Option<Descriptor> = descriptors.remove(target).and_then(Arc::into_inner);
-        let fd: OwnedFd = old.and_then(|mut old| old.owned.take()).ok_or(BAD)?;
+        let fd: OwnedFd = old.and_then(|mut old| old.owned.take()).ok_or(BAD)?.into();
         return descriptors.add(Descriptor::new(fd, Arc::clone(&original.description)));
     }
     if let Some(copy) = locks::reuse_duplicate(&original, target..=target) {

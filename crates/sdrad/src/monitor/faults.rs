@@ -11,7 +11,7 @@ use super::signals;
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::instance::task::Task;
-use crate::memory::Region;
+use crate::memory::{Region, arena};
 use crate::os;
 use crate::report::Capture;
 use crate::report::place::{self, Access, Place};
@@ -49,10 +49,20 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
             bits if bits & ERROR_WRITE != 0 => Access::Write,
             _ => Access::Read,
         });
-    if (signal, code, access) == (SIGSEGV, SEGV_ACCERR, Some(Access::Write))
-        && task.shared.memory().write_fault(address)?
+    if let (SIGSEGV, SEGV_ACCERR, Some(access)) = (signal, code, access)
+        && let Some(ip) = lift_protection(task, access, address)?
     {
+        task.context[REG_RIP] = ip;
         return Ok(());
+    }
+    let mut instruction: [u8; 3] = [0; 3];
+    if signal == SIGILL
+        && arena::read(task.context[REG_RIP], &mut instruction)
+        && let Some(kind) = sdrad_scan::refusal_at(&instruction)
+    {
+        let what: String = format!("domain tried to change its rights with {}", kind.name());
+        return Err(Error::new(ErrorKind::UnsafeCode, what)
+            .help("a library cannot use protection keys or the GS base inside a domain"));
     }
     // A library may deal with its own faults, but not with a blow at the host.
     if (signal, code) != (SIGSEGV, SEGV_PKUERR) && signals::handle_fault(task, signal) {
@@ -84,6 +94,28 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
         (SIGTRAP, _) => Error::new(ErrorKind::IllegalInstruction, "domain ran a trap instruction"),
         _ => raised(task, signal),
     })
+}
+
+/// Deals with a fault on a page that has fewer rights than the domain asked for. Returns
+/// where the thread goes on, or nothing if the fault is the domain's own.
+fn lift_protection(task: &Task, access: Access, address: usize) -> Result<Option<usize>, Error> {
+    let ip: usize = task.context[REG_RIP];
+    match access {
+        Access::Write => {
+            let mut memory = task.shared.memory();
+            let next: usize = memory.before_write(ip, address)?;
+            Ok(memory.write_fault(address)?.then_some(next))
+        }
+        Access::Execute => {
+            let is_alone: bool = !task.shared.has_threads();
+            let mut memory = task.shared.memory();
+            if is_alone {
+                memory.drop_retired(ip).map_err(Error::no_mapping)?;
+            }
+            Ok(memory.execute_fault(ip, address)?)
+        }
+        Access::Read => Ok(None),
+    }
 }
 
 fn is_stack_overflow(task: &Task, address: usize) -> bool {

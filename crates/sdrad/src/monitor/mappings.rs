@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC};
+use sdrad_scan::Survey;
 
 use super::call::{Call, INVALID, denied};
 use super::descriptors::Descriptor;
@@ -14,6 +15,7 @@ use crate::memory::arena::Source;
 use crate::memory::{Backing, Memory, Refusal, Region, WRITABLE};
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::objects::{self, Object};
+use crate::runtime::surveys;
 
 const NO_MEMORY: Stop = Stop::Errno(libc::ENOMEM);
 const RIGHTS: c_int = WRITABLE | PROT_EXEC;
@@ -78,14 +80,13 @@ fn map(call: &mut Call<'_>) -> Reply {
     }
     let file: Option<Arc<Descriptor>> =
         (flags & MAP_ANONYMOUS == 0).then(|| call.hold(call.int(4))).transpose()?;
-    let source: Option<Source> = match &file {
-        Some(file) => Some(Source { flags: sharing, fd: file.number(), offset }),
-        None => (sharing == MAP_SHARED).then_some(Source {
-            flags: sharing | MAP_ANONYMOUS,
-            fd: -1,
-            offset: 0,
-        }),
+    let source: Option<Source<'_>> = match &file {
+        Some(file) => Some(Source::file(sharing, file.number(), offset)),
+        None => (sharing == MAP_SHARED).then_some(Source::SHARED_ZEROS),
     };
+    let survey: Option<Arc<Survey>> = (file.as_ref().and_then(|file| file.file()))
+        .filter(|_| protection & PROT_EXEC != 0 && sharing == MAP_PRIVATE)
+        .and_then(|file| surveys::of(file, &call.shared().runtime.program));
 
     let mut memory = call.task.shared.memory();
     let wanted: Range<usize> = os::span(address, os::page_up(length));
@@ -98,7 +99,10 @@ fn map(call: &mut Call<'_>) -> Reply {
     } else {
         memory.find_room(os::page_up(length))?
     };
-    memory.map(&range, protection, source.as_ref())?;
+    match source.as_ref().zip(survey) {
+        Some((source, survey)) => memory.map_library(&range, protection, source, &survey)?,
+        None => memory.map(&range, protection, source.as_ref())?,
+    }
 
     // The loader starts each object with one mapping that spans all of it.
     let starts_object: bool = flags & libc::MAP_DENYWRITE != 0
@@ -155,10 +159,7 @@ fn remap(call: &mut Call<'_>) -> Reply {
 
     let shared = call.shared();
     let memory: &mut Memory = &mut shared.memory();
-    let region: Region = match memory.regions(&old).as_slice() {
-        [(piece, region)] if *piece == old => *region,
-        _ => return Err(Stop::Errno(libc::EFAULT)),
-    };
+    let region: Region = memory.whole_region(&old).ok_or(Stop::Errno(libc::EFAULT))?;
     if fixed.is_none() && length <= old.len() {
         if length < old.len() {
             memory.unmap(&(old.start + length..old.end))?;

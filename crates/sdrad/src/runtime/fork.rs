@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 
-use super::{Runtime, arenas, machine, objects, watchdog};
+use super::{Runtime, arenas, machine, objects, surveys, watchdog};
 use crate::error::Error;
 use crate::instance::spare;
 use crate::monitor::locks;
@@ -42,6 +42,7 @@ extern "C" fn prepare() {
         Box::new(os::lock(&runtime.slots.free)),
         Box::new(os::lock(&runtime.program.libraries)),
         Box::new(os::lock(&objects::LOADED)),
+        Box::new(os::lock(&surveys::SURVEYS)),
         Box::new(os::lock(&locks::DEFERRED)),
         Box::new(os::lock(&arenas::ARENAS)),
     ];

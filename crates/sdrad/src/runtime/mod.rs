@@ -8,6 +8,7 @@ pub mod machine;
 pub mod objects;
 pub mod program;
 pub mod seat;
+pub mod surveys;
 pub mod thread;
 pub mod watchdog;
 pub mod worker;
