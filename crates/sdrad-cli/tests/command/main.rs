@@ -4,6 +4,8 @@ mod common;
 mod doctor;
 mod files;
 mod libraries;
+#[path = "../../src/scan/loader_cache.rs"]
+mod loader_cache;
 mod naive;
 mod output;
 mod process;

@@ -137,9 +137,8 @@ fn a_process_that_has_ended_is_an_error() {
     // It stays a zombie, so no other process can take its number.
     let flags = libc::WEXITED | libc::WNOWAIT;
     // SAFETY: `status` has room for what the kernel writes.
-    assert_eq!(
-        unsafe { libc::waitid(libc::P_PID, target.child.id(), status.as_mut_ptr(), flags) },
-        0
-    );
+    let waited =
+        unsafe { libc::waitid(libc::P_PID, target.child.id(), status.as_mut_ptr(), flags) };
+    assert_eq!(waited, 0);
     assert_has(&target.scan(2).stderr, "it has ended");
 }
