@@ -1,0 +1,228 @@
+//! Host: a policy, made ready for look-ups in constant time.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{c_int, c_long};
+use std::os::fd::RawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::calls::Calls;
+use super::paths::{self, Grant, Resolved, Tree, before_dots, portable};
+use super::rule::{Access, Flaw, Rule, validate_errno};
+use super::{Address, Base, Lent, Syscall, Terms, Want};
+use crate::error::Error;
+
+/// glibc reads these by itself, to count arenas and to trim them.
+const READ_FOR_THREADS: [&str; 3] = [
+    "/sys/devices/system/cpu/online",
+    "/sys/devices/system/cpu/possible",
+    "/proc/sys/vm/overcommit_memory",
+];
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    base: Base,
+    tree: Tree,
+    /// Where the path of each rule led.
+    targets: HashMap<PathBuf, PathBuf>,
+    connect: HashSet<Address>,
+    listen: HashSet<Address>,
+    internet: bool,
+    unix: bool,
+    threads: bool,
+    programs: bool,
+    calls: Calls,
+    errno: Option<c_int>,
+    lent: Vec<RawFd>,
+    _owners: Vec<Lent>,
+}
+
+impl Rules {
+    /// Whether ordinary files, networks and threads need no check, as under the standard policy.
+    pub fn is_open(&self) -> bool {
+        matches!(self.base, Base::Standard)
+    }
+
+    /// While learning it allows what the standard policy does, and takes note.
+    pub fn permits(&self, want: &Want<'_>) -> bool {
+        let permitted: bool = match (&self.base, want) {
+            (Base::DenyAll, _) | (_, Want::Exec(_)) => self.has_rule_for(want),
+            (Base::Standard | Base::Learning(_), _) => true,
+        };
+        if let (Base::Learning(record), true) = (&self.base, permitted) {
+            match *want {
+                // The author's own rule is narrower than the call's name.
+                Want::Syscall { number, args, texts }
+                    if let Some(call) = self.calls.find(number, args, texts) =>
+                {
+                    record.note(Rule::Syscall(call.clone()));
+                }
+                _ => record.note(want.least_rule()),
+            }
+        }
+        permitted
+    }
+
+    /// Whether any rule names this system call. Only then is `Want::Syscall` worth trying
+    /// before the narrower wants.
+    pub fn names(&self, number: c_long) -> bool {
+        self.calls.names(number)
+    }
+
+    /// What a denied call fails with, if it does not rewind.
+    pub fn errno(&self) -> Option<c_int> {
+        self.errno
+    }
+
+    /// The host's descriptors that the domain may use. They stay open as long as `self` lives.
+    pub fn lent(&self) -> &[RawFd] {
+        &self.lent
+    }
+
+    pub fn starts_programs(&self) -> bool {
+        self.programs
+    }
+
+    pub(super) fn new(terms: &Terms) -> Result<Rules, Error> {
+        if let Some(errno) = terms.errno {
+            validate_errno(errno)
+                .map_err(|flaw| flaw.in_rule(format_args!("deny_with_errno({errno})")))?;
+        }
+        let mut lent: Vec<RawFd> = terms.lent.iter().map(|lent| lent.number).collect();
+        lent.sort_unstable();
+        lent.dedup();
+        let mut rules: Rules = Rules {
+            base: terms.base.clone(),
+            errno: terms.errno,
+            lent,
+            _owners: terms.lent.clone(),
+            ..Rules::default()
+        };
+        // Rules for paths sort first, so a socket finds the one that lets its folder be made.
+        for rule in &terms.rules {
+            rules.add(rule).map_err(|flaw| flaw.in_rule(rule))?;
+        }
+        Ok(rules)
+    }
+
+    pub(super) fn target(&self, path: &Path) -> Option<&Path> {
+        self.targets.get(path).map(PathBuf::as_path)
+    }
+
+    /// Whether a rule allows a call of this name with any arguments.
+    pub(super) fn allows_any(&self, call: &Syscall) -> bool {
+        self.calls.allows_any(call)
+    }
+
+    /// Whatever the base.
+    pub(super) fn has_rule_for(&self, want: &Want<'_>) -> bool {
+        let tree: &Tree = &self.tree;
+        let read = |grant: &Grant| grant.read_below;
+        let write = |grant: &Grant| grant.write_below;
+        match *want {
+            Want::Lookup(path) => {
+                let path: Cow<'_, Path> = portable(before_dots(path));
+                tree.exactly(&path).is_some() || tree.covers(&path, read)
+            }
+            Want::Read(path) => tree.covers(&portable(path), read),
+            Want::Write(path) => {
+                let path: Cow<'_, Path> = portable(path);
+                tree.covers(&path, write) || tree.exactly(&path).is_some_and(|it| it.write_itself)
+            }
+            Want::Replace(path) => path
+                .file_name()
+                .and(path.parent())
+                .is_some_and(|it| tree.covers(&portable(it), write)),
+            Want::Exec(path) => tree.exactly(&portable(path)).is_some_and(|grant| grant.exec),
+            Want::Connect(address) => self.connect.contains(&address.portable()),
+            Want::Listen(address) => self.listen.contains(&address.portable()),
+            Want::Socket(libc::AF_INET | libc::AF_INET6) => self.internet,
+            Want::Socket(libc::AF_UNIX) => self.unix,
+            Want::Socket(_) => false,
+            Want::Threads => self.threads,
+            Want::Syscall { number, args, texts } => self.calls.find(number, args, texts).is_some(),
+        }
+    }
+
+    /// A bad rule changes nothing.
+    pub(super) fn add(&mut self, rule: &Rule) -> Result<(), Flaw> {
+        rule.validate()?;
+        let mut resolved: Rule = rule.clone();
+        if let Some(path) = rule.path() {
+            let target: Resolved = paths::resolve(path).map_err(|error| {
+                Flaw::new(format!("there is no current folder: {error}"), "use an absolute path")
+            })?;
+            self.suits(rule, &target)?;
+            for step in target.way.iter().chain([&target.path]) {
+                self.tree.entry(step);
+            }
+            self.targets.insert(path.into(), paths::spelt(&target.path));
+            resolved = resolved.map_path(|_| target.path);
+        }
+        if let Rule::Connect(address) | Rule::Listen(address) = &resolved {
+            match address {
+                Address::Internet(_) => self.internet = true,
+                Address::Unix(_) | Address::Abstract(_) => self.unix = true,
+            }
+        }
+        match resolved {
+            Rule::Path(access, path) => {
+                let grant: &mut Grant = self.tree.entry(&path);
+                grant.read_below |= matches!(access, Access::Read | Access::Write);
+                grant.write_below |= access == Access::Write;
+                grant.exec |= access == Access::Exec;
+                self.programs |= access == Access::Exec;
+            }
+            Rule::Connect(address) => self.connect.extend([address]),
+            Rule::Listen(address) => {
+                if let Address::Unix(path) = &address {
+                    self.tree.entry(path).write_itself = true;
+                }
+                self.listen.insert(address);
+            }
+            Rule::Threads => {
+                self.threads = true;
+                for path in READ_FOR_THREADS {
+                    self.tree.entry(Path::new(path)).read_below = true;
+                }
+            }
+            Rule::Syscall(call) => self.calls.add(&call)?,
+        }
+        Ok(())
+    }
+
+    /// Whether what is at the rule's path, or is not, fits the rule.
+    fn suits(&self, rule: &Rule, target: &Resolved) -> Result<(), Flaw> {
+        let error: &std::io::Error = match &target.found {
+            Err(error) => error,
+            Ok(found) => {
+                let is_program: bool = found.is_file() && found.permissions().mode() & 0o111 != 0;
+                return match rule {
+                    Rule::Path(Access::Exec, _) if !is_program => Err(Flaw::new(
+                        format!("{:?} is not an executable file", target.path),
+                        "name each program by its own path",
+                    )),
+                    Rule::Connect(_) | Rule::Listen(_) if found.is_dir() => Err(Flaw::new(
+                        format!("{:?} is a folder", target.path),
+                        "name each socket by its own path",
+                    )),
+                    _ => Ok(()),
+                };
+            }
+        };
+        let help: &'static str = match rule {
+            Rule::Path(Access::Read, _) => {
+                "correct the path; if the library only looks for it, use `allow_lookup`, or \
+                 `lookup` in a policy file"
+            }
+            Rule::Path(Access::Exec, _) => "give the program's whole path; PATH is not searched",
+            Rule::Listen(_) if self.tree.covers(&target.path, |it| it.write_below) => return Ok(()),
+            Rule::Path(Access::Write, _) | Rule::Listen(_) if !target.has_folder => {
+                "correct the path, or make its folder first"
+            }
+            _ => return Ok(()),
+        };
+        Err(Flaw::new(format!("cannot find {:?}: {error}", target.path), help))
+    }
+}

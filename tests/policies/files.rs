@@ -1,0 +1,1 @@
+//! Policy files: what they mean, and how they fail.
