@@ -13,3 +13,7 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/production.md")]
 struct Production;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/policies.md")]
+struct Policies;

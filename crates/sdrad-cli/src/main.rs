@@ -5,6 +5,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod doctor;
+mod policy;
 mod scan;
 mod text;
 
@@ -15,14 +16,15 @@ use clap::{ArgMatches, Command};
 fn main() -> ExitCode {
     let arguments: ArgMatches = Command::new("sdrad")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Checks code and machines for use with sdrad's domains")
+        .about("Checks code, machines and policies for use with sdrad's domains")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([scan::command(), doctor::command()])
+        .subcommands([scan::command(), doctor::command(), policy::command()])
         .get_matches();
     match arguments.subcommand() {
         Some(("scan", arguments)) => scan::run(arguments),
         Some(("doctor", _)) => doctor::run(),
+        Some(("policy", arguments)) => policy::run(arguments),
         _ => unreachable!("clap requires one of the subcommands above"),
     }
 }

@@ -8,4 +8,5 @@ mod libraries;
 mod loader_cache;
 mod naive;
 mod output;
+mod policy;
 mod process;

@@ -11,6 +11,7 @@ use super::{Address, Base, Rules, Syscall, Terms, file};
 pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -> fmt::Result {
     let is_open: bool = terms.base != Base::DenyAll;
     f.write_str("A domain may:\n  manage its memory, tell the time and get random numbers\n")?;
+    f.write_str("  use the descriptors that it holds\n")?;
     if is_open {
         f.write_str("  use any file or address that the process may, and start threads\n")?;
     }
@@ -44,9 +45,11 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
         writeln!(f, "  use {} file", other(&["lookup", "read", "write", "syscall"]))?;
         let keys: [&str; 5] = ["connect", "listen", "connect_unix", "listen_unix", "syscall"];
         writeln!(f, "  use {} address or socket", other(&keys))?;
-        if !has(&["threads"]) {
+        let clones = |rule: &Rule| matches!(rule, Rule::Syscall(call) if call.name == "clone");
+        if !has(&["threads"]) && !terms.rules.iter().any(clones) {
             f.write_str("  start threads\n")?;
         }
+        writeln!(f, "  make {} system call that needs a rule of its own", other(&["syscall"]))?;
     }
     writeln!(f, "  start {} program", other(&["exec"]))?;
     f.write_str("  make the system calls that no policy allows, such as ptrace\n")?;

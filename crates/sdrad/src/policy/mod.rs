@@ -8,6 +8,8 @@ mod paths;
 mod rule;
 mod rules;
 mod syscall;
+#[cfg(test)]
+mod tests;
 mod want;
 
 use std::collections::BTreeSet;
@@ -97,8 +99,8 @@ impl Policy {
         Policy::default()
     }
 
-    /// Allows only memory management, time, randomness and the like: no files, network or
-    /// threads.
+    /// Allows only memory management, time, randomness, the descriptors that the domain holds,
+    /// and the like: no files, network or threads.
     pub fn deny_all() -> Policy {
         Policy::default().edit(|terms| terms.base = Base::DenyAll)
     }
@@ -128,7 +130,7 @@ impl Policy {
     ///
     /// Call it while the run's files are still in place. Listing a folder becomes a rule to
     /// read it. Making a link, or renaming a file, becomes a rule to write to its folder.
-    /// The errno is kept, and lent descriptors are left out.
+    /// The errno is kept. Lent descriptors are left out, and so is connecting to port 0.
     pub fn learned(&self) -> Policy {
         Policy::deny_all().edit(|terms| {
             terms.errno = self.0.terms.errno;

@@ -143,7 +143,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known
         .into_iter()
         .map(|known| (strsim::osa_distance(word, &plain(known)), known))
-        .filter(|(distance, known)| *distance <= word.len().max(known.len()).div_ceil(3))
+        .filter(|(distance, known)| *distance <= known.len().div_ceil(3))
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, known)| known)
 }

@@ -44,6 +44,10 @@ impl Rules {
         matches!(self.base, Base::Standard)
     }
 
+    pub fn is_learning(&self) -> bool {
+        matches!(self.base, Base::Learning(_))
+    }
+
     /// While learning it allows what the standard policy does, and takes note.
     pub fn permits(&self, want: &Want<'_>) -> bool {
         let permitted: bool = match (&self.base, want) {
@@ -65,9 +69,9 @@ impl Rules {
     }
 
     /// Whether any rule names this system call. Only then is `Want::Syscall` worth trying
-    /// before the narrower wants.
+    /// before the narrower wants. Never while learning, which would note the wider one.
     pub fn names(&self, number: c_long) -> bool {
-        self.calls.names(number)
+        !self.is_learning() && self.calls.names(number)
     }
 
     /// What a denied call fails with, if it does not rewind.

@@ -26,15 +26,8 @@ pub(in crate::policy) fn parse(text: &str, folder: &Path) -> Result<Terms, Polic
     check_size(text.len())?;
     // TOML lets a parser keep the CR in a string of several lines.
     let text: String = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let table: Spanned<DeTable<'_>> = DeTable::parse(&text).map_err(|error| {
-        let what: String = format!("this is not valid TOML: {}", error.message());
-        let invalid: PolicyError =
-            PolicyError::new(what, "give each key once, with its text in quotes: read = [\"/a\"]");
-        match error.span() {
-            Some(span) => invalid.at(&text, span.start),
-            None => invalid,
-        }
-    })?;
+    let table: Spanned<DeTable<'_>> =
+        DeTable::parse(&text).map_err(|error| not_toml(&text, &error))?;
     let entries: Vec<Value<'_>> = entries(table.get_ref(), &text);
     check_version(&entries)?;
 
@@ -56,6 +49,18 @@ pub(in crate::policy) fn parse(text: &str, folder: &Path) -> Result<Terms, Polic
         }
     }
     Ok(terms)
+}
+
+fn not_toml(text: &str, error: &toml::de::Error) -> PolicyError {
+    let what: String = format!("this is not valid TOML: {}", error.message());
+    let help: &str = match text.contains('\r') {
+        true => "end each line with LF or CRLF, not with CR alone",
+        false => "give each key once, with plain spaces and straight quotes: read = [\"/a\"]",
+    };
+    match error.span() {
+        Some(span) => PolicyError::new(what, help).at(text, span.start),
+        None => PolicyError::new(what, help),
+    }
 }
 
 /// This comes first, because a later version may have other keys.
