@@ -2,12 +2,14 @@
 
 use std::env;
 
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 9] = [
     "csrc/actions.c",
     "csrc/gate.S",
     "csrc/instance.S",
     "csrc/interpose.c",
+    "csrc/loader.S",
     "csrc/probe.S",
+    "csrc/redirect.c",
     "csrc/signal.c",
     "csrc/signal_entry.S",
 ];

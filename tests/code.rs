@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use common::{crash, fails, fails_in, inside, map_private};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use sdrad::Domain;
-use sdrad::ErrorKind::{AccessViolation, UnsafeCode};
+use sdrad::ErrorKind::{AccessViolation, UnsafeCode, Unsupported};
 use sdrad_fixtures::code::{SITES, call, mappings, patterns_in_library, symbol};
 use sdrad_fixtures::process::{Scratch, usage};
 use sdrad_fixtures::{fx_load, fx_store, in_child};
@@ -61,6 +61,23 @@ fn is_stopped(attack: impl Fn(usize)) {
     let canary = AtomicU8::new(7);
     fails(UnsafeCode, || attack(canary.as_ptr() as usize));
     assert_eq!(canary.load(SeqCst), 7);
+    // Other tests load a library into this process that would rule out hardened domains.
+    in_child(|| {
+        match Domain::builder().hardened(true).build() {
+            Ok(mut domain) => {
+                drop(fails_in(&mut domain, UnsafeCode, || attack(canary.as_ptr() as usize)))
+            }
+            Err(error) => {
+                assert_eq!(std::env::var("SDRAD_TEST_KERNEL").as_deref(), Ok("old"), "{error}");
+                assert!(
+                    error.kind() == Unsupported && error.to_string().contains("6.12"),
+                    "{error}"
+                );
+            }
+        }
+        assert_eq!(canary.load(SeqCst), 7);
+    })
+    .assert_finished();
 }
 
 #[test]
@@ -384,4 +401,71 @@ fn unloading_a_library_gives_back_its_detours() {
         assert!(usage().mappings < before + 5);
     })
     .assert_finished();
+}
+
+#[test]
+fn code_that_writes_the_next_page_leaks_nothing_even_with_threads() {
+    let grown = inside(|| unsafe {
+        std::thread::spawn(std::thread::park);
+        let pages = map_private(2 * PAGE);
+        protect(pages, 2 * PAGE, ALL);
+        // mov [rdi], sil; ret
+        put(pages, b"\x40\x88\x37\xc3");
+        put(pages + PAGE, &returning(0));
+        let before = map_private(64 * PAGE);
+        for value in 0..100 {
+            call(pages, pages + PAGE + 1, value);
+            call(pages, pages + 64, 1);
+            assert_eq!(call(pages + PAGE, 0, 0), value);
+        }
+        map_private(64 * PAGE) - before
+    });
+    assert!(grown < 80 * PAGE, "{grown}");
+}
+
+/// A file of `size` bytes with one executable segment, of `length` bytes from its start.
+fn elf_file(kind: u16, length: u64, size: usize) -> Vec<u8> {
+    let mut file = fs::read(SITES).unwrap()[..64].to_vec();
+    file[16..18].copy_from_slice(&kind.to_le_bytes());
+    // One program header, and no sections.
+    file[40..48].fill(0);
+    file[56..64].copy_from_slice(&[1, 0, 0, 0, 0, 0, 0, 0]);
+    file.extend(
+        [1 | 5 << 32, 0, 0, 0, length, length, 4096_u64].iter().flat_map(|n| n.to_le_bytes()),
+    );
+    file.resize(size, 0);
+    file
+}
+
+#[test]
+fn site_beyond_a_short_segment_is_found() {
+    let scratch = Scratch::new();
+    // A core dump and a library, in a whole page and in less.
+    for (kind, size) in [(4, PAGE), (4, 2000), (3, PAGE), (3, 2000)] {
+        let mut file = elf_file(kind, 1001, size);
+        file[1000..][..OPEN_AND_STORE.len()].copy_from_slice(black_box(OPEN_AND_STORE));
+        let path = scratch.join(format!("{kind}-{size}"));
+        fs::write(&path, file).unwrap();
+        is_stopped(|target| unsafe {
+            let file = fs::File::open(&path).unwrap();
+            let page = libc::mmap(0 as _, PAGE, RUN, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
+            call(page as usize + 1000, target, 0);
+        });
+    }
+}
+
+#[test]
+fn huge_sparse_file_is_not_read_whole() {
+    let scratch = Scratch::new();
+    let mut head = elf_file(3, 1 << 40, PAGE);
+    head[1000..1006].copy_from_slice(&returning(4));
+    fs::write(scratch.join("huge"), head).unwrap();
+    let file = fs::File::options().write(true).open(scratch.join("huge")).unwrap();
+    file.set_len(1 << 40).unwrap();
+    let result = inside(|| unsafe {
+        let file = fs::File::open(scratch.join("huge")).unwrap();
+        let pages = libc::mmap(0 as _, 8 << 30, RUN, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
+        call(pages as usize + 1000, 0, 0)
+    });
+    assert_eq!(result, 4);
 }

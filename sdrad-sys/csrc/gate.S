@@ -13,8 +13,8 @@
  *
  * A domain can jump to any byte of this file. So each instruction that changes
  * PKRU is followed by a test against the thread's block, which a domain can
- * neither write nor move. Nothing after such an instruction uses RIP-relative
- * data, because each instance maps a copy of this code too.
+ * neither write nor move. In an instance's copy of this code they are
+ * rewritten like any other.
  */
 #include "layout.h"
 
@@ -62,6 +62,10 @@
     rdpkru
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
     mov THREAD(HOST_PKRU), eax
+    cmp byte ptr [rdi + CONTEXT_SCRUB], 0
+    je .Lscrubbed\@
+    call scrub
+.Lscrubbed\@:
 .endm
 
 /* In: eax = the domain's PKRU, ecx = edx = 0. */
@@ -85,6 +89,7 @@ begin sdrad_gate_enter
     mov r8, [r9 + ENTRY_FS]
     mov r10, [r9 + ENTRY_STACK]
     mov r11, [r9 + ENTRY_CALL]
+    xor r9d, r9d
     wrfsbase r8
     /* From here a signal may save the registers and resume them as a domain. */
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
@@ -190,8 +195,9 @@ begin sdrad_gate_resume
     mov edx, [rdi + CONTEXT_XFEATURES + 4]
     and eax, ~XFEATURE_PKRU
     mov rcx, [rdi + CONTEXT_XSAVE]
+    /* Five bytes, so that an instance's copy has room for a jump. */
 label sdrad_site_restore
-    xrstor64 [rcx]
+    {disp8} xrstor64 [rcx]
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation
 
@@ -233,6 +239,39 @@ label sdrad_gate_attention
     ud2
 label sdrad_gate_resuming_end
 finish sdrad_gate_resume
+
+/* Clears the registers that still hold the host's data. In: rdi = context. */
+.type scrub, @function
+scrub:
+    .cfi_startproc
+    .irp reg, ebx, ebp, r12d, r13d, r14d, r15d
+    xor \reg, \reg
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor mm\n, mm\n
+    .endr
+    emms
+    movzx eax, byte ptr [rdi + CONTEXT_SCRUB]
+    test al, SCRUB_AVX
+    jz 1f
+    vzeroupper
+1:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    xorps xmm\n, xmm\n
+    .endr
+    test al, SCRUB_AVX512
+    jz 2f
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vpxord xmm\n, xmm\n, xmm\n
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kxorw k\n, k\n, k\n
+    .endr
+2:  test al, SCRUB_AMX
+    jz 3f
+    /* TILERELEASE, which older assemblers do not know. */
+    .byte 0xc4, 0xe2, 0x78, 0x49, 0xc0
+3:  ret
+finish scrub
 
 /* Where a failed check ends: the monitor rewinds. */
 begin sdrad_gate_violation

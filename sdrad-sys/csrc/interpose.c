@@ -74,7 +74,8 @@ static long change_mask(int how, const sigset_t *set, sigset_t *old)
 {
     uint64_t mask = set ? set->__val[0] : 0;
     if (how != SIG_UNBLOCK)
-        mask &= ~(GLIBC_SIGNALS | (this_thread ? OWN_SIGNALS : 0));
+        mask &= ~(GLIBC_SIGNALS | (this_thread ? OWN_SIGNALS : 0) |
+                  (sdrad_redirects_exist() ? BIT(SIGILL) : 0));
     return raw_syscall(SYS_rt_sigprocmask, how, set ? (long)&mask : 0, (long)old, sizeof mask);
 }
 

@@ -41,6 +41,12 @@
 #define CONTEXT_FS 184
 #define CONTEXT_XSAVE 192
 #define CONTEXT_XFEATURES 200
+#define CONTEXT_SCRUB 236
+
+/* The registers that the gate clears for a hardened domain, besides those that every CPU has. */
+#define SCRUB_AVX 2
+#define SCRUB_AVX512 4
+#define SCRUB_AMX 8
 
 #define ENTRY_CALL 0
 #define ENTRY_STACK 8
@@ -56,6 +62,7 @@
 #define INSTANCE_YIELD_SP 8
 #define INSTANCE_GATE_SP 16
 
+#define RED_ZONE 128
 #define XFEATURE_PKRU 0x200
 /* Direction, nested task and alignment check: host code assumes all clear. */
 #define FLAGS_HOST_CLEAR 0x44400

@@ -24,6 +24,7 @@ struct sdrad_context {
     int32_t signal;
     int32_t code;
     uint32_t arch;
+    uint8_t scrub;
 };
 
 struct sdrad_thread {
@@ -63,6 +64,7 @@ AT(sdrad_context, regs[REG_EFL], CONTEXT_FLAGS);
 AT(sdrad_context, fs, CONTEXT_FS);
 AT(sdrad_context, xsave, CONTEXT_XSAVE);
 AT(sdrad_context, xfeatures, CONTEXT_XFEATURES);
+AT(sdrad_context, scrub, CONTEXT_SCRUB);
 AT(sdrad_runtime, stacks, RUNTIME_STACKS);
 AT(sdrad_runtime, stacks_size, RUNTIME_STACKS_SIZE);
 AT(sdrad_runtime, keep_mask, RUNTIME_KEEP_MASK);
@@ -126,6 +128,10 @@ HIDDEN bool sdrad_actions_active(void);
 HIDDEN struct action sdrad_action_get(int signal);
 HIDDEN int sdrad_action_swap(int signal, const struct action *next, struct action *old);
 HIDDEN void sdrad_action_adopt(int signal);
+
+/* redirect.c */
+HIDDEN bool sdrad_redirects_exist(void);
+HIDDEN uintptr_t sdrad_redirect(uintptr_t ip);
 
 /* glibc's own name for the sigaction that interpose.c stands in front of. */
 extern int __sigaction(int, const struct sigaction *, struct sigaction *);

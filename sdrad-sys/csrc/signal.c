@@ -26,7 +26,11 @@ HIDDEN _Noreturn void sdrad_signal_move(int, siginfo_t *, ucontext_t *, struct d
 
 /* Where the kernel describes the XSAVE area, within its unused legacy bytes. */
 #define SW_BYTES_OFFSET 464
-#define RED_ZONE 128
+/*
+ * The kernel then starts every frame at the top of the signal stack, wherever
+ * a hardened domain has pointed rsp. It disables the stack until sigreturn.
+ */
+#define SS_AUTODISARM (1U << 31)
 
 static bool within(const ucontext_t *uc, const void *start, const void *end)
 {
@@ -91,7 +95,9 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
         uint8_t armed = thread ? thread->armed : 0;
         if (thread)
             thread->armed = 0;
-        swap_mask(interrupted_mask(uc) | action.mask |
+        /* Without its signal stack, the entry would not know whose kick it is. */
+        uint64_t kick = uc->uc_stack.ss_flags & SS_AUTODISARM ? BIT(KICK_SIGNAL) : 0;
+        swap_mask(interrupted_mask(uc) | action.mask | (thread ? kick : 0) |
                   (action.flags & SA_NODEFER ? 0 : BIT(signal)));
         ((void (*)(int, siginfo_t *, void *))action.handler)(signal, info, uc);
         /* If the handler forked, the child's block is blank and must stay so. */
@@ -163,9 +169,14 @@ static _Noreturn void stop_domain(int signal, siginfo_t *info, ucontext_t *uc,
     context->code = info->si_code;
     context->address = (uintptr_t)info->si_addr;
     context->arch = info->si_arch;
-    if (!fault && !is_kick(signal, info))
+    if (!fault && !is_kick(signal, info)) {
         sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
+        swap_mask(~UINT64_C(0));
+    }
 
+    /* Once both are done, the next signal may overwrite this stack. */
+    if (uc->uc_stack.ss_flags & SS_AUTODISARM)
+        raw_syscall(SYS_sigaltstack, (long)&uc->uc_stack, 0, 0, 0);
     uint64_t mask = interrupted_mask(uc) & ~OWN_SIGNALS;
     raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
     sdrad_gate_exit();
@@ -187,7 +198,11 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
     }
 
     bool ours = is_kick(signal, info);
-    if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
+    uintptr_t moved = signal == SIGILL ? sdrad_redirect(uc->uc_mcontext.gregs[REG_RIP]) : 0;
+    if (moved && is_fault(signal, info)) {
+        jump(uc, (const void *)moved);
+        ours = true;
+    } else if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
         jump(uc, sdrad_copy_failed);
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {

@@ -44,6 +44,9 @@ pub struct Context {
     pub code: c_int,
     /// `si_arch`, for `SIGSYS`.
     pub arch: u32,
+    /// Nonzero if the gate must clear the host's registers. Bits 1 to 3 stand for those of
+    /// AVX, AVX-512 and AMX.
+    pub scrub: u8,
 }
 
 /// The gate's trusted state for one thread. The thread's GS base points at it.
@@ -54,7 +57,8 @@ pub struct Thread {
     pub selector: AtomicU8,
     /// Set by a kick that arrives in host code. It makes the gate come back.
     pub attention: AtomicU8,
-    /// Nonzero while dispatch, the signal stack and the mask are all in place.
+    /// Nonzero while dispatch, the signal stack and the mask are all in place, and 2 if the
+    /// stack is fit for hardened domains.
     pub armed: AtomicU8,
     _pkru: [AtomicI32; 2],
     /// The kernel's name for the thread.
@@ -173,6 +177,15 @@ unsafe extern "C" {
     pub safe fn sdrad_probe_signal_stack(stack: *mut c_void) -> c_int;
     /// Finds the calling thread's [`RseqArea`].
     pub safe fn sdrad_rseq_area() -> RseqArea;
+
+    /// What [`sdrad_loader_mmap`] calls for an executable mapping. It returns as the kernel does.
+    pub static mut sdrad_loader_hook: Option<extern "C" fn(&[usize; 6]) -> isize>;
+    /// Stands in for the `mmap` of the host's loader.
+    pub fn sdrad_loader_mmap();
+    /// Makes a thread that gets `SIGILL` at `from` go on at `to`. Needs a lock of the caller's.
+    pub fn sdrad_redirect_add(from: usize, to: usize) -> bool;
+    /// Where a thread that got `SIGILL` at `ip` goes on, or 0.
+    pub fn sdrad_redirect(ip: usize) -> usize;
 
     /// An instance's `AT_ENTRY`.
     pub fn sdrad_instance_start();

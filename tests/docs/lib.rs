@@ -17,3 +17,7 @@ struct Production;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/policies.md")]
 struct Policies;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/security.md")]
+struct Security;

@@ -12,7 +12,9 @@ mod sieve;
 mod site;
 mod survey;
 
-pub use rewrite::{Fix, Patch, Rewrite, Role, Translation, refusal_at, rewrite, translate};
+pub use rewrite::{
+    Fix, Patch, Rewrite, Role, Translation, refusal, refusal_at, rewrite, translate,
+};
 pub use search::{Hit, LONGEST, find, find_without_avx2};
 pub use site::{Class, Kind, PAGE, Site, Window};
 pub use survey::{Error, Needs, Source, Survey, needs, survey, symbols};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::domain::Domain;
 use crate::error::Error;
+use crate::policy::Policy;
 
 const SMALLEST_STACK: usize = 64 << 10;
 const ADDRESS_SPACE: usize = 16 << 30;
@@ -13,6 +14,9 @@ pub struct Settings {
     pub stack_size: usize,
     /// The addresses to reserve for the domain's memory.
     pub address_space: usize,
+    pub hardened: bool,
+    /// Nothing for the standard one.
+    pub policy: Option<Policy>,
     pub memory_limit: Option<usize>,
     pub timeout: Option<Duration>,
     pub thread_limit: Option<usize>,
@@ -23,6 +27,8 @@ impl Settings {
     pub const DEFAULT: Settings = Settings {
         stack_size: 8 << 20,
         address_space: ADDRESS_SPACE,
+        hardened: false,
+        policy: None,
         memory_limit: None,
         timeout: None,
         thread_limit: None,
@@ -34,12 +40,13 @@ impl Settings {
         Settings {
             stack_size: self.stack_size,
             address_space: self.address_space,
+            hardened: self.hardened,
             ..Settings::DEFAULT
         }
     }
 }
 
-/// Sets the limits of a [`Domain`].
+/// Sets the limits and the policy of a [`Domain`].
 ///
 /// ```
 /// use std::time::Duration;
@@ -113,6 +120,33 @@ impl Builder {
     /// may crash it at will can probe for them.
     pub fn rewind_limit(mut self, rewinds: u64) -> Builder {
         self.rewind_limit = Some(rewinds.max(1));
+        self
+    }
+
+    /// Decides which files, addresses and system calls the domain may use. The default is
+    /// [`Policy::standard`].
+    pub fn policy(mut self, policy: Policy) -> Builder {
+        self.settings.policy = Some(policy);
+        self
+    }
+
+    /// Makes the domain hold against hostile code, and not only against bugs. Give it a
+    /// narrow [policy](Builder::policy) too.
+    ///
+    /// The first hardened domain rewrites the host's own `WRPKRU` and its kin, in memory,
+    /// and from then on each library that the host loads. They go on working. If one cannot
+    /// be rewritten, `build` and `call` fail with [`UnsafeCode`](crate::ErrorKind::UnsafeCode).
+    /// It needs Linux 6.12 or later, and a policy that starts no programs.
+    ///
+    /// ```no_run
+    /// use sdrad::{Domain, Policy};
+    ///
+    /// let mut domain = Domain::builder().hardened(true).policy(Policy::deny_all()).build()?;
+    /// assert_eq!(domain.call(|| 6 * 7)?, 42);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn hardened(mut self, hardened: bool) -> Builder {
+        self.settings.hardened = hardened;
         self
     }
 

@@ -37,7 +37,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A system call that could harm the host, such as `munmap` of its memory.
     SyscallDenied,
-    /// The domain tried to change its own rights, as with `WRPKRU` or `pkey_set`.
+    /// The domain tried to change its own rights, as with `WRPKRU` or `pkey_set`. Or it is
+    /// hardened, and there is code that cannot be made safe.
     UnsafeCode,
     /// The result was not a valid value of its type.
     InvalidValue,
@@ -352,6 +353,13 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::Kernel(errno) => Error::no_mapping(errno),
             Refusal::Budget => crate::runtime::budget::exhausted(),
+            Refusal::SharedCode => Error::new(
+                ErrorKind::UnsafeCode,
+                "hardened domain tried to execute shared memory",
+            )
+            .help(
+                "it could change after its scan; set the JIT to map its code once, or turn it off",
+            ),
             Refusal::Limit(limit) => Error::new(
                 ErrorKind::OutOfMemory,
                 format!("domain needed more than {limit} bytes of memory"),

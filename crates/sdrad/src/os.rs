@@ -206,6 +206,34 @@ pub fn link_to(fd: RawFd) -> PathBuf {
     PathBuf::from(format!("/proc/thread-self/fd/{fd}"))
 }
 
+/// Gives an `O_PATH` descriptor for `path`. `resolve` is as for `openat2`.
+pub fn locate(directory: RawFd, path: &CStr, flags: c_int, resolve: u64) -> Result<OwnedFd, Errno> {
+    let how: [u64; 3] = [(flags | libc::O_PATH | libc::O_CLOEXEC) as u64, 0, resolve];
+    let arguments: [usize; 4] =
+        [directory as usize, address_of(path), address_of(&how), size_of_val(&how)];
+    // SAFETY: both buffers are live, and the kernel returns a new descriptor.
+    unsafe { syscall(libc::SYS_openat2, &arguments).map(|new| own(new)) }
+}
+
+/// What the symbolic link behind an `O_PATH` descriptor says.
+pub fn read_link(link: &OwnedFd) -> Result<Vec<u8>, Errno> {
+    let mut target: Vec<u8> = vec![0; libc::PATH_MAX as usize];
+    let arguments: [usize; 4] =
+        [link.as_raw_fd() as usize, address_of(c""), address_of_mut(&mut *target), target.len()];
+    // SAFETY: the kernel writes at most the bytes of `target`.
+    target.truncate(unsafe { syscall(libc::SYS_readlinkat, &arguments) }?);
+    Ok(target)
+}
+
+pub fn socket_family(fd: RawFd) -> Result<c_int, Errno> {
+    let (mut family, mut length): (c_int, u32) = (0, size_of::<c_int>() as u32);
+    let (level, option): (usize, usize) = (libc::SOL_SOCKET as usize, libc::SO_DOMAIN as usize);
+    let arguments: [usize; 5] =
+        [fd as usize, level, option, address_of_mut(&mut family), address_of_mut(&mut length)];
+    // SAFETY: the kernel writes at most `length` bytes to `family`.
+    unsafe { syscall(libc::SYS_getsockopt, &arguments) }.map(|_| family)
+}
+
 /// Opens the file behind `fd` again, with an offset and locks of its own.
 pub fn reopen(fd: RawFd, flags: c_int) -> Result<OwnedFd, Errno> {
     let access: c_int = flags & libc::O_ACCMODE;
@@ -297,4 +325,30 @@ pub fn own_stack() -> Range<usize> {
         span(start.addr(), size)
     };
     STACK.with(|stack| stack.get_or_init(ask).clone())
+}
+
+/// Makes an empty file in memory that can be sealed.
+pub fn memory_file(name: &CStr) -> Result<OwnedFd, Errno> {
+    let flags: usize = (libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) as usize;
+    // SAFETY: `name` is a live C string, and the kernel returns a new descriptor.
+    unsafe { syscall(libc::SYS_memfd_create, &[address_of(name), flags]).map(|fd| own(fd)) }
+}
+
+/// Makes a file from [`memory_file`] unchangeable.
+pub fn seal(fd: RawFd) -> Result<(), Errno> {
+    let seals: c_int =
+        libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE;
+    // SAFETY: the call takes no pointer.
+    unsafe { syscall(libc::SYS_fcntl, &[fd as usize, libc::F_ADD_SEALS as usize, seals as usize]) }
+        .map(drop)
+}
+
+/// Fills `bytes`, which are fewer than a page, from any address. It needs no signal handler.
+pub fn read_own_memory(address: usize, bytes: &mut [u8]) -> Result<(), Errno> {
+    let (mut reader, writer) = io::pipe()?;
+    let arguments: [usize; 3] = [writer.as_raw_fd() as usize, address, bytes.len()];
+    // SAFETY: the kernel only reads the range, and fails if it cannot.
+    unsafe { syscall(libc::SYS_write, &arguments) }?;
+    drop(writer);
+    Ok(io::Read::read_exact(&mut reader, bytes)?)
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use crate::error::Error;
 use crate::runtime::keys::DOMAIN_KEYS;
-use crate::runtime::{Runtime, machine};
+use crate::runtime::{Runtime, host_code, machine};
 
 /// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
 ///
@@ -11,6 +12,8 @@ use crate::runtime::{Runtime, machine};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Protection {
+    /// Whether the domain is [hardened](crate::Builder::hardened).
+    pub hardened: bool,
     /// How many domains can run at the same instant. More take turns.
     pub keys: usize,
     /// Whether the stacks that take signals are out of every domain's reach.
@@ -24,7 +27,11 @@ pub struct Protection {
 }
 
 impl Protection {
-    pub(crate) fn of(runtime: &Runtime, unfixed_code: Vec<String>) -> Protection {
+    pub(crate) fn of(
+        runtime: &Runtime,
+        hardened: bool,
+        unfixed_code: Vec<String>,
+    ) -> Result<Protection, Error> {
         let keys: usize = runtime.keys.for_domains();
         let private_signal_stacks: bool = runtime.keys.signal_stacks() == runtime.keys.monitor();
         let mut weaknesses: Vec<String> = Vec::new();
@@ -47,7 +54,11 @@ impl Protection {
                     .into(),
             );
         }
-        Protection { keys, private_signal_stacks, weaknesses, unfixed_code }
+        if hardened {
+            host_code::harden(runtime)?;
+            weaknesses.extend(host_code::open_ends());
+        }
+        Ok(Protection { hardened, keys, private_signal_stacks, weaknesses, unfixed_code })
     }
 }
 
@@ -58,6 +69,9 @@ impl fmt::Display for Protection {
             "memory is guarded by protection keys ({} for domains), and code and system calls are checked",
             self.keys
         )?;
+        if self.hardened {
+            f.write_str("; hardened, so the host's code is checked too")?;
+        }
         self.weaknesses.iter().try_for_each(|weakness| write!(f, "\n  weaker: {weakness}"))?;
         self.unfixed_code.iter().try_for_each(|code| write!(f, "\n  not fixed: {code}"))
     }

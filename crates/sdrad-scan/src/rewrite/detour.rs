@@ -47,6 +47,13 @@ pub(super) fn short(
     Some([onward, padded(Patch { address, bytes: vec![JMP_SHORT, distance as u8] }, original)])
 }
 
+/// Emits the detour for an instruction of the host's that has no room for any jump, and
+/// returns the invalid opcode that stands in for it.
+pub(super) fn trap(code: &mut Assembler, original: &Original<'_>) -> Option<Patch> {
+    body(code, original, Role::Host)?;
+    Some(padded(Patch { address: original.instruction.ip(), bytes: vec![0x06] }, original))
+}
+
 /// Fills what `patch` leaves of the instruction with `int3`.
 pub(super) fn padded(mut patch: Patch, original: &Original<'_>) -> Patch {
     patch.bytes.resize(original.bytes.len(), INT3);

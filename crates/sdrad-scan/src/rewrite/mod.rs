@@ -19,7 +19,7 @@ mod translate;
 mod view;
 
 pub use plan::rewrite;
-pub use refusal::refusal_at;
+pub use refusal::{refusal, refusal_at};
 pub use translate::translate;
 
 /// Whose code it is, which decides what becomes of a real instruction.
@@ -69,6 +69,9 @@ pub struct Rewrite {
     pub detours: Vec<u8>,
     /// The offsets in `detours` of the patterns that are followed by a check.
     pub checked: Vec<usize>,
+    /// Only in the host: each instruction that left no room for a jump and now raises
+    /// `SIGILL`, with the address at which its thread must go on.
+    pub traps: Vec<(u64, u64)>,
     /// The pages that must not be executable.
     pub withheld: Vec<u64>,
 }

@@ -1,5 +1,6 @@
 //! Chooses the cheapest fix that works for each site. Runs in the host.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -24,6 +25,7 @@ pub fn rewrite(sites: &[Site], detours: u64, role: Role) -> Rewrite {
         role,
         code: Assembler::relative(detours),
         view: View::default(),
+        traps: Vec::new(),
         data_pages: sites.iter().filter_map(|site| site.data_page).collect(),
     };
     let fixes: Vec<Option<Fix>> = sites.iter().map(|site| plan.fix(site)).collect();
@@ -33,7 +35,7 @@ pub fn rewrite(sites: &[Site], detours: u64, role: Role) -> Rewrite {
     let mut view: View = View::default();
     if let Some(code) = plan.code.finish() {
         (result.detours, result.checked) = code;
-        view = plan.view;
+        (view, result.traps) = (plan.view, plan.traps);
     }
     let mut withheld: BTreeSet<u64> = BTreeSet::new();
     for (site, fix) in sites.iter().zip(fixes) {
@@ -61,6 +63,7 @@ struct Plan {
     role: Role,
     code: Assembler,
     view: View,
+    traps: Vec<(u64, u64)>,
     /// These lose the right to execute, so their padding is of no use.
     data_pages: BTreeSet<u64>,
 }
@@ -79,6 +82,19 @@ impl Plan {
         (originals.iter().find_map(|original| self.in_place(site, original)))
             .or_else(|| originals.iter().find_map(|original| self.near(site, original)))
             .or_else(|| originals.iter().find_map(|original| self.short(site, original)))
+            .or_else(|| originals.iter().find_map(|original| self.trap(site, original)))
+    }
+
+    /// The last resort in the host, whose code cannot be translated.
+    fn trap(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
+        (self.role == Role::Host).then_some(())?;
+        let target: Cell<u64> = Cell::new(0);
+        let fix: Fix = self.detour(site, original, |code| {
+            target.set(code.here());
+            Some([detour::trap(code, original)?])
+        })?;
+        self.traps.push((original.instruction.ip(), target.get()));
+        Some(fix)
     }
 
     fn in_place(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {

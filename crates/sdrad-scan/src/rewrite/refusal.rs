@@ -4,7 +4,7 @@
 use crate::site::Kind;
 
 /// `ud1` with two registers. Sanitisers use its memory forms, so none is mistaken for this.
-pub(super) const fn refusal(kind: Kind) -> [u8; 3] {
+pub const fn refusal(kind: Kind) -> [u8; 3] {
     let modrm: u8 = match kind {
         Kind::Wrpkru => 0xF9,
         Kind::Xrstor => 0xFA,

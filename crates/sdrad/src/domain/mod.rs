@@ -120,7 +120,8 @@ impl Domain {
     #[inline(always)]
     fn enter<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
         loop {
-            if let (Some(thread), Some(instance)) = (thread::if_armed(), &mut self.instance)
+            if let Some(thread) = thread::if_armed(self.options.settings.hardened)
+                && let Some(instance) = &mut self.instance
                 && instance.reaches(function)
             {
                 return instance
@@ -133,7 +134,7 @@ impl Domain {
 
     #[cold]
     fn prepare(&mut self, function: *const ()) -> Result<(), Error> {
-        thread::armed()?;
+        thread::armed_for(self.options.settings.hardened)?;
         self.instance()?.reaches(function).then_some(()).ok_or_else(program::outside_executable)
     }
 
@@ -253,12 +254,12 @@ impl Domain {
     /// What the domain enforces on this machine, and what is weaker than it could be.
     ///
     /// # Errors
-    /// If this machine or program cannot run domains at all.
+    /// If this machine or program cannot run such a domain at all.
     pub fn protection(&self) -> Result<Protection, Error> {
         let shared = self.instance.as_ref().map(|instance| instance.shared());
         let memory = shared.filter(|shared| !shared.is_orphaned()).map(|shared| shared.memory());
         let unfixed_code: Vec<String> = memory.map(|m| m.unfixed_code()).unwrap_or_default();
-        Ok(Protection::of(runtime::get()?, unfixed_code))
+        Protection::of(runtime::get()?, self.options.settings.hardened, unfixed_code)
     }
 
     /// The domain's counters.

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use libc::{Elf64_Phdr, REG_RIP, REG_RSP};
-use sdrad_scan::Survey;
 use sdrad_sys::Entry;
 
 use super::context::Context;
@@ -20,13 +19,13 @@ use crate::builder::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::inside;
 use crate::memory::arena::{Arena, Source};
-use crate::memory::{Memory, Refusal, WRITABLE};
+use crate::memory::{Library, Memory, Refusal, WRITABLE};
 use crate::monitor::{self, Baseline, ThreadState};
 use crate::os::{self, PAGE};
 use crate::runtime::objects;
 use crate::runtime::program::{Image, Program};
 use crate::runtime::seat::{Seat, State};
-use crate::runtime::{self, Runtime, arenas, surveys, thread};
+use crate::runtime::{self, Runtime, arenas, machine, thread};
 
 /// Room for the frames of `main`, which stay below the arguments.
 const MAIN_FRAMES: usize = 2 * PAGE;
@@ -79,11 +78,12 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         system_calls: 0.into(),
         stopping: false.into(),
         orphaned: false.into(),
+        hardened: settings.hardened,
         runtime,
         caller: Arc::clone(&seat),
         shift: base.wrapping_sub(program.executable.range.start),
         stack_top: OnceLock::new(),
-        memory: Mutex::new(Memory::new(arena.clone(), runtime.keys.monitor())),
+        memory: Mutex::new(Memory::new(arena.clone(), runtime.keys.monitor(), settings.hardened)),
         process: Mutex::default(),
         threads: Mutex::default(),
         arena,
@@ -97,6 +97,7 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
             context: Context::new(),
             mode: Mode::Boot,
             timeout: None,
+            rules: None,
             state: ThreadState::default(),
         },
         entry: Entry::default(),
@@ -113,6 +114,7 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         errno: 0,
     });
     let task: &mut Task = &mut instance.task;
+    task.context.raw.scrub = if settings.hardened { machine::registers_to_scrub() } else { 0 };
     (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
 
     let outcome: Result<usize, Halt> = task.serve();
@@ -162,15 +164,12 @@ fn load(
 ) -> Result<(usize, usize), Error> {
     let program: &Program = &shared.runtime.program;
     let twin = |address: usize| -> usize { address.wrapping_add(shared.shift) };
-    let open = |image: &Image| -> Result<Surveyed, Error> {
-        let file: File = program
-            .open(&image.name, false)
-            .unwrap_or_else(|| Err(runtime::program::outside_executable()))?
-            .into();
-        Ok((surveys::of(&file, program), file))
+    let open = |image: &Image| -> Result<File, Error> {
+        let file = program.open(&image.name, false);
+        file.unwrap_or_else(|| Err(runtime::program::outside_executable())).map(File::from)
     };
-    let executable: Surveyed = open(&program.executable)?;
-    let interpreter: Option<Surveyed> = program.interpreter.as_ref().map(open).transpose()?;
+    let executable: File = open(&program.executable)?;
+    let interpreter: Option<File> = program.interpreter.as_ref().map(open).transpose()?;
     let entry: usize = twin((sdrad_sys::sdrad_instance_start as *const ()).addr());
 
     let memory: &mut Memory = &mut shared.memory();
@@ -206,14 +205,7 @@ fn load(
     map().map_err(Error::from)
 }
 
-type Surveyed = (Option<Arc<Survey>>, File);
-
-fn map_image(
-    memory: &mut Memory,
-    image: &Image,
-    (survey, file): &Surveyed,
-    base: usize,
-) -> Result<(), Refusal> {
+fn map_image(memory: &mut Memory, image: &Image, file: &File, base: usize) -> Result<(), Refusal> {
     // Holes between the segments are taken too, as the loader would take them.
     memory.map(&os::span(base, image.range.len()), libc::PROT_NONE, None)?;
     for header in objects::segments(&image.headers) {
@@ -226,8 +218,12 @@ fn map_image(
             let source: Source<'_> = Source::file(libc::MAP_PRIVATE, file.as_raw_fd(), offset);
             zeros.start = os::page_up(file_end);
             let pages: Range<usize> = os::page_down(start)..zeros.start;
-            match survey.as_ref().filter(|_| header.p_flags & libc::PF_X != 0) {
-                Some(survey) => memory.map_library(&pages, protection(header), &source, survey)?,
+            let executable: bool = header.p_flags & libc::PF_X != 0;
+            match executable.then(|| Library::of(file, memory.is_hardened())).transpose()?.flatten()
+            {
+                Some(library) => {
+                    memory.map_library(&pages, protection(header), &source, &library)?
+                }
                 None => memory.map(&pages, protection(header), Some(&source))?,
             }
             if end > file_end && header.p_flags & libc::PF_W != 0 {

@@ -68,7 +68,7 @@ impl Instance {
 
     /// Runs one of the functions in `inside` that send no value.
     pub(super) fn run(&mut self, function: *const (), argument: usize) -> Result<usize, Error> {
-        self.task.seat.begin_call(thread::armed()?.tid.load(Relaxed));
+        self.task.seat.begin_call(thread::armed_for(self.shared().hardened)?.tid.load(Relaxed));
         let result: Result<usize, Error> =
             self.task.enter(&self.entry, self.twin(function), argument);
         self.task.seat.end_call();

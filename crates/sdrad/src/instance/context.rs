@@ -43,6 +43,7 @@ impl Context {
             signal: 0,
             code: 0,
             arch: 0,
+            scrub: 0,
         };
         let mut context: Context = Context { raw, area };
         context.clear_floats();
@@ -81,7 +82,7 @@ impl Context {
 impl Clone for Context {
     fn clone(&self) -> Context {
         let mut copy: Context = Context::new();
-        (copy.raw.regs, copy.raw.fs) = (self.raw.regs, self.raw.fs);
+        (copy.raw.regs, copy.raw.fs, copy.raw.scrub) = (self.raw.regs, self.raw.fs, self.raw.scrub);
         copy.copy_floats(self);
         copy
     }

@@ -13,13 +13,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use sdrad_sys::Entry;
 
 use crate::builder::Settings;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::memory::Memory;
 use crate::memory::arena::Arena;
 use crate::monitor::{Process, Threads};
 use crate::os::{self, FileId};
+use crate::policy::{Policy, Rules};
 use crate::runtime::seat::Seat;
-use crate::runtime::{Runtime, arenas, thread, watchdog};
+use crate::runtime::{Runtime, arenas, host_code, thread, watchdog};
 use crate::{inside, monitor};
 use task::{Mode, Task};
 
@@ -35,6 +36,7 @@ pub struct Shared {
     pub stopping: AtomicBool,
     /// Set in the child of a `fork`, if the instance cannot go on there.
     orphaned: AtomicBool,
+    pub hardened: bool,
     pub runtime: &'static Runtime,
     pub arena: Arena,
     /// The seat of whichever host thread calls.
@@ -96,6 +98,12 @@ impl Shared {
         self.arena.clear(&self.arena.whole).is_ok()
     }
 
+    /// Fails if it is hardened, and the host has since loaded code that is not safe.
+    #[inline]
+    pub fn check_host_code(&self) -> Result<(), Error> {
+        if self.hardened { host_code::check() } else { Ok(()) }
+    }
+
     pub fn is_orphaned(&self) -> bool {
         self.orphaned.load(Relaxed)
     }
@@ -131,11 +139,17 @@ impl Instance {
     /// Finds a clean instance, or boots one.
     pub fn obtain(settings: &Settings) -> Result<Box<Instance>, Error> {
         // A spare may be an orphan, which arming the thread finds out.
-        thread::armed()?;
+        thread::armed_for(settings.hardened)?;
+        // A bad rule should not cost a boot.
+        settings.policy.as_ref().map(Policy::compile).transpose()?;
+        if settings.hardened {
+            host_code::harden(crate::runtime::get()?)?;
+        }
         let mut instance: Box<Instance> = match spare::take(settings) {
             Some(instance) => instance,
             None => boot::boot(settings)?,
         };
+        instance.shared().check_host_code()?;
         instance.configure(settings)?;
         (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);
@@ -156,6 +170,12 @@ impl Instance {
         if self.settings == *settings {
             return Ok(());
         }
+        let rules: Option<Arc<Rules>> =
+            settings.policy.as_ref().map(Policy::compile).transpose()?;
+        if settings.hardened && rules.as_ref().is_some_and(|rules| rules.starts_programs()) {
+            return Err(Error::new(ErrorKind::Unsupported, "a hardened domain cannot start programs")
+                .help("they would run outside the monitor; remove `allow_exec`, and start them from the host"));
+        }
         let shared: &Shared = &self.task.shared;
         if self.settings.timeout.take().is_some() {
             watchdog::unwatch(&shared.caller);
@@ -166,7 +186,8 @@ impl Instance {
         shared.memory().limit = settings.memory_limit;
         shared.threads().limit = settings.thread_limit;
         shared.process().descriptors.limit = settings.descriptor_limit;
-        self.task.timeout = settings.timeout;
+        shared.process().descriptors.lend(rules.as_ref().map_or(&[], |rules| rules.lent()));
+        (self.task.timeout, self.task.rules) = (settings.timeout, rules);
         self.settings = settings.clone();
         Ok(())
     }
@@ -213,6 +234,9 @@ impl Instance {
         if shared.process().descriptors.count() > 0 {
             return Some("open descriptors");
         }
+        if !shared.process().children.is_empty() {
+            return Some("child processes");
+        }
         shared.memory().has_writable_shared().then_some("a writable shared mapping")
     }
 
@@ -240,7 +264,7 @@ impl Instance {
         self.baseline.restore(&mut self.task);
         self.task.seat.end_call();
         self.calls_at_reset = self.calls;
-        restored.map_err(Error::no_mapping)
+        restored.map_err(Error::no_mapping).and_then(|()| self.shared().check_host_code())
     }
 }
 
@@ -258,7 +282,12 @@ impl Drop for Instance {
             return std::mem::forget(Arc::clone(shared));
         }
         monitor::stop_threads(shared);
+        shared.process().children.clear();
         let mut cache = os::lock(&shared.runtime.keys.cache);
+        if host_code::is_started() && shared.arena.clear(&shared.arena.usable).is_ok() {
+            // See `Memory::disarm_checks`: another instance may get these addresses.
+            host_code::interrupt_hardened_domains();
+        }
         arenas::remove(&shared.arena.whole);
         // SAFETY: its threads are gone, and the lock keeps the key cache away
         // until it has forgotten the instance.

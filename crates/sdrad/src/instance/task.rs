@@ -12,6 +12,7 @@ use super::Shared;
 use super::context::Context;
 use crate::error::{Error, ErrorKind};
 use crate::monitor::{self, ThreadState};
+use crate::policy::Rules;
 use crate::runtime::keys::CLOCK;
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
@@ -44,6 +45,8 @@ pub struct Task {
     pub context: Context,
     pub mode: Mode,
     pub timeout: Option<Duration>,
+    /// Nothing for the standard policy, and during the boot.
+    pub rules: Option<Arc<Rules>>,
     pub state: ThreadState,
 }
 
@@ -138,7 +141,7 @@ impl Task {
             Err(Halt::Finished) => {
                 Err(Error::new(ErrorKind::Exit, "domain ended its calling thread"))
             }
-            Ok(value) => Ok(value),
+            Ok(value) => self.shared.check_host_code().map(|()| value),
         }
     }
 
@@ -147,7 +150,10 @@ impl Task {
         loop {
             self.seat.set_state(State::InMonitor);
             // A host handler may have changed the signal stack, or forked.
-            let thread: &Thread = thread::armed()?;
+            let thread: &Thread = match thread::if_armed(self.shared.hardened) {
+                Some(thread) => thread,
+                None => thread::armed_for(self.shared.hardened)?,
+            };
             let signal: i32 = std::mem::take(&mut self.context.raw.signal);
             self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
             monitor::answer(self, signal)?;
@@ -179,6 +185,7 @@ impl Task {
         if self.shared.stopping.load(SeqCst) {
             return Err(Halt::Finished);
         }
+        self.shared.check_host_code()?;
         match self.timeout {
             Some(timeout) if self.seat.has_expired() => {
                 let what: String = format!("domain ran for longer than {timeout:?}");

@@ -10,14 +10,18 @@ use std::sync::Arc;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rangemap::RangeSet;
-use sdrad_scan::{LONGEST, Rewrite, Role, Survey};
+use sdrad_scan::LONGEST;
 
-use super::arena::{self, Source};
+use super::arena::{self, Page, Source};
 use super::{Backing, Memory, Refusal, Region};
 use crate::os::{self, Errno, PAGE};
+use crate::runtime::host_code;
 
 /// How much is copied out for the scanner at a time.
 const CHUNK: usize = 16 * PAGE;
+
+/// More than this is not scanned at once, but page by page as it runs.
+const MOST_EAGER: usize = 16 << 20;
 
 /// What is known of pages that the domain wants to execute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +32,8 @@ pub enum Scan {
     Withheld,
     /// They are executable, and not writable.
     Passed,
+    /// As `Passed`, and they hold an `XRSTOR` that a check follows.
+    Checked,
 }
 
 impl Region {
@@ -41,75 +47,50 @@ impl Region {
             _ if !self.is_code() => self.protection,
             Scan::Pending => self.protection & PROT_WRITE | PROT_READ,
             Scan::Withheld => PROT_READ,
-            Scan::Passed => PROT_READ | PROT_EXEC,
+            Scan::Passed | Scan::Checked => PROT_READ | PROT_EXEC,
         }
     }
 }
 
 impl Memory {
-    /// Maps a file as [`Memory::map`] does, and fixes the sites that `survey` lists.
-    pub fn map_library(
-        &mut self,
-        range: &Range<usize>,
-        protection: i32,
-        source: &Source<'_>,
-        survey: &Survey,
-    ) -> Result<(), Refusal> {
-        let in_file: Range<usize> = os::span(source.offset, range.len());
-        let whole = survey.segments.iter().find_map(|(pages, address)| {
-            let pages: Range<usize> = pages.start as usize..pages.end as usize;
-            os::encloses(&in_file, &pages).then_some((pages, *address as usize))
-        });
-        let Some((pages, address)) = whole.filter(|_| protection & PROT_WRITE == 0) else {
-            return self.map(range, protection, Some(source));
-        };
-        let code: Range<usize> = os::span(range.start + pages.start - in_file.start, pages.len());
-        let bias: usize = code.start.wrapping_sub(address);
-        let rank = |end: usize| survey.sites.partition_point(|s| (s.pattern.start as usize) < end);
-        let sites = &survey.sites[rank(address)..rank(address.saturating_add(pages.len()))];
-
-        let mut size: usize = PAGE;
-        let (detours, rewrite): (usize, Rewrite) = loop {
-            let at: usize = self.find_room_near(code.start, size, range)?.start;
-            let rewrite: Rewrite =
-                sdrad_scan::rewrite(sites, at.wrapping_sub(bias) as u64, Role::Domain);
-            if rewrite.detours.len() <= size {
-                break (at, rewrite);
-            }
-            size = os::page_up(rewrite.detours.len());
-        };
-        let place = |address: u64| -> usize { bias.wrapping_add(address as usize) };
-        let patches: Vec<(usize, &[u8])> =
-            rewrite.patches.iter().map(|patch| (place(patch.address), &*patch.bytes)).collect();
-        let withheld = rewrite.withheld.iter().map(|page| os::span(place(*page), PAGE));
-        let withheld: RangeSet<usize> = withheld.collect();
-        let inside =
-            |(at, bytes): &(usize, &[u8])| os::encloses(&code, &os::span(*at, bytes.len()));
-        if !patches.iter().all(inside) || !withheld.iter().all(|run| os::encloses(&code, run)) {
-            // A site spans two segments.
-            return self.map(range, protection, Some(source));
-        }
-
-        self.map_unscanned(range, protection, Some(&Source { patches: &patches, ..*source }))?;
-        if !rewrite.detours.is_empty() {
-            self.add_detours(&code, detours, &rewrite.detours)?;
-        }
-        self.grant(&code, withheld)?;
-        Ok(self.admit(range)?)
+    pub(super) fn refuse_shared_code(&self, region: Region) -> Result<(), Refusal> {
+        let refused: bool = self.hardened && region.is_code() && region.backing == Backing::Shared;
+        if refused { Err(Refusal::SharedCode) } else { Ok(()) }
     }
 
-    /// Scans the pages of `range` that wait for it, unless they are writable too.
+    /// Scans the pages of `range` that wait for it, unless they are writable too. For a
+    /// hardened domain that takes a copy, so it is left to the first use of each page.
     pub(super) fn admit(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         let waits = |region: &Region| region.is_code() && region.scan == Scan::Pending;
         for (piece, region) in self.regions(range) {
-            if waits(&region) && !region.is_writable() {
-                self.scan(&piece)?;
+            if waits(&region)
+                && !region.is_writable()
+                && !self.hardened
+                && piece.len() <= MOST_EAGER
+            {
+                self.scan_in_place(&piece)?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn scan(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+    /// Gives `page` a frame of its own, which no file or transfer in progress can reach.
+    fn detach_page(&mut self, page: &Range<usize>) -> Result<bool, Refusal> {
+        self.set_scan(page, Scan::Withheld)?;
+        let Some(Page(bytes)) = Page::read(page.start) else {
+            return self.revoke(page).map(|()| false).map_err(Refusal::from);
+        };
+        let patches: [(usize, &[u8]); 1] = [(page.start, &bytes)];
+        self.arena.map(page, &Source::holding(&patches), PROT_READ, self.key).inspect_err(
+            |_| {
+                let _ = self.revoke(page);
+            },
+        )?;
+        self.count_apart(page);
+        Ok(true)
+    }
+
+    pub(super) fn scan_in_place(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         // No thread of the domain can write the pages from here on.
         self.set_scan(range, Scan::Withheld)?;
         let mut withheld: RangeSet<usize> = RangeSet::new();
@@ -124,7 +105,7 @@ impl Memory {
             let ends = sdrad_scan::find(&bytes).into_iter().map(|hit| start + hit.range.end - 1);
             withheld.extend(ends.map(|last| os::span(os::page_down(last), PAGE)));
         }
-        self.grant(range, withheld)
+        self.grant(range, withheld, Scan::Passed)
     }
 
     /// Makes scanned pages executable, but for `withheld` and any that would complete a
@@ -133,16 +114,17 @@ impl Memory {
         &mut self,
         range: &Range<usize>,
         mut withheld: RangeSet<usize>,
+        scan: Scan,
     ) -> Result<(), Errno> {
         let seams: [(usize, usize, usize); 2] =
             [(range.start, range.start - 1, range.start), (range.end, range.end, range.end - PAGE)];
         for (seam, neighbour, page) in seams {
-            let runs = |region: Region| region.is_code() && region.scan == Scan::Passed;
+            let runs = |region: Region| region.rights() & PROT_EXEC != 0;
             if self.region(neighbour).is_some_and(runs) && !is_clean_seam(seam) {
                 withheld.insert(os::span(page, PAGE));
             }
         }
-        withheld.gaps(range).try_for_each(|run| self.set_scan(&run, Scan::Passed))?;
+        withheld.gaps(range).try_for_each(|run| self.set_scan(&run, scan))?;
         withheld.iter().try_for_each(|run| self.set_scan(run, Scan::Withheld))
     }
 
@@ -156,9 +138,24 @@ impl Memory {
                 self.diverge(&piece)?;
                 let changed: Region = Region { scan, ..region };
                 if changed.rights() != region.rights() {
-                    self.arena.protect(&piece, changed.rights(), self.key)?;
+                    self.arena.protect(&piece, changed.rights(), self.key).inspect_err(|_| {
+                        let _ = self.apply(&piece);
+                    })?;
                 }
                 self.layout.regions.insert(piece, changed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this before any change to `range`. The kernel may have preempted a thread between
+    /// an `XRSTOR` and its check, and that thread must not wake up to other code.
+    pub(super) fn disarm_checks(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+        for (piece, region) in self.regions(range) {
+            if region.scan == Scan::Checked {
+                self.arena.protect(&piece, PROT_READ, self.key)?;
+                self.layout.regions.insert(piece, Region { scan: Scan::Pending, ..region });
+                host_code::interrupt_hardened_domains();
             }
         }
         Ok(())
@@ -186,14 +183,15 @@ impl Memory {
         let page: Range<usize> = os::span(os::page_down(address), PAGE);
         match self.region(address).filter(Region::is_code).map(|region| region.scan) {
             None => return Ok(None),
-            Some(Scan::Pending) => self.scan(&page)?,
+            Some(Scan::Pending) if self.hardened && !self.detach_page(&page)? => return Ok(None),
+            Some(Scan::Pending) => self.scan_in_place(&page)?,
             // Another thread of the domain got there first.
-            Some(Scan::Passed) => self.apply(&page)?,
+            Some(Scan::Passed | Scan::Checked) => self.apply(&page)?,
             Some(Scan::Withheld) => {
                 if self.is_shared(address) {
                     self.forget_translations(&page);
                 }
-                return self.translation(ip, page.end);
+                return self.translation(ip, &(ip.min(page.start)..page.end));
             }
         }
         self.account().map(|()| Some(ip))
@@ -205,7 +203,7 @@ impl Memory {
         let is_near: bool = os::page_down(address).abs_diff(os::page_down(ip)) <= PAGE;
         let switches = |region: Region| region.is_writable() && region.scan == Scan::Passed;
         match is_near && self.region(address).is_some_and(switches) {
-            true => Ok(self.translate(ip, &os::span(ip, 1))?.unwrap_or(ip)),
+            true => Ok(self.translation(ip, &os::span(ip, 1))?.unwrap_or(ip)),
             false => Ok(ip),
         }
     }

@@ -7,25 +7,40 @@ use std::sync::Arc;
 
 use libc::{PROT_EXEC, PROT_READ};
 use rangemap::RangeSet;
-use sdrad_scan::{LONGEST, Translation};
+use sdrad_scan::{LONGEST, Rewrite, Translation};
 
 use super::arena::{self, Source};
+use super::code::Scan;
 use super::{Memory, Refusal, Region};
 use crate::os::{self, Errno, PAGE};
 
 /// Well within the reach of a 32-bit displacement.
 const NEAR: usize = 1 << 30;
+/// How many retired translations are kept in case their source comes back.
+const KEPT: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Detours {
     /// Each library's code, and the pages of its detours.
     of_libraries: Vec<(Range<usize>, Range<usize>)>,
-    /// The bytes that were translated, and the pages that they became.
-    translations: Vec<(Range<usize>, Range<usize>)>,
-    /// From an instruction to its translation.
+    current: Vec<Arc<Translated>>,
+    /// Translations whose source may have changed, but that a thread may still be running.
+    retired: Vec<Arc<Translated>>,
+}
+
+struct Translated {
+    source: Range<usize>,
+    /// What `source` held.
+    bytes: Vec<u8>,
+    pages: Range<usize>,
+    /// From each instruction to its translation.
     entries: BTreeMap<usize, usize>,
-    /// Translations that are out of date, but that a thread may still be running.
-    retired: Vec<Range<usize>>,
+}
+
+impl Translated {
+    fn entry(&self, ip: usize) -> Option<usize> {
+        self.entries.get(&ip).copied()
+    }
 }
 
 impl Memory {
@@ -53,10 +68,19 @@ impl Memory {
     }
 
     /// Maps code that has been scanned as it was written.
-    fn install(&mut self, at: usize, code: &[u8]) -> Result<Range<usize>, Refusal> {
+    fn install(
+        &mut self,
+        at: usize,
+        code: &[u8],
+        checked: &[usize],
+    ) -> Result<Range<usize>, Refusal> {
         let range: Range<usize> = os::span(at, os::page_up(code.len()));
         self.map_unscanned(&range, PROT_READ | PROT_EXEC, Some(&Source::holding(&[(at, code)])))?;
-        self.grant(&range, RangeSet::new())?;
+        self.grant(
+            &range,
+            RangeSet::new(),
+            if checked.is_empty() { Scan::Passed } else { Scan::Checked },
+        )?;
         Ok(range)
     }
 
@@ -64,9 +88,9 @@ impl Memory {
         &mut self,
         library: &Range<usize>,
         at: usize,
-        code: &[u8],
+        rewrite: &Rewrite,
     ) -> Result<(), Refusal> {
-        let pages: Range<usize> = self.install(at, code)?;
+        let pages: Range<usize> = self.install(at, &rewrite.detours, &rewrite.checked)?;
         Arc::make_mut(&mut self.layout.detours).of_libraries.push((library.clone(), pages));
         Ok(())
     }
@@ -81,20 +105,15 @@ impl Memory {
         Ok(())
     }
 
-    /// Where the instruction at `ip`, on a withheld page that ends at `end`, runs instead.
-    pub(super) fn translation(&mut self, ip: usize, end: usize) -> Result<Option<usize>, Refusal> {
-        match self.layout.detours.entries.get(&ip) {
-            Some(known) => Ok(Some(*known)),
-            None => self.translate(ip, &(ip.min(end - PAGE)..end)),
-        }
-    }
-
     /// Translates what `ip` leads to within `stay`, and returns where that starts.
-    pub(super) fn translate(
+    pub(super) fn translation(
         &mut self,
         ip: usize,
         stay: &Range<usize>,
     ) -> Result<Option<usize>, Refusal> {
+        if let Some(known) = self.layout.detours.current.iter().find_map(|copy| copy.entry(ip)) {
+            return Ok(Some(known));
+        }
         let mut source: Range<usize> = stay.start..stay.end + LONGEST;
         if !self.region(source.end).as_ref().is_some_and(Region::is_code) {
             source.end = source.end.min(os::page_up(stay.end));
@@ -103,6 +122,27 @@ impl Memory {
         if !self.is_mapped(&source) || !arena::read(source.start, &mut bytes) {
             return Ok(None);
         }
+        let is_valid = |old: &Arc<Translated>| {
+            old.source == source && old.bytes == bytes && old.entry(ip).is_some()
+        };
+        let translated: Arc<Translated> =
+            match self.layout.detours.retired.iter().position(is_valid) {
+                Some(index) => Arc::make_mut(&mut self.layout.detours).retired.swap_remove(index),
+                None => match self.translate(ip, stay, bytes)? {
+                    Some(translated) => Arc::new(translated),
+                    None => return Ok(None),
+                },
+            };
+        Arc::make_mut(&mut self.layout.detours).current.push(Arc::clone(&translated));
+        self.account().map(|()| translated.entry(ip))
+    }
+
+    fn translate(
+        &mut self,
+        ip: usize,
+        stay: &Range<usize>,
+        bytes: Vec<u8>,
+    ) -> Result<Option<Translated>, Refusal> {
         let (within, mut size): (Range<u64>, usize) = (stay.start as u64..stay.end as u64, PAGE);
         let (at, translation): (usize, Translation) = loop {
             let at: usize = self.find_room_near(ip, size, &(0..0))?.start;
@@ -112,35 +152,41 @@ impl Memory {
                 None => return Ok(None),
             }
         };
-        let pages: Range<usize> = self.install(at, &translation.code)?;
-        let detours: &mut Detours = Arc::make_mut(&mut self.layout.detours);
-        detours.translations.push((source, pages));
         let entries = translation.entries.iter().map(|(old, new)| (*old as usize, at + new));
-        detours.entries.extend(entries);
-        self.account()?;
-        Ok(self.layout.detours.entries.get(&ip).copied())
+        Ok(Some(Translated {
+            source: os::span(stay.start, bytes.len()),
+            bytes,
+            pages: self.install(at, &translation.code, &translation.checked)?,
+            entries: entries.collect(),
+        }))
     }
 
     pub(super) fn is_translated(&self, range: &Range<usize>) -> bool {
-        self.layout.detours.entries.range(range.clone()).next().is_some()
+        self.layout
+            .detours
+            .current
+            .iter()
+            .any(|copy| copy.entries.range(range.clone()).next().is_some())
     }
 
     pub(super) fn forget_translations(&mut self, range: &Range<usize>) {
-        let touches = |(source, _): &(Range<usize>, _)| !os::overlap(source, range).is_empty();
-        while let Some(index) = self.layout.detours.translations.iter().position(touches) {
+        let touches = |copy: &Arc<Translated>| !os::overlap(&copy.source, range).is_empty();
+        while let Some(index) = self.layout.detours.current.iter().position(touches) {
             let detours: &mut Detours = Arc::make_mut(&mut self.layout.detours);
-            let (_, pages) = detours.translations.swap_remove(index);
-            detours.entries.retain(|_, new| !pages.contains(new));
-            detours.retired.push(pages);
+            detours.retired.push(detours.current.swap_remove(index));
         }
     }
 
-    /// Unmaps old translations. The domain's only thread is at `ip`.
+    /// Unmaps old translations, but for a few that may serve again. The domain's only thread
+    /// is at `ip`.
     pub fn drop_retired(&mut self, ip: usize) -> Result<(), Errno> {
-        let is_idle = |pages: &Range<usize>| !pages.contains(&ip);
-        while let Some(index) = self.layout.detours.retired.iter().position(is_idle) {
-            let pages: Range<usize> = Arc::make_mut(&mut self.layout.detours).retired.remove(index);
-            self.unmap(&pages)?;
+        let is_idle = |copy: &Arc<Translated>| !copy.pages.contains(&ip);
+        while self.layout.detours.retired.len() > KEPT
+            && let Some(index) = self.layout.detours.retired.iter().position(is_idle)
+        {
+            let copy: Arc<Translated> =
+                Arc::make_mut(&mut self.layout.detours).retired.remove(index);
+            self.unmap(&copy.pages)?;
         }
         Ok(())
     }

@@ -4,6 +4,8 @@ pub mod arena;
 mod buffers;
 mod code;
 mod detours;
+mod library;
+pub mod rollback;
 mod snapshot;
 
 use std::ffi::c_int;
@@ -19,6 +21,7 @@ use crate::runtime::objects::Object;
 use arena::{Arena, Source};
 use code::Scan;
 use detours::Detours;
+pub use library::Library;
 use snapshot::Snapshot;
 
 pub const WRITABLE: c_int = PROT_READ | PROT_WRITE;
@@ -53,6 +56,8 @@ pub enum Refusal {
     Limit(usize),
     /// The budget of mappings.
     Budget,
+    /// Shared memory cannot be executable in a hardened domain.
+    SharedCode,
 }
 
 impl From<Errno> for Refusal {
@@ -82,11 +87,12 @@ pub struct Memory {
     serial: u32,
     /// Whether the domain has ever asked for pages that are both writable and executable.
     mixes_rights: bool,
+    hardened: bool,
     pub limit: Option<usize>,
 }
 
 impl Memory {
-    pub fn new(arena: Arena, monitor_key: u32) -> Memory {
+    pub fn new(arena: Arena, monitor_key: u32, hardened: bool) -> Memory {
         let snapshot: Snapshot = Snapshot::new(&arena, monitor_key);
         Memory {
             arena,
@@ -97,8 +103,13 @@ impl Memory {
             share: Share::default(),
             serial: 0,
             mixes_rights: false,
+            hardened,
             limit: None,
         }
+    }
+
+    pub fn is_hardened(&self) -> bool {
+        self.hardened
     }
 
     pub fn region(&self, address: usize) -> Option<Region> {
@@ -111,7 +122,11 @@ impl Memory {
 
     /// The region that all of `range` is part of, however far its scan has got.
     pub fn whole_region(&self, range: &Range<usize>) -> Option<Region> {
-        let plain = |region: Region| Region { scan: Scan::Pending, ..region };
+        let plain = |region: Region| Region {
+            scan: Scan::Pending,
+            serial: if region.backing == Backing::Shared { region.serial } else { 0 },
+            ..region
+        };
         let first: Region = plain(self.region(range.start)?);
         let is_alike: bool = pieces(&self.layout.regions, range).all(|(_, r)| plain(r) == first);
         (is_alike && self.is_mapped(range)).then_some(first)
@@ -188,6 +203,7 @@ impl Memory {
         self.serial = self.serial.wrapping_add(1);
         let serial: u32 = if source.is_some() { self.serial } else { 0 };
         let region: Region = Region { protection, backing, scan: Scan::Pending, serial };
+        self.refuse_shared_code(region)?;
         if let Some(source) = source {
             self.arena.map(range, source, region.rights(), self.key)?;
         } else {
@@ -202,6 +218,14 @@ impl Memory {
         }
         self.layout.regions.insert(range.clone(), region);
         Ok(())
+    }
+
+    /// Takes note that `page` has become a mapping of its own.
+    fn count_apart(&mut self, page: &Range<usize>) {
+        if let Some(region) = self.region(page.start) {
+            self.serial = self.serial.wrapping_add(1);
+            self.layout.regions.insert(page.clone(), Region { serial: self.serial, ..region });
+        }
     }
 
     /// Call this before giving `range` new pages or a new protection.
@@ -243,8 +267,9 @@ impl Memory {
             if region.protection == protection {
                 continue;
             }
-            self.prepare(&piece, protection)?;
             let changed: Region = Region { protection, scan: Scan::Pending, ..region };
+            self.refuse_shared_code(changed)?;
+            self.prepare(&piece, protection)?;
             self.arena.protect(&piece, changed.rights(), self.key).inspect_err(|_| {
                 let _ = self.apply(&piece);
             })?;

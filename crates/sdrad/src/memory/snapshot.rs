@@ -37,7 +37,7 @@ pub struct Snapshot {
     /// The pages whose contents are recorded: in `copies`, or else as zeros.
     saved: RangeSet<usize>,
     /// From a page to its copy in the store.
-    copies: BTreeMap<usize, usize>,
+    pub(super) copies: BTreeMap<usize, usize>,
     /// The part of the store that is mapped but unused. It carries `store_key`,
     /// so no domain can read it.
     spare_store: Range<usize>,
@@ -206,7 +206,7 @@ impl Memory {
             }
             snapshot.diverged.insert(fresh);
         }
-        Ok(())
+        self.disarm_checks(range)
     }
 
     /// Whether any of `range` is still mapped as in the snapshot.
@@ -253,6 +253,7 @@ impl Memory {
 
     fn restore_mappings(&mut self) -> Result<(), Errno> {
         for range in mem::take(&mut self.snapshot.diverged) {
+            self.disarm_checks(&range)?;
             self.arena.clear(&range)?;
             self.layout.regions.remove(range.clone());
             for (piece, region) in pieces(&self.snapshot.layout.regions, &range) {

@@ -15,6 +15,7 @@ use crate::memory::{Region, arena};
 use crate::os;
 use crate::report::Capture;
 use crate::report::place::{self, Access, Place};
+use crate::runtime::host_code;
 
 const SEGV_ACCERR: c_int = 2;
 const SEGV_PKUERR: c_int = 4;
@@ -51,6 +52,12 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
         });
     if let (SIGSEGV, SEGV_ACCERR, Some(access)) = (signal, code, access)
         && let Some(ip) = lift_protection(task, access, address)?
+    {
+        task.context[REG_RIP] = ip;
+        return Ok(());
+    }
+    if signal == SIGILL
+        && let Some(ip) = host_code::redirect(task.context[REG_RIP])
     {
         task.context[REG_RIP] = ip;
         return Ok(());
@@ -94,6 +101,10 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
         (SIGTRAP, _) => Error::new(ErrorKind::IllegalInstruction, "domain ran a trap instruction"),
         _ => raised(task, signal),
     })
+}
+
+pub(super) fn jumped_to_host() -> Error {
+    Error::new(ErrorKind::UnsafeCode, "domain ran code of the host's that changes its rights")
 }
 
 /// Deals with a fault on a page that has fewer rights than the domain asked for. Returns

@@ -6,16 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC};
-use sdrad_scan::Survey;
 
 use super::call::{Call, INVALID, denied};
 use super::descriptors::Descriptor;
 use super::{Reply, Stop};
 use crate::memory::arena::Source;
-use crate::memory::{Backing, Memory, Refusal, Region, WRITABLE};
+use crate::memory::{Backing, Library, Memory, Refusal, Region, WRITABLE};
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::objects::{self, Object};
-use crate::runtime::surveys;
 
 const NO_MEMORY: Stop = Stop::Errno(libc::ENOMEM);
 const RIGHTS: c_int = WRITABLE | PROT_EXEC;
@@ -84,9 +82,9 @@ fn map(call: &mut Call<'_>) -> Reply {
         Some(file) => Some(Source::file(sharing, file.number(), offset)),
         None => (sharing == MAP_SHARED).then_some(Source::SHARED_ZEROS),
     };
-    let survey: Option<Arc<Survey>> = (file.as_ref().and_then(|file| file.file()))
+    let library: Option<Library> = (file.as_ref().and_then(|file| file.file()))
         .filter(|_| protection & PROT_EXEC != 0 && sharing == MAP_PRIVATE)
-        .and_then(|file| surveys::of(file, &call.shared().runtime.program));
+        .map_or(Ok(None), |file| Library::of(file, call.shared().hardened))?;
 
     let mut memory = call.task.shared.memory();
     let wanted: Range<usize> = os::span(address, os::page_up(length));
@@ -99,8 +97,8 @@ fn map(call: &mut Call<'_>) -> Reply {
     } else {
         memory.find_room(os::page_up(length))?
     };
-    match source.as_ref().zip(survey) {
-        Some((source, survey)) => memory.map_library(&range, protection, source, &survey)?,
+    match source.as_ref().zip(library) {
+        Some((source, library)) => memory.map_library(&range, protection, source, &library)?,
         None => memory.map(&range, protection, source.as_ref())?,
     }
 

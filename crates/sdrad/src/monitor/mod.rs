@@ -6,12 +6,15 @@
 mod call;
 mod control;
 mod descriptors;
+mod enforce;
 mod faults;
 mod identity;
 pub mod locks;
 mod mappings;
 mod open;
 mod signals;
+mod signatures;
+mod spawn;
 mod table;
 mod threads;
 mod transmit;
@@ -26,9 +29,11 @@ use crate::error::Error;
 use crate::instance::task::{Halt, Mode, Task};
 use crate::memory::Refusal;
 use crate::os::Errno;
+use crate::runtime::host_code;
 use call::Call;
 use descriptors::Descriptors;
 pub use signals::deliver_signals;
+pub use table::{Support, support};
 pub use threads::{Threads, caller_tid, join_threads, stop_threads, thread_failure};
 use transmit::LastWords;
 
@@ -40,6 +45,7 @@ const SYSCALL_LENGTH: usize = 2;
 pub struct Process {
     pub descriptors: Descriptors,
     pub last_words: LastWords,
+    pub children: spawn::Children,
     actions: signals::Actions,
     /// Applies on top of the host's.
     umask: Option<usize>,
@@ -54,6 +60,8 @@ pub struct ThreadState {
     exit_word: usize,
     /// The last call in which the kernel refused it memory.
     starved_in: Option<u64>,
+    /// Set while it acts as a new process.
+    child: Option<Box<spawn::Child>>,
 }
 
 /// Whether the kernel has refused `task` memory during this call.
@@ -87,6 +95,7 @@ impl Baseline {
 
     pub fn restore(&self, task: &mut Task) {
         let mut process = task.shared.process();
+        process.children.clear();
         process.descriptors.clear();
         locks::close_deferred();
         process.last_words.take();
@@ -131,7 +140,7 @@ impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Stop {
         match refusal {
             Refusal::Kernel(errno) => errno.into(),
-            Refusal::Limit(_) | Refusal::Budget => Error::from(refusal).into(),
+            _ => Error::from(refusal).into(),
         }
     }
 }
@@ -158,8 +167,18 @@ pub fn locate_halt(task: &Task, halt: Halt) -> Halt {
 
 fn system_call(task: &mut Task) -> Result<(), Halt> {
     task.shared.system_calls.fetch_add(1, Relaxed);
+    // The host's own WRPKRU is followed by a system call, so that a domain ends up here.
+    if task.context[REG_RAX] == libc::SYS_getpid as usize
+        && !task.shared.arena.usable.contains(&task.context[REG_RIP])
+        && host_code::is_detour(task.context[REG_RIP])
+    {
+        return Err(faults::jumped_to_host().into());
+    }
     let maps: bool = task.mode == Mode::Boot || task.context[REG_RAX] == libc::SYS_mmap as usize;
-    let reply: Reply = table::dispatch(&mut Call::new(task));
+    let reply: Reply = match task.state.child {
+        None => table::dispatch(&mut Call::new(task)),
+        Some(_) => spawn::in_child(&mut Call::new(task)),
+    };
     if maps && matches!(reply, Err(Stop::Errno(libc::ENOMEM))) {
         task.state.starved_in = task.seat.call();
     }

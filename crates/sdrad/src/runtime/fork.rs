@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 
-use super::{Runtime, arenas, machine, objects, surveys, watchdog};
+use super::{Runtime, arenas, host_code, machine, objects, surveys, watchdog};
 use crate::error::Error;
 use crate::instance::spare;
 use crate::monitor::locks;
@@ -34,7 +34,9 @@ extern "C" fn prepare() {
         return;
     };
     let guards: Vec<Box<dyn Any>> = vec![
+        Box::new(os::lock(&host_code::STARTING)),
         Box::new(os::lock(&objects::VISITING)),
+        Box::new(os::lock(&host_code::HOST_CODE)),
         Box::new(os::lock(&OWNER)),
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),

@@ -45,6 +45,12 @@ pub fn check() -> Result<(), Error> {
         return Err(kernel_lacks("openat2", errno));
     }
     register_barrier()?;
+    // SAFETY: this value only asks.
+    let personality: c_int = unsafe { libc::personality(0xffff_ffff) };
+    if personality != -1 && personality & libc::READ_IMPLIES_EXEC != 0 {
+        return Err(Error::new(ErrorKind::Unsupported, "all readable memory is executable")
+            .help("start the program without `setarch -X`, and do not set READ_IMPLIES_EXEC"));
+    }
 
     let mut features: u64 = 0;
     let arguments: [usize; 2] = [ARCH_SHSTK_STATUS, os::address_of_mut(&mut features)];
@@ -73,6 +79,23 @@ pub fn xsave_size() -> usize {
     // CPUID traps in a virtual machine.
     static SIZE: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
     *SIZE.get_or_init(|| __cpuid_count(0xd, 0).ebx as usize)
+}
+
+/// The components that XSAVE manages for programs here.
+fn enabled_components() -> u64 {
+    // SAFETY: every CPU with protection keys has XGETBV, and Linux enables it.
+    unsafe { std::arch::x86_64::_xgetbv(0) }
+}
+
+/// `Context::scrub` for a hardened domain.
+pub fn registers_to_scrub() -> u8 {
+    let has = |component: u32| -> u8 { (enabled_components() >> component & 1) as u8 };
+    1 | has(2) << 1 | has(7) << 2 | has(18) << 3
+}
+
+/// Whether there are registers beyond x87, SSE, AVX, MPX, AVX-512, PKRU and AMX.
+pub fn has_unknown_registers() -> bool {
+    enabled_components() & !0x6_02ff != 0
 }
 
 /// Whether the kernel writes signal frames with every key open, as Linux does

@@ -3,6 +3,7 @@
 pub mod arenas;
 pub mod budget;
 pub mod fork;
+pub mod host_code;
 pub mod keys;
 pub mod machine;
 pub mod objects;

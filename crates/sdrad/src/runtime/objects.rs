@@ -107,26 +107,33 @@ pub fn visit<T>(mut visitor: impl FnMut(&HostObject<'_>) -> ControlFlow<T>) -> O
     result
 }
 
-/// A file mapping, as `/proc/self/maps` lists it.
+/// A mapping, as `/proc/self/maps` lists it.
 pub struct Mapping {
     pub range: Range<usize>,
     pub executable: bool,
-    /// Absolute. It ends in ` (deleted)` once the file is unlinked or replaced.
+    /// Writable, or shared.
+    pub changeable: bool,
+    /// Absolute for a file, and it ends in ` (deleted)` once that is unlinked or replaced.
     pub path: PathBuf,
 }
 
-pub fn file_mappings() -> std::io::Result<Vec<Mapping>> {
+pub fn mappings() -> std::io::Result<Vec<Mapping>> {
     let parse = |line: &[u8]| -> Option<Mapping> {
-        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
-        let (start, rest) = str::from_utf8(fields).ok()?.split_once('-')?;
-        let (end, rest) = rest.split_once(' ')?;
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
+        let rights: &[u8] = fields.next()?;
         Some(Mapping {
             range: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
-            executable: rest.as_bytes().get(2) == Some(&b'x'),
-            path: OsStr::from_bytes(path).into(),
+            executable: rights.contains(&b'x'),
+            changeable: rights.contains(&b'w') || rights.contains(&b's'),
+            path: OsStr::from_bytes(fields.nth(3).unwrap_or_default().trim_ascii_start()).into(),
         })
     };
     Ok(fs::read("/proc/self/maps")?.split(|&byte| byte == b'\n').filter_map(parse).collect())
+}
+
+pub fn file_mappings() -> std::io::Result<Vec<Mapping>> {
+    Ok(mappings()?.into_iter().filter(|mapping| mapping.path.is_absolute()).collect())
 }
 
 pub struct Loaded {
@@ -151,9 +158,16 @@ pub fn is_loaded(file: FileId) -> std::io::Result<bool> {
     let generation: u64 = visit(|object| ControlFlow::Break(object.generation)).unwrap_or(0);
     if os::lock(&LOADED).host_generation != generation {
         // The device in /proc/self/maps differs from `stat`'s on some file systems.
+        // Hardening may have replaced all of a small library's executable pages.
+        let mut bases: BTreeSet<usize> = BTreeSet::new();
+        visit(|object| {
+            bases.insert(object.base);
+            ControlFlow::<()>::Continue(())
+        });
         let host: BTreeSet<FileId> = file_mappings()?
             .into_iter()
-            .filter(|mapping| mapping.executable && !arenas::touches(&mapping.range))
+            .filter(|mapping| mapping.executable || bases.contains(&mapping.range.start))
+            .filter(|mapping| !arenas::touches(&mapping.range))
             .filter_map(|mapping| fs::metadata(mapping.path).ok())
             .map(|status| FileId { device: status.dev(), inode: status.ino() })
             .collect();

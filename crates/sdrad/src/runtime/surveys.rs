@@ -1,50 +1,117 @@
-//! Host: the sites in each file that has been mapped as code. A file is scanned once.
+//! Host: what is known of each file that has been mapped as code. A file is scanned once.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use sdrad_scan::{Source, Survey};
 
-use super::program::Program;
-use crate::os::{self, FileId};
+use crate::os::{self, Errno, FileId};
 
-const MOST: usize = 1024;
+const MOST: usize = 256;
+/// A file beyond these bounds could stall the monitor, so its pages are scanned as they run.
+const MOST_SITES: usize = 4096;
+const MOST_BYTES: i64 = 2 << 30;
+const MOST_HOLES: i64 = 256 << 20;
+const CHUNK: usize = 256 << 10;
 
 /// Tells one state of a file from the next: its size, and the time of its last change.
 type Version = (i64, Duration);
 
-pub static SURVEYS: Mutex<BTreeMap<FileId, (Version, Arc<Survey>)>> = Mutex::new(BTreeMap::new());
+pub struct Known {
+    pub survey: Survey,
+    version: Version,
+}
+
+impl Known {
+    /// `offset`, rounded up to a page if it is the end of the file.
+    pub fn whole_pages(&self, offset: u64) -> u64 {
+        if offset == self.version.0 as u64 { os::page_up(offset as usize) as u64 } else { offset }
+    }
+}
+
+/// A file's survey and, once a hardened domain has needed it, its sealed copy.
+type Entry = (Arc<Known>, Option<(File, FileId)>);
+
+pub static SURVEYS: Mutex<BTreeMap<FileId, Entry>> = Mutex::new(BTreeMap::new());
 
 /// The survey of `file`, or nothing if it is not an ELF file for this machine.
-pub fn of(file: &File, program: &Program) -> Option<Arc<Survey>> {
+pub fn of(file: &File) -> Option<Arc<Known>> {
     let status: libc::stat = os::status(file.as_raw_fd()).ok().filter(os::is_regular)?;
     let changed: Duration = Duration::new(status.st_ctime as u64, status.st_ctime_nsec as u32);
     let (id, version): (FileId, Version) = (FileId::of(&status), (status.st_size, changed));
-    if let Some((_, survey)) = os::lock(&SURVEYS).get(&id).filter(|known| known.0 == version) {
-        return Some(Arc::clone(survey));
+    if let Some((known, _)) = os::lock(&SURVEYS).get(&id).filter(|entry| entry.0.version == version)
+    {
+        return Some(Arc::clone(known));
     }
 
     // A second change within one tick of the file system's clock leaves the time as it is.
     let tick: Duration = Duration::from_millis(if status.st_ctime_nsec == 0 { 2000 } else { 20 });
     let settled: bool =
         SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.abs_diff(changed) > tick);
-    let mut survey: Survey = sdrad_scan::survey(Source::File(file)).ok()?;
-    let start: usize = program.executable.range.start;
-    if program.locate(start).is_some_and(|(executable, _)| executable == id) {
-        survey.sites.retain(|site| !is_gate(start + site.pattern.start as usize));
+    if status.st_size > MOST_BYTES.min(MOST_HOLES + 8 * 512 * status.st_blocks) {
+        return None;
     }
-    let survey: Arc<Survey> = Arc::new(survey);
+    let survey: Survey =
+        sdrad_scan::survey(Source::File(file)).ok().filter(|s| s.sites.len() <= MOST_SITES)?;
+    let known: Arc<Known> = Arc::new(Known { survey, version });
     if settled {
         let mut surveys = os::lock(&SURVEYS);
-        if surveys.len() >= MOST {
-            surveys.pop_last();
+        let oldest: Option<Entry> =
+            (surveys.len() >= MOST).then(|| surveys.pop_last()).flatten().map(|e| e.1);
+        for (_, mut copy) in
+            oldest.into_iter().chain(surveys.insert(id, (Arc::clone(&known), None)))
+        {
+            disown_if_lost(&mut copy);
         }
-        surveys.insert(id, (version, Arc::clone(&survey)));
     }
-    Some(survey)
+    Some(known)
+}
+
+/// A daemon may close descriptors that it does not know. Then the number is not ours.
+fn disown_if_lost(copy: &mut Option<(File, FileId)>) {
+    std::mem::forget(copy.take_if(|(file, id)| identify(file).ok() != Some(*id)));
+}
+
+fn identify(file: &File) -> Result<FileId, Errno> {
+    os::status(file.as_raw_fd()).map(|status| FileId::of(&status))
+}
+
+/// A copy of the executable segments of `file`, at their offsets, that nobody can change.
+/// Hardened instances share it.
+pub fn sealed_copy(file: &File, known: &Arc<Known>) -> Result<OwnedFd, Errno> {
+    let id: FileId = identify(file)?;
+    let is_current = |entry: &&mut Entry| Arc::ptr_eq(&entry.0, known);
+    if let Some((_, copy)) = os::lock(&SURVEYS).get_mut(&id).filter(is_current) {
+        disown_if_lost(copy);
+        if let Some((copy, _)) = copy {
+            return os::duplicate(copy.as_raw_fd(), 3);
+        }
+    }
+
+    let path = fs::read_link(os::link_to(file.as_raw_fd())).unwrap_or_default();
+    let name: &[u8] = path.file_name().unwrap_or_default().as_bytes();
+    let name: CString = CString::new(&name[..name.len().min(200)]).unwrap_or_default();
+    let copy: File = os::memory_file(&name)?.into();
+    let mut buffer: Vec<u8> = vec![0; CHUNK];
+    for (pages, _) in &known.survey.segments {
+        let end: u64 = pages.end.min(known.version.0 as u64);
+        for offset in (pages.start..end).step_by(CHUNK) {
+            let bytes: &mut [u8] = &mut buffer[..CHUNK.min((end - offset) as usize)];
+            file.read_exact_at(bytes, offset).and_then(|()| copy.write_all_at(bytes, offset))?;
+        }
+    }
+    os::seal(copy.as_raw_fd())?;
+    let copy_id: FileId = identify(&copy)?;
+    if let Some((_, slot @ None)) = os::lock(&SURVEYS).get_mut(&id).filter(is_current) {
+        *slot = Some((os::duplicate(copy.as_raw_fd(), 3)?.into(), copy_id));
+    }
+    Ok(copy.into())
 }
 
 /// Whether the pattern at `address` in the host is one of the gate's, which a check follows.

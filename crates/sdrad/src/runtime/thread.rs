@@ -23,10 +23,14 @@ const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_FS: usize = 0x1003;
 const RSEQ_UNREGISTER: usize = 1;
 const RSEQ_SIGNATURE: usize = 0x5305_3053;
+/// See csrc/signal.c. It costs a system call at each trap, so only hardened threads have it.
+const SS_AUTODISARM: c_int = 1 << 31;
 const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
+    /// Whether the thread has ever run a hardened domain.
+    static HARDENED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A block and a signal stack for each thread that calls domains.
@@ -102,12 +106,18 @@ impl Slots {
 /// The calling thread's block, once the thread is ready to enter the gate.
 #[inline]
 pub fn armed() -> Result<&'static Thread, Error> {
-    if_armed().map_or_else(arm, Ok)
+    if_armed(false).map_or_else(arm, Ok)
+}
+
+/// As [`armed`], before the thread runs a domain that may be hardened.
+pub fn armed_for(hardened: bool) -> Result<&'static Thread, Error> {
+    HARDENED.set(HARDENED.get() || hardened);
+    if_armed(hardened).map_or_else(arm, Ok)
 }
 
 #[inline]
-pub fn if_armed() -> Option<&'static Thread> {
-    CURRENT.get().filter(|thread| thread.armed.load(Relaxed) != 0)
+pub fn if_armed(hardened: bool) -> Option<&'static Thread> {
+    CURRENT.get().filter(|thread| thread.armed.load(Relaxed) > u8::from(hardened))
 }
 
 /// As [`armed`], and also lets the thread reach the memory of instances. The
@@ -131,8 +141,16 @@ fn arm() -> Result<&'static Thread, Error> {
     CURRENT.set(Some(thread));
     let block: usize = os::address_of(thread);
     let stack: Range<usize> = slots.stack(slots.index(thread));
+    let in_handler = || -> Error {
+        Error::new(ErrorKind::Unsupported, "a signal handler cannot call a domain")
+            .help("set a flag in the handler, and call from ordinary code")
+    };
+    if stack.contains(&os::address_of(&block)) {
+        return Err(in_handler());
+    }
+    let ss_flags: c_int = if HARDENED.get() { SS_AUTODISARM } else { 0 };
     let stack: libc::stack_t =
-        libc::stack_t { ss_sp: stack.start as *mut c_void, ss_flags: 0, ss_size: stack.len() };
+        libc::stack_t { ss_sp: stack.start as *mut c_void, ss_flags, ss_size: stack.len() };
 
     // SAFETY: the block and the stack are this thread's until `retire` runs, and
     // are never unmapped. GS is set before the code that reads through it.
@@ -144,17 +162,14 @@ fn arm() -> Result<&'static Thread, Error> {
         thread.this.store(block, Relaxed);
         thread.tid.store(os::tid(), Relaxed);
         sdrad_sys::sdrad_open_keys();
-        os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| {
-            Error::new(ErrorKind::Unsupported, "a signal handler cannot call a domain")
-                .help("set a flag in the handler, and call from ordinary code")
-        })?;
+        os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         sdrad_sys::sdrad_thread_attach(thread);
         let selector: usize = os::address_of(&thread.selector);
         os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector])
             .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))?;
     }
     leave_rseq()?;
-    thread.armed.store(1, Relaxed);
+    thread.armed.store(1 + u8::from(HARDENED.get()), Relaxed);
     Ok(thread)
 }
 

@@ -1,0 +1,157 @@
+//! Host: sees what the host's loader maps, before it is executable.
+//!
+//! Wrapping `dlopen` would miss what libc loads for itself, and the loader's notice to
+//! debuggers comes too late. So the loader's own `mmap` is led here.
+
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::os::fd::{FromRawFd, RawFd};
+use std::path::PathBuf;
+
+use libc::{PROT_EXEC, PROT_READ};
+use rangemap::RangeSet;
+use sdrad_scan::LONGEST;
+
+use super::{HOST_CODE, HostCode, patch};
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno, PAGE};
+use crate::runtime::program::Image;
+use crate::runtime::{objects, surveys};
+
+/// `mov eax, SYS_mmap`, and `syscall`.
+const MMAP: [u8; 7] = [0xb8, 9, 0, 0, 0, 0x0f, 0x05];
+const JUMP: usize = 5;
+
+pub(super) fn hook(interpreter: &Image) -> Result<(), Error> {
+    let refuse = |why: &str| -> Error {
+        Error::new(ErrorKind::Unsupported, format!("cannot watch the host's loader: {why}"))
+            .help("hardened domains need glibc's loader, and the right to map code in the host")
+    };
+    let mut code = os::lock(&HOST_CODE);
+    if code.loader_is_hooked {
+        return Ok(());
+    }
+    let mut sites: Vec<usize> = Vec::new();
+    for header in objects::segments(&interpreter.headers).filter(|h| h.p_flags & libc::PF_X != 0) {
+        let text: Range<usize> =
+            os::span(interpreter.range.start + header.p_vaddr as usize, header.p_filesz as usize);
+        let windows = patch::bytes(&text).array_windows().zip(text.clone());
+        sites.extend(windows.filter(|(bytes, _)| **bytes == MMAP).map(|(_, address)| address));
+    }
+    if sites.is_empty() {
+        return Err(refuse("its mmap is not where it is expected"));
+    }
+    // SAFETY: nothing reads it before the first patch below.
+    unsafe { (&raw mut sdrad_sys::sdrad_loader_hook).write(Some(map_code)) };
+    for site in sites {
+        code.lead_here(site).map_err(|errno| refuse(&errno.to_string()))?;
+    }
+    code.loader_is_hooked = true;
+    drop(code);
+    // This waits for any `dlopen` that got past the hook, so that the first scan sees its work.
+    // SAFETY: null names the program, which is never unloaded.
+    unsafe { libc::dlclose(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY)) };
+    Ok(())
+}
+
+impl HostCode {
+    fn lead_here(&mut self, site: usize) -> Result<(), Errno> {
+        let room: Range<usize> = patch::reserve_near(site, 2 * PAGE).ok_or(Errno(libc::ENOMEM))?;
+        // The target is data, on the second page, since its bytes could be a pattern.
+        let (after, pointer): (usize, usize) = (site + JUMP, room.start + PAGE);
+        let distance = |from: usize, to: usize| (to.wrapping_sub(from) as u32).to_le_bytes();
+        let attempt = |offset: usize| -> Option<(Vec<u8>, Vec<u8>)> {
+            let at: usize = room.start + offset;
+            let jump: Vec<u8> = [&[0xe9][..], &distance(after, at)].concat();
+            // lea rcx, [after]; jmp [pointer]
+            let detour: Vec<u8> = [
+                &vec![0xcc; offset][..],
+                &[0x48, 0x8d, 0x0d],
+                &distance(at + 7, after),
+                &[0xff, 0x25],
+                &distance(at + 13, pointer),
+            ]
+            .concat();
+            let mut around: Vec<u8> = patch::bytes(&(site - LONGEST..after + LONGEST)).to_vec();
+            around[LONGEST..][..JUMP].copy_from_slice(&jump);
+            [&around, &detour]
+                .iter()
+                .all(|code| sdrad_scan::find(code).is_empty())
+                .then_some((jump, detour))
+        };
+        let (jump, detour) =
+            (1..PAGE / 2).step_by(67).find_map(attempt).ok_or(Errno(libc::EILSEQ))?;
+        let target: usize = (sdrad_sys::sdrad_loader_mmap as *const ()).addr();
+        // SAFETY: the reservation is ours.
+        unsafe {
+            patch::replace(pointer, &target.to_ne_bytes(), PROT_READ)?;
+            patch::replace(room.start, &detour, PROT_READ | PROT_EXEC)?;
+        }
+        self.written.insert(room);
+        self.apply(&[(site, &jump)], PROT_READ | PROT_EXEC)
+    }
+}
+
+/// Does the loader's `mmap` of an executable segment. It fails only if that would have.
+extern "C" fn map_code(arguments: &[usize; 6]) -> isize {
+    let [address, length, rights, flags, fd, offset] = *arguments;
+    // SAFETY: this is the loader's own call, with the right to execute given later.
+    let start: usize = match unsafe {
+        let readable: usize = rights & !PROT_EXEC as usize | PROT_READ as usize;
+        os::syscall(libc::SYS_mmap, &[address, length, readable, flags, fd, offset])
+    } {
+        Ok(start) => start,
+        Err(Errno(errno)) => return -errno as isize,
+    };
+    let whole: Range<usize> = os::span(start, os::page_up(length));
+    let executable: RangeSet<usize> = match fd as RawFd {
+        // What is left of a segment beyond its file holds zeros.
+        ..0 => RangeSet::from_iter([whole]),
+        // SAFETY: the loader keeps its descriptor open, and this never closes it.
+        fd => scan(&whole, &ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }), offset),
+    };
+    super::stop_hardened_domains();
+    for run in executable {
+        // SAFETY: the mapping is new, and gets the rights that the loader asked for.
+        if let Err(Errno(errno)) = unsafe { os::protect(&run, (rights as i32) | PROT_READ, 0) } {
+            return -errno as isize;
+        }
+    }
+    start as isize
+}
+
+/// Returns the parts of `whole` that are to be executable. A mapping that spans an object
+/// holds more than its code, and the loader then maps the rest afresh.
+fn scan(whole: &Range<usize>, file: &File, offset: usize) -> RangeSet<usize> {
+    let path: PathBuf =
+        fs::read_link(os::link_to(std::os::fd::AsRawFd::as_raw_fd(file))).unwrap_or_default();
+    let size: usize = file.metadata().map_or(0, |status| os::page_up(status.len() as usize));
+    let in_file: Range<usize> = os::overlap(&os::span(offset, whole.len()), &(0..size));
+    let segments: Vec<(Range<u64>, u64)> = match surveys::of(file) {
+        Some(known) => known.survey.segments.clone(),
+        None => vec![(0..size as u64, 0)],
+    };
+    let mut executable: RangeSet<usize> = RangeSet::new();
+    for (segment, address) in segments {
+        let part: Range<usize> = os::overlap(
+            &in_file,
+            &(os::page_down(segment.start as usize)..os::page_up(segment.end as usize)),
+        );
+        if part.is_empty() {
+            continue;
+        }
+        let pages: Range<usize> = os::span(whole.start + (part.start - offset), part.len());
+        let base: usize = whole
+            .start
+            .wrapping_sub(offset)
+            .wrapping_add(segment.start.wrapping_sub(address) as usize);
+        // Closing a duplicate would drop the host's record locks, and so does the loader's own.
+        let withheld: RangeSet<usize> =
+            os::lock(&HOST_CODE).fix(&pages, base, &path, || file.try_clone().ok(), false);
+        executable.extend(withheld.gaps(&pages));
+    }
+    executable
+}

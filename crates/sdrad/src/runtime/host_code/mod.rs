@@ -1,0 +1,233 @@
+//! Host: makes the host's own code safe to jump to, as hardened domains need. Keys do not
+//! govern instruction fetch, so a domain can run any of it.
+
+mod loader;
+mod patch;
+
+use std::fs::File;
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use rangemap::RangeSet;
+
+use super::objects::{self, HostObject, Mapping};
+use super::seat::State;
+use super::{Runtime, arenas, machine};
+use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
+use crate::os::{self, PAGE};
+pub use patch::redirect;
+
+#[derive(Default)]
+pub struct HostCode {
+    /// Pages of files, and of the vDSO, that have been scanned.
+    scanned: RangeSet<usize>,
+    /// The pages that we wrote.
+    written: RangeSet<usize>,
+    /// Each library's code, and the pages of its detours.
+    detours: Vec<(Range<usize>, Range<usize>)>,
+    /// Each site that is left, and the reason.
+    unfixed: Vec<(usize, String)>,
+    /// The files in which an instruction now raises a signal each time that it runs.
+    trapped: Vec<String>,
+    loader_is_hooked: bool,
+}
+
+pub static HOST_CODE: LazyLock<Mutex<HostCode>> = LazyLock::new(Mutex::default);
+/// Held for the first scan, which takes the loader's locks and so cannot hold `HOST_CODE`.
+pub static STARTING: Mutex<()> = Mutex::new(());
+static STARTED: AtomicBool = AtomicBool::new(false);
+/// Whether `unfixed` lists anything.
+static TAINTED: AtomicBool = AtomicBool::new(false);
+
+/// Fails unless a hardened domain may run now.
+pub fn harden(runtime: &Runtime) -> Result<(), Error> {
+    if !STARTED.load(Acquire) {
+        start(runtime)?;
+    }
+    if TAINTED.load(SeqCst) {
+        let mut code = os::lock(&HOST_CODE);
+        code.unfixed.retain(|(site, _)| patch::is_pattern(*site));
+        TAINTED.store(!code.unfixed.is_empty(), SeqCst);
+    }
+    check()
+}
+
+/// Fails if the host has code with a site that could not be fixed.
+#[inline]
+pub fn check() -> Result<(), Error> {
+    if TAINTED.load(SeqCst) { Err(complaint()) } else { Ok(()) }
+}
+
+#[cold]
+fn complaint() -> Error {
+    let code = os::lock(&HOST_CODE);
+    let reason: &str = code.unfixed.first().map_or("a library", |(_, reason)| reason);
+    Error::new(ErrorKind::UnsafeCode, format!("the host's code is not safe to jump to: {reason}"))
+        .help("`sdrad scan` shows the site; rebuild that file, or load it only inside a domain")
+}
+
+fn start(runtime: &Runtime) -> Result<(), Error> {
+    if runtime.keys.signal_stacks() != runtime.keys.monitor() {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "this kernel cannot keep signal frames out of a hardened domain's reach",
+        )
+        .help("use Linux 6.12 or later, or do without `hardened`"));
+    }
+    let _starting = os::lock(&STARTING);
+    if STARTED.load(Acquire) {
+        return Ok(());
+    }
+    if let Some(interpreter) = &runtime.program.interpreter {
+        loader::hook(interpreter)?;
+    }
+    // The loader unloads nothing while `visit` runs.
+    objects::visit(|object| {
+        fix_object(runtime, object);
+        ControlFlow::<()>::Continue(())
+    });
+    STARTED.store(true, SeqCst);
+    Ok(())
+}
+
+fn fix_object(runtime: &Runtime, object: &HostObject<'_>) {
+    let open = || -> Option<File> {
+        let pinned: Option<File> =
+            runtime.program.open(object.name, false).and_then(Result::ok).map(File::from);
+        let mapped =
+            || objects::file_mappings().ok()?.into_iter().find(|m| m.range.start == object.base);
+        pinned.or_else(|| File::open(mapped()?.path).ok())
+    };
+    for header in objects::segments(object.headers).filter(|h| h.p_flags & libc::PF_X != 0) {
+        let start: usize = object.base + header.p_vaddr as usize;
+        let pages: Range<usize> =
+            os::page_down(start)..os::page_up(start + header.p_memsz as usize);
+        let mut code = os::lock(&HOST_CODE);
+        if !code.scanned.contains(&pages.start) {
+            code.fix(&pages, object.base, &object.to_object().path, open, true);
+        }
+    }
+    stop_hardened_domains();
+}
+
+/// Fails the calls of all hardened domains, if the host's code has a site left.
+fn stop_hardened_domains() {
+    if TAINTED.load(SeqCst) {
+        alert_hardened_domains(|_| true);
+    }
+}
+
+/// Makes each thread that runs a hardened domain stop before its next instruction, and go on
+/// with no more than its own rights.
+pub fn interrupt_hardened_domains() {
+    if is_started() {
+        alert_hardened_domains(|shared| shared.pkru.load(SeqCst) != 0);
+    }
+}
+
+fn alert_hardened_domains(wanted: impl Fn(&Shared) -> bool) {
+    let instances: Vec<Arc<Shared>> = arenas::instances();
+    let chosen = instances.iter().filter(|s| s.hardened && !s.is_orphaned() && wanted(s));
+    for seat in chosen.flat_map(|shared| shared.seats()) {
+        if seat.alert(State::Running) {
+            // The barrier returns once each CPU has taken the interrupt that brings the signal.
+            let _ = os::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+        }
+    }
+}
+
+pub fn is_started() -> bool {
+    STARTED.load(SeqCst)
+}
+
+impl HostCode {
+    /// Scans and fixes `pages` of an object whose address zero is at `base`, and takes note of
+    /// what is left. Returns those that must not be executable.
+    fn fix(
+        &mut self,
+        pages: &Range<usize>,
+        base: usize,
+        path: &Path,
+        open: impl FnOnce() -> Option<File>,
+        is_running: bool,
+    ) -> RangeSet<usize> {
+        self.scanned.insert(pages.clone());
+        let mut withheld: RangeSet<usize> = RangeSet::new();
+        let mut sites: Vec<usize> = patch::sites(pages);
+        let mut why: &str = "it is at the seam with another mapping";
+        if sites.iter().any(|site| pages.contains(site)) {
+            let rights: i32 = libc::PROT_READ | if is_running { libc::PROT_EXEC } else { 0 };
+            let file: Result<File, &str> = open().ok_or("its file cannot be read");
+            match file.and_then(|file| self.rewrite(pages, base, &file, rights)) {
+                Ok(outcome) => {
+                    self.trapped.extend(outcome.traps.then(|| path.display().to_string()));
+                    withheld = outcome.withheld;
+                    why = "it is not in a function that unwind tables or symbols describe";
+                }
+                Err(reason) => why = reason,
+            }
+            sites = patch::sites(pages);
+            sites.retain(|site| !withheld.overlaps(&os::span(*site, 3)));
+        }
+        for site in sites {
+            let place: String = format!("{}+{:#x}", path.display(), site.wrapping_sub(base));
+            self.unfixed.push((site, format!("the site at {place} cannot be fixed, since {why}")));
+            TAINTED.store(true, SeqCst);
+        }
+        withheld
+    }
+}
+
+pub fn is_detour(address: usize) -> bool {
+    os::lock(&HOST_CODE).detours.iter().any(|(_, pages)| pages.contains(&address))
+}
+
+/// What hardening leaves open in the host, each with its cure.
+pub fn open_ends() -> Vec<String> {
+    let code = os::lock(&HOST_CODE);
+    let is_known = |mapping: &Mapping| -> bool {
+        let is_file: bool = !mapping.path.as_os_str().is_empty();
+        let known: &RangeSet<usize> = if is_file { &code.scanned } else { &code.written };
+        let is_emulated: bool = mapping.range.start >= 1 << 63 && mapping.range.len() == PAGE;
+        match mapping.changeable {
+            true => false,
+            false if is_emulated || arenas::touches(&mapping.range) => true,
+            false => known.gaps(&mapping.range).next().is_none(),
+        }
+    };
+    let describe = |mapping: Mapping| -> String {
+        let name: &Path = &mapping.path;
+        format!(
+            "open: the executable memory at {:#x} ({}) is not scanned, and a hardened domain can \
+             jump to it; turn off the JIT or executable stack that it belongs to",
+            mapping.range.start,
+            if name.as_os_str().is_empty() { Path::new("anonymous") } else { name }.display(),
+        )
+    };
+    let mut open: Vec<String> = match objects::mappings() {
+        Ok(all) => all.into_iter().filter(|m| m.executable && !is_known(m)).map(describe).collect(),
+        Err(error) => vec![format!("the host's mappings cannot be listed: {error}; mount /proc")],
+    };
+    open.extend(code.unfixed.iter().map(|(_, reason)| reason.clone()));
+    open.extend(code.trapped.iter().map(|file| {
+        format!(
+            "an instruction in {file} now raises SIGILL, which the runtime handles; do not run it \
+             on a thread that had blocked that signal before the first hardened domain"
+        )
+    }));
+    if !code.loader_is_hooked {
+        open.push(
+            "what a static program loads with `dlopen` is not scanned; link it dynamically".into(),
+        );
+    }
+    if machine::has_unknown_registers() {
+        open.push(
+            "this CPU has registers and encodings that sdrad does not know; update it".into(),
+        );
+    }
+    open
+}

@@ -1,0 +1,40 @@
+/*
+ * Host and signal context: instructions of the host's that had to move, and
+ * left no room for a jump. An invalid opcode stands in for each.
+ */
+#include "sdrad.h"
+
+#include <stdatomic.h>
+
+#define MOST 1024
+#define INVALID_OPCODE 0x06
+
+static struct {
+    uintptr_t from, to;
+} redirects[MOST];
+static atomic_size_t count;
+
+/* The caller keeps other writers out. Returns false if the table is full. */
+HIDDEN bool sdrad_redirect_add(uintptr_t from, uintptr_t to)
+{
+    if (count == MOST)
+        return false;
+    redirects[count].from = from;
+    redirects[count].to = to;
+    count++;
+    return true;
+}
+
+bool sdrad_redirects_exist(void)
+{
+    return count != 0;
+}
+
+/* Where a thread that got SIGILL at `ip` goes on, or 0. Newer code may have an older address. */
+uintptr_t sdrad_redirect(uintptr_t ip)
+{
+    for (size_t index = count; index-- > 0;)
+        if (redirects[index].from == ip)
+            return *(const uint8_t *)ip == INVALID_OPCODE ? redirects[index].to : 0;
+    return 0;
+}
