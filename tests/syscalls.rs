@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use common::*;
 use libc::*;
-use sdrad::Domain;
 use sdrad::ErrorKind::SyscallDenied;
+use sdrad::{Domain, Policy, Syscall};
 use sdrad_fixtures::process::{Scratch, usage};
 use sdrad_fixtures::{fx_syscall32, in_child};
 
@@ -243,35 +243,83 @@ fn kernel_can_write_pages_that_the_domain_has_not_touched() {
     assert_eq!(results, [8192, 4096, 0, 64]);
 }
 
+/// One domain for each kind of policy, and a hardened one where the kernel allows.
+fn under_every_policy(test: impl Fn(&mut Domain)) {
+    let pairs = Policy::deny_all().allow_syscall(Syscall::named("socketpair"));
+    let names = ["openat", "sendto", "sendmsg", "setsockopt", "fcntl", "prctl", "tgkill", "clone"];
+    let widest = (names.into_iter().map(Syscall::named))
+        .fold(pairs.clone().allow_write("/").allow_threads(), Policy::allow_syscall);
+    let quiet = pairs.clone().deny_with_errno(EACCES);
+    let old_kernel = std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old");
+    for policy in [Policy::standard(), pairs, quiet, widest, Policy::learning()] {
+        for hardened in [false, true].into_iter().filter(|&hardened| !(hardened && old_kernel)) {
+            println!("{policy:?}, hardened: {hardened}");
+            test(&mut Domain::builder().policy(policy.clone()).hardened(hardened).build().unwrap());
+        }
+    }
+}
+
+macro_rules! named {
+    ($($call:ident)*) => { [$(($call, stringify!($call).split_at("SYS_".len()).1)),*] };
+}
+
+const NEVER_ALLOWED: &[(c_long, &str)] = &named! {
+    SYS_process_vm_readv SYS_process_vm_writev SYS_process_madvise SYS_ptrace SYS_userfaultfd
+    SYS_io_uring_setup SYS_io_uring_enter SYS_io_uring_register SYS_vmsplice SYS_pkey_alloc
+    SYS_pkey_free SYS_pkey_mprotect SYS_seccomp SYS_modify_ldt SYS_personality SYS_shmat SYS_chdir
+    SYS_fchdir SYS_chroot SYS_setrlimit SYS_setuid SYS_setresgid SYS_setgroups SYS_setsid
+    SYS_unshare SYS_alarm SYS_setitimer SYS_rt_tgsigqueueinfo
+};
+
 #[test]
 fn calls_that_get_around_keys_or_change_the_process_are_denied() {
-    let mut domain = Domain::new();
-    #[rustfmt::skip]
-    let numbers = [
-        SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise, SYS_ptrace, SYS_userfaultfd,
-        SYS_io_uring_setup, SYS_io_uring_enter, SYS_vmsplice, SYS_pkey_alloc, SYS_pkey_free,
-        SYS_pkey_mprotect, SYS_seccomp, SYS_modify_ldt, SYS_personality, SYS_shmat, SYS_rt_sigreturn,
-        SYS_fork, SYS_vfork, SYS_execve, SYS_execveat, SYS_clone, SYS_chdir, SYS_fchdir, SYS_chroot,
-        SYS_setrlimit, SYS_setuid, SYS_setresgid, SYS_setgroups, SYS_setsid, SYS_unshare, SYS_alarm,
-        SYS_setitimer, SYS_rt_tgsigqueueinfo, SYS_getpid | 0x4000_0000,
-    ];
-    for number in numbers {
-        fails_in(&mut domain, SyscallDenied, || unsafe { syscall(number, 0, 0, 0, 0, 0, 0) });
+    under_every_policy(|domain| {
+        let others = [SYS_rt_sigreturn, SYS_getpid | 0x4000_0000];
+        for number in NEVER_ALLOWED.iter().map(|call| call.0).chain(others) {
+            fails_in(domain, SyscallDenied, || unsafe { syscall(number, 0, 0, 0, 0, 0, 0) });
+        }
+        let limit = rlimit { rlim_cur: 0, rlim_max: 0 };
+        fails_in(domain, SyscallDenied, || unsafe { setrlimit(RLIMIT_NOFILE, &limit) });
+        fails_in(domain, SyscallDenied, || unsafe { fx_syscall32(20) });
+        fails_in(domain, SyscallDenied, || unsafe { prctl(59, 0, 0, 0, 0) });
+        fails_in(domain, SyscallDenied, || unsafe { syscall(SYS_arch_prctl, 0x1001, 0) });
+        let mut on_socket = |f: fn(i32) -> i64| {
+            let error =
+                fails_in(domain, SyscallDenied, || f(UnixStream::pair().unwrap().0.as_raw_fd()));
+            assert!(!error.to_string().contains("socketpair"), "{error}");
+        };
+        on_socket(|fd| unsafe { send(fd, c"x".as_ptr().cast(), 1, MSG_ZEROCOPY) as i64 });
+        on_socket(|fd| unsafe { sendmsg(fd, &std::mem::zeroed(), MSG_ZEROCOPY) as i64 });
+        on_socket(|fd| unsafe {
+            setsockopt(fd, SOL_SOCKET, SO_ZEROCOPY, [1].as_ptr().cast(), 4).into()
+        });
+        on_socket(|fd| unsafe { fcntl(fd, F_SETOWN, getpid()).into() });
+    });
+}
+
+#[test]
+fn no_rule_can_name_a_call_that_is_never_allowed() {
+    let programs = named!(SYS_fork SYS_vfork SYS_execve SYS_execveat);
+    for (_, name) in NEVER_ALLOWED.iter().chain(&programs) {
+        let policy = Policy::deny_all().allow_syscall(Syscall::named(name));
+        let error = Domain::builder().policy(policy).build().expect_err(name);
+        assert!(error.to_string().contains(name), "{error}");
     }
-    let limit = rlimit { rlim_cur: 0, rlim_max: 0 };
-    fails(SyscallDenied, || unsafe { setrlimit(RLIMIT_NOFILE, &limit) });
-    fails(SyscallDenied, || unsafe { fx_syscall32(20) });
-    fails(SyscallDenied, || unsafe { prctl(59, 0, 0, 0, 0) });
-    fails(SyscallDenied, || unsafe { syscall(SYS_arch_prctl, 0x1001, 0) });
+}
+
+#[test]
+fn programs_are_denied_without_a_rule() {
+    under_every_policy(|domain| {
+        for number in [SYS_fork, SYS_vfork, SYS_execve, SYS_execveat, SYS_clone] {
+            // A rule could allow these, so a policy may choose an errno for them.
+            match domain.call(|| unsafe { failure(syscall(number, 0, 0, 0, 0, 0, 0)) }) {
+                Ok(errno) => assert_eq!(errno, EACCES),
+                Err(error) => assert_eq!(error.kind(), SyscallDenied, "{error}"),
+            }
+        }
+    });
     fails(SyscallDenied, || unsafe { system(c"true".as_ptr()) });
     fails(SyscallDenied, || unsafe { popen(c"true".as_ptr(), c"r".as_ptr()) });
-    let on_socket =
-        |f: fn(i32) -> i64| fails(SyscallDenied, || f(UnixStream::pair().unwrap().0.as_raw_fd()));
-    on_socket(|fd| unsafe { send(fd, c"x".as_ptr().cast(), 1, MSG_ZEROCOPY) as i64 });
-    on_socket(|fd| unsafe {
-        setsockopt(fd, SOL_SOCKET, SO_ZEROCOPY, [1].as_ptr().cast(), 4).into()
-    });
-    on_socket(|fd| unsafe { fcntl(fd, F_SETOWN, getpid()).into() });
 }
 
 #[test]
@@ -279,7 +327,9 @@ fn chdir_is_denied_and_named() {
     let before = std::env::current_dir().unwrap();
     let change = || std::env::set_current_dir("/").is_ok();
     in_child(|| assert!(change() && std::env::current_dir().unwrap() != before)).assert_finished();
-    assert!(fails(SyscallDenied, change).to_string().contains("call chdir"));
+    under_every_policy(|domain| {
+        assert!(fails_in(domain, SyscallDenied, change).to_string().contains("call chdir"));
+    });
     assert_eq!(std::env::current_dir().unwrap(), before);
 }
 
@@ -288,16 +338,21 @@ fn signal_to_a_host_thread_is_denied() {
     let (pid, tid) = unsafe { (getpid(), gettid()) };
     let signal = |tid: i32| unsafe { syscall(SYS_tgkill, pid, tid, SIGKILL) };
     assert_eq!(in_child(|| _ = signal(tid)).signal(), Some(SIGKILL));
-    fails(SyscallDenied, || signal(tid));
-    fails(SyscallDenied, || signal(pid));
+    under_every_policy(|domain| {
+        fails_in(domain, SyscallDenied, || signal(tid));
+        fails_in(domain, SyscallDenied, || signal(pid));
+    });
 }
 
 #[test]
 fn unknown_calls_get_enosys() {
-    let errors = inside(|| {
-        [SYS_rseq, SYS_clone3, SYS_bpf, 4000].map(|n| unsafe { failure(syscall(n, 0, 0, 0, 0)) })
+    under_every_policy(|domain| {
+        let errors = domain.call(|| {
+            [SYS_rseq, SYS_clone3, SYS_bpf, SYS_openat2, 4000]
+                .map(|n| unsafe { failure(syscall(n, 0, 0, 0, 0)) })
+        });
+        assert_eq!(errors.unwrap(), [ENOSYS; 5]);
     });
-    assert_eq!(errors, [ENOSYS; 4]);
 }
 
 #[test]
@@ -313,14 +368,18 @@ fn memory_file_is_denied_by_any_path() {
     let scratch = Scratch::new();
     std::os::unix::fs::symlink("/proc/self/mem", scratch.join("link")).unwrap();
     let by_task = format!("/proc/{0}/task/{0}/../{0}/mem", std::process::id());
-    for path in [
+    let paths = [
         "/proc/self/mem".into(),
         "/proc/thread-self/mem".into(),
         by_task.into(),
         scratch.join("link"),
-    ] {
-        fails(SyscallDenied, || poke(&path));
-    }
+    ];
+    under_every_policy(|domain| {
+        for path in &paths {
+            let error = fails_in(domain, SyscallDenied, || poke(path));
+            assert!(error.to_string().contains("never allowed"), "{error}");
+        }
+    });
     fails(SyscallDenied, || unsafe {
         openat(open(c"/proc/self".as_ptr(), O_PATH), c"mem".as_ptr(), O_RDONLY)
     });

@@ -54,6 +54,8 @@ pub struct Call<'a> {
     pub task: &'a mut Task,
     pub number: c_long,
     pub args: [usize; 6],
+    /// Whether its handler must ask the policy about each path and address.
+    pub restricted: bool,
     /// Descriptors in use. They stay open, so that their numbers cannot pass to
     /// the host, even if another thread of the domain closes them.
     held: Vec<Arc<Descriptor>>,
@@ -63,7 +65,13 @@ impl<'a> Call<'a> {
     pub fn new(task: &'a mut Task) -> Call<'a> {
         // The kernel looks at the low half only.
         let number: c_long = (task.context[REG_RAX] as u32).into();
-        Call { args: task.context.syscall_arguments(), number, task, held: Vec::new() }
+        Call {
+            args: task.context.syscall_arguments(),
+            number,
+            task,
+            restricted: false,
+            held: Vec::new(),
+        }
     }
 
     pub fn shared(&self) -> &Shared {

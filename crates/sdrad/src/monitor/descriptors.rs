@@ -26,9 +26,13 @@ const BAD: Stop = Stop::Errno(libc::EBADF);
 pub struct Description {
     /// The host uses it too, so its flags and its file must stay as they are.
     pub hosts: bool,
+    /// It is the host's, and the policy lends it.
+    pub lent: bool,
+    /// Whether the domain has bound this socket, under a narrow policy.
+    pub bound: AtomicBool,
     /// Set for a regular file.
     pub file: Option<FileId>,
-    /// The flags that it was opened with, if the domain opened it.
+    /// The flags that it was opened with, if the domain opened it or was lent it.
     pub flags: Option<c_int>,
     /// Whether record locks have been taken through it.
     pub locked: AtomicBool,
@@ -101,13 +105,14 @@ impl Drop for Descriptor {
 #[derive(Default)]
 pub struct Descriptors {
     open: BTreeMap<RawFd, Arc<Descriptor>>,
+    lent: BTreeMap<RawFd, Arc<Descriptor>>,
     pub(super) carriers: BTreeMap<FileId, Arc<locks::Carrier>>,
     pub limit: Option<usize>,
 }
 
 impl Descriptors {
     pub(super) fn get(&self, number: RawFd) -> Option<Arc<Descriptor>> {
-        self.open.get(&number).cloned().or_else(|| {
+        self.open.get(&number).or_else(|| self.lent.get(&number)).cloned().or_else(|| {
             let description = || Arc::new(Description { hosts: true, ..Description::default() });
             (0..=2)
                 .contains(&number)
@@ -127,7 +132,7 @@ impl Descriptors {
         Ok(number as usize)
     }
 
-    fn remove(&mut self, number: RawFd) -> Option<Arc<Descriptor>> {
+    pub(super) fn remove(&mut self, number: RawFd) -> Option<Arc<Descriptor>> {
         let descriptor: Arc<Descriptor> = self.open.remove(&number)?;
         // As for a process, closing any descriptor of a file drops the record locks.
         descriptor.description.file.and_then(|file| self.carriers.remove(&file));
@@ -136,7 +141,23 @@ impl Descriptors {
 
     /// One more than the highest number that the domain may use.
     pub(super) fn end(&self) -> usize {
-        self.open.last_key_value().map_or(2, |(number, _)| *number as usize) + 1
+        let highest = [&self.open, &self.lent].map(|numbers| numbers.keys().next_back().copied());
+        highest.into_iter().flatten().fold(2, RawFd::max) as usize + 1
+    }
+
+    /// Replaces the host's descriptors that the domain may use besides 0 to 2.
+    pub fn lend(&mut self, numbers: &[RawFd]) {
+        let borrow = |&number: &RawFd| -> (RawFd, Arc<Descriptor>) {
+            // Closing a duplicate must not drop the host's record locks, so note the file.
+            let flags: Option<c_int> = os::flags_command(number, libc::F_GETFL, 0).ok();
+            let plain: Description = os::status(number)
+                .map(|status| Description::of(&status, flags))
+                .unwrap_or_default();
+            let description: Arc<Description> =
+                Arc::new(Description { hosts: true, lent: true, users: 1.into(), ..plain });
+            (number, Arc::new(Descriptor { number, owned: None, description }))
+        };
+        self.lent = numbers.iter().map(borrow).collect();
     }
 
     pub fn count(&self) -> usize {

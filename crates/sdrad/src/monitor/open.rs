@@ -14,7 +14,7 @@ use libc::{AT_FDCWD, O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O
 
 use super::call::{Call, denied};
 use super::descriptors::{Description, Descriptor};
-use super::{Reply, Stop, descriptors, identity, locks};
+use super::{Reply, Stop, descriptors, enforce, identity, locks};
 use crate::os::{self, Errno, FileId};
 use crate::runtime::objects;
 
@@ -32,6 +32,20 @@ const FOR_PATH: c_int = O_PATH | libc::O_DIRECTORY | O_NOFOLLOW;
 /// `/dev/mem`, `/dev/kmem` and `/dev/port`.
 const MEMORY_DEVICES: [libc::dev_t; 3] =
     [libc::makedev(1, 1), libc::makedev(1, 2), libc::makedev(1, 4)];
+pub const PROGRAM: &CStr = c"/proc/self/exe";
+const LOOP: Stop = Stop::Errno(libc::ELOOP);
+
+pub struct Opened {
+    pub descriptor: Descriptor,
+    status: libc::stat,
+}
+
+impl Opened {
+    pub fn new(fd: OwnedFd, status: libc::stat, flags: c_int) -> Opened {
+        let description: Description = Description::of(&status, Some(flags & LASTING));
+        Opened { descriptor: Descriptor::new(fd, description), status }
+    }
+}
 
 pub(super) fn open(call: &mut Call<'_>) -> Reply {
     let [a, b, c, d, ..] = call.args;
@@ -72,17 +86,11 @@ fn open_checked(
     if call.booting() && (writes || flags & (O_CREAT | O_TRUNC) != 0) {
         return Err(Stop::Errno(libc::EPERM));
     }
-    if !path.to_bytes().starts_with(b"/") {
-        call.hold_directory(directory)?;
-    }
-    let mut opened: Result<Descriptor, Stop> = match reuse(call, directory, path, flags) {
-        Some(descriptor) => Ok(descriptor),
-        // Links such as /proc/self/fd/3 lead to the host's descriptors and mappings.
-        None => open_at(call, directory, path, flags & !O_TRUNC, mode, libc::RESOLVE_NO_MAGICLINKS),
+    let mut opened: Result<Opened, Stop> = if call.restricted {
+        enforce::open(call, directory, path, flags & !O_TRUNC, mode)
+    } else {
+        open_any(call, directory, path, flags & !O_TRUNC, mode)
     };
-    if let (Err(Stop::Errno(libc::ELOOP)), 0) = (&opened, flags & O_NOFOLLOW) {
-        opened = follow_own_link(call, path, flags & LASTING);
-    }
     let path: &Path = OsStr::from_bytes(path.to_bytes()).as_ref();
     if call.booting()
         && let Some(same_as_host) = call.shared().runtime.program.open(path, opened.is_ok())
@@ -90,8 +98,7 @@ fn open_checked(
         opened = describe(same_as_host?, flags);
     }
 
-    let descriptor: Descriptor = opened?;
-    let status: libc::stat = os::status(descriptor.number())?;
+    let Opened { descriptor, status } = opened?;
     check(&descriptor, &status, path, writes)?;
     if flags & O_TRUNC != 0 && writes && os::is_regular(&status) && !descriptor.is_hosts() {
         resize(call, &descriptor, 0)?;
@@ -99,20 +106,52 @@ fn open_checked(
     Ok(descriptor)
 }
 
-fn describe(fd: OwnedFd, flags: c_int) -> Result<Descriptor, Stop> {
-    let description: Description =
-        Description::of(&os::status(fd.as_raw_fd())?, Some(flags & LASTING));
-    Ok(Descriptor::new(fd, description))
+/// Opens a file for a domain whose policy has no rules for paths.
+fn open_any(
+    call: &mut Call<'_>,
+    directory: RawFd,
+    path: &CStr,
+    flags: c_int,
+    mode: usize,
+) -> Result<Opened, Stop> {
+    // Links such as /proc/self/fd/3 lead to the host's descriptors and mappings.
+    const RESOLVE: u64 = libc::RESOLVE_NO_MAGICLINKS;
+    if !path.to_bytes().starts_with(b"/") {
+        call.hold_directory(directory)?;
+    }
+    // Closing an O_PATH descriptor drops no locks.
+    if may_reuse(flags)
+        && let Ok(found) = open_at(call, directory, path, O_PATH | flags & O_NOFOLLOW, 0, RESOLVE)
+        && let Some(opened) = reuse(directory, path, found.status, flags)
+    {
+        return Ok(opened);
+    }
+    match open_at(call, directory, path, flags, mode, RESOLVE) {
+        Err(Stop::Errno(libc::ELOOP)) if flags & O_NOFOLLOW == 0 => match own_link(path) {
+            Some(fd) => {
+                let original = call.hold(fd).map_err(|_| Stop::Errno(libc::ENOENT))?;
+                reopen(call, &original, flags)
+            }
+            None if path == PROGRAM => program(call, flags),
+            None => Err(LOOP),
+        },
+        result => result,
+    }
 }
 
-fn open_at(
+fn describe(fd: OwnedFd, flags: c_int) -> Result<Opened, Stop> {
+    let status: libc::stat = os::status(fd.as_raw_fd())?;
+    Ok(Opened::new(fd, status, flags))
+}
+
+pub(super) fn open_at(
     call: &mut Call<'_>,
     directory: RawFd,
     path: &CStr,
     flags: c_int,
     mode: usize,
     resolve: u64,
-) -> Result<Descriptor, Stop> {
+) -> Result<Opened, Stop> {
     let creates: bool = flags & O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE;
     let how: [u64; 3] = [
         (flags | libc::O_CLOEXEC | if flags & O_PATH == 0 { libc::O_NOCTTY } else { 0 }) as u64,
@@ -126,47 +165,82 @@ fn open_at(
     describe(unsafe { os::own(call.wait(libc::SYS_openat2, arguments)?) }, flags)
 }
 
-/// Serves the `open` with a descriptor whose `close` was deferred, if one fits.
-fn reuse(call: &mut Call<'_>, directory: RawFd, path: &CStr, flags: c_int) -> Option<Descriptor> {
-    if flags & (O_EXCL | libc::O_DIRECTORY | O_PATH) != 0 || !locks::any_deferred() {
-        return None;
-    }
-    // Closing an O_PATH descriptor drops no locks.
-    let found: Descriptor =
-        open_at(call, directory, path, O_PATH | flags & O_NOFOLLOW, 0, libc::RESOLVE_NO_MAGICLINKS)
-            .ok()?;
+fn may_reuse(flags: c_int) -> bool {
+    flags & (O_EXCL | libc::O_DIRECTORY | O_PATH) == 0 && locks::any_deferred()
+}
+
+/// Serves the `open` of a file with a descriptor whose `close` was deferred, if one fits.
+pub(super) fn reuse(
+    directory: RawFd,
+    path: &CStr,
+    status: libc::stat,
+    flags: c_int,
+) -> Option<Opened> {
     let rights: c_int = [libc::R_OK, libc::W_OK]
         .get((flags & O_ACCMODE) as usize)
         .map_or(libc::R_OK | libc::W_OK, |r| *r);
-    let file: FileId = found.description.file?;
-    os::may_access(directory, path, rights).then(|| locks::reuse(file, flags & LASTING)).flatten()
+    if !(os::is_regular(&status) && may_reuse(flags) && os::may_access(directory, path, rights)) {
+        return None;
+    }
+    Some(Opened { descriptor: locks::reuse(FileId::of(&status), flags & LASTING)?, status })
 }
 
-/// Follows the links in `/proc` that lead to what the domain has anyway.
-fn follow_own_link(call: &mut Call<'_>, path: &CStr, flags: c_int) -> Result<Descriptor, Stop> {
-    const LOOP: Stop = Stop::Errno(libc::ELOOP);
-    let fd: RawFd = match path.to_str().map_err(|_| LOOP)? {
-        "/proc/self/exe" if flags & O_ACCMODE == O_RDONLY => {
-            return describe(
-                call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??,
-                flags,
-            );
+/// The descriptor that `path` is a usual name for.
+pub(super) fn own_link(path: &CStr) -> Option<RawFd> {
+    match path.to_str().ok()? {
+        "/dev/stdin" => Some(0),
+        "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        path => {
+            ["/dev/fd/", "/proc/self/fd/"].iter().find_map(|p| path.strip_prefix(p)?.parse().ok())
         }
-        "/dev/stdin" => 0,
-        "/dev/stdout" => 1,
-        "/dev/stderr" => 2,
-        path => ["/dev/fd/", "/proc/self/fd/"]
-            .iter()
-            .find_map(|p| path.strip_prefix(p)?.parse().ok())
-            .ok_or(LOOP)?,
-    };
-    let original = call.hold(fd).map_err(|_| Stop::Errno(libc::ENOENT))?;
+    }
+}
+
+/// Opens [`PROGRAM`].
+pub(super) fn program(call: &Call<'_>, flags: c_int) -> Result<Opened, Stop> {
+    if flags & O_ACCMODE != O_RDONLY {
+        return Err(LOOP);
+    }
+    describe(call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??, flags)
+}
+
+/// Opens the file behind a descriptor that the call holds.
+pub(super) fn reopen(
+    call: &mut Call<'_>,
+    original: &Descriptor,
+    flags: c_int,
+) -> Result<Opened, Stop> {
     if original.is_hosts() {
         // Opening the host's anew could give more rights than the host has.
-        return Ok(descriptors::copy_of(&original, 0)?);
+        let status: libc::stat = os::status(original.number())?;
+        return Ok(Opened { descriptor: descriptors::copy_of(original, 0)?, status });
     }
-    let link: CString = CString::new(os::link_to(fd).as_os_str().as_bytes()).map_err(|_| LOOP)?;
-    open_at(call, AT_FDCWD, &link, flags, 0, 0)
+    let link: CString =
+        CString::new(os::link_to(original.number()).as_os_str().as_bytes()).map_err(|_| LOOP)?;
+    open_at(call, AT_FDCWD, &link, flags & LASTING, 0, 0)
+}
+
+fn refuse(path: &Path, why: &'static str) -> Stop {
+    denied(format_args!("open {}", path.display()), why)
+}
+
+fn is_in_proc(fd: RawFd, status: &libc::stat) -> Result<bool, Errno> {
+    Ok(os::is_regular(status) && libc::major(status.st_dev) == 0 && os::is_procfs(fd)?)
+}
+
+pub(super) fn refuse_memory(fd: RawFd, status: &libc::stat, path: &Path) -> Result<(), Stop> {
+    let device: bool =
+        status.st_mode & libc::S_IFMT == libc::S_IFCHR && MEMORY_DEVICES.contains(&status.st_rdev);
+    // The files of /proc that expose memory are those that only the owner may
+    // read, and `mem` is the one among them that the owner may write too.
+    if device || (status.st_mode & 0o777 == 0o600 && is_in_proc(fd, status)?) {
+        return Err(refuse(
+            path,
+            "that file gives access to the host's memory, so it is never allowed",
+        ));
+    }
+    Ok(())
 }
 
 fn check(
@@ -175,29 +249,16 @@ fn check(
     path: &Path,
     writes: bool,
 ) -> Result<(), Stop> {
-    let refuse =
-        |why: &'static str| -> Stop { denied(format_args!("open {}", path.display()), why) };
-    const MEMORY: &str = "that file gives access to the host's memory, so it is never allowed";
-    if status.st_mode & libc::S_IFMT == libc::S_IFCHR && MEMORY_DEVICES.contains(&status.st_rdev) {
-        return Err(refuse(MEMORY));
-    }
-    if !os::is_regular(status) {
-        return Ok(());
-    }
-    // The files of /proc that expose memory are those that only the owner may
-    // read, and `mem` is the one among them that the owner may write too.
-    if libc::major(status.st_dev) == 0 && os::is_procfs(descriptor.number())? {
-        return match status.st_mode & 0o777 {
-            0o600 => Err(refuse(MEMORY)),
-            mode if writes || mode & 0o004 == 0 => Err(Stop::Errno(libc::EACCES)),
-            _ => Ok(()),
-        };
+    refuse_memory(descriptor.number(), status, path)?;
+    if (writes || status.st_mode & 0o004 == 0) && is_in_proc(descriptor.number(), status)? {
+        return Err(Stop::Errno(libc::EACCES));
     }
     if writes
+        && os::is_regular(status)
         && status.st_size > 0
         && objects::is_loaded(FileId::of(status)).map_err(Errno::from)?
     {
-        return Err(refuse("a loaded program or library cannot be opened for writing"));
+        return Err(refuse(path, "a loaded program or library cannot be opened for writing"));
     }
     Ok(())
 }

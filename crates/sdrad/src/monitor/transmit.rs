@@ -9,6 +9,7 @@ use std::ptr;
 use libc::{cmsghdr, mmsghdr, msghdr};
 
 use super::call::{Call, INVALID};
+use super::enforce::{self, Endpoint};
 use super::table::SOCKET_ADDRESS;
 use super::{Reply, Stop, control, descriptors};
 use crate::os;
@@ -84,9 +85,14 @@ pub(super) fn send(call: &mut Call<'_>) -> Reply {
     }
     call.hold(call.int(0))?;
     call.source(buffer, length)?;
+    let mut endpoint: Option<Endpoint> = None;
     if call.number == libc::SYS_sendto {
         send_flags(flags)?;
         call.source(address, SOCKET_ADDRESS)?;
+        endpoint = enforce::destination(call, address, call.int(5))?;
+    }
+    if let Some(endpoint) = &endpoint {
+        (call.args[4], call.args[5]) = endpoint.arguments();
     }
     // SAFETY: the descriptor and every buffer are checked above.
     unsafe { call.wait(call.number, call.args) }
@@ -126,21 +132,32 @@ pub(super) fn send_vector(call: &mut Call<'_>) -> Reply {
     overhear(call, &buffers).unwrap_or_else(|| pass_vector(call, &buffers))
 }
 
-/// The descriptors in the control data of a message.
-fn rights(mut control: &[u8]) -> Result<Vec<c_int>, Stop> {
-    let mut found: Vec<c_int> = Vec::new();
+/// The level, type and data of an item in the control data of a message.
+type Item<'a> = (c_int, c_int, &'a [u8]);
+
+fn items(mut control: &[u8]) -> Result<Vec<Item<'_>>, Stop> {
+    let mut found: Vec<Item<'_>> = Vec::new();
     while let Some((header, _)) = control.split_first_chunk::<HEADER>() {
         let int = |offset: usize| c_int::from_ne_bytes(header.as_chunks::<4>().0[offset / 4]);
         let length: usize = usize::from_ne_bytes(header.as_chunks::<8>().0[0]);
         let data: &[u8] = control.get(HEADER..length).ok_or(INVALID)?;
-        if (int(offset_of!(cmsghdr, cmsg_level)), int(offset_of!(cmsghdr, cmsg_type)))
-            == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
-        {
-            found.extend(data.as_chunks::<4>().0.iter().map(|bytes| c_int::from_ne_bytes(*bytes)));
-        }
+        found.push((
+            int(offset_of!(cmsghdr, cmsg_level)),
+            int(offset_of!(cmsghdr, cmsg_type)),
+            data,
+        ));
         control = control.get(length.next_multiple_of(8)..).unwrap_or_default();
     }
     Ok(found)
+}
+
+/// The descriptors among `items`.
+fn rights(items: &[Item<'_>]) -> impl Iterator<Item = c_int> {
+    items
+        .iter()
+        .filter(|&&(level, kind, _)| (level, kind) == (libc::SOL_SOCKET, libc::SCM_RIGHTS))
+        .flat_map(|(_, _, data)| data.as_chunks::<4>().0)
+        .map(|bytes| c_int::from_ne_bytes(*bytes))
 }
 
 /// Makes the call with the monitor's copies of the header, buffers and control data.
@@ -171,16 +188,24 @@ fn exchange(
 }
 
 fn send_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
+    let flags: usize = send_flags(flags)?;
     let mut header: msghdr = call.read(address)?;
     if header.msg_controllen > MOST_CONTROL {
         return Err(Stop::Errno(libc::ENOBUFS));
     }
     let mut control: Vec<u8> = call.read_many(header.msg_control.addr(), header.msg_controllen)?;
-    for fd in rights(&control)? {
+    let items: Vec<Item<'_>> = items(&control)?;
+    for fd in rights(&items) {
         // The host's would come back as the domain's own.
         call.hold_own(fd)?;
     }
-    exchange(call, libc::SYS_sendmsg, &mut header, &mut control, send_flags(flags)?)
+    items.iter().try_for_each(|&(level, kind, _)| enforce::check_control(call, level, kind))?;
+    let length: c_int = (header.msg_namelen as c_int).min(SOCKET_ADDRESS as c_int);
+    let endpoint: Option<Endpoint> = enforce::destination(call, header.msg_name.addr(), length)?;
+    if let Some((name, length)) = endpoint.as_ref().map(Endpoint::arguments) {
+        (header.msg_name, header.msg_namelen) = (ptr::without_provenance_mut(name), length as u32);
+    }
+    exchange(call, libc::SYS_sendmsg, &mut header, &mut control, flags)
 }
 
 fn receive_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
@@ -195,10 +220,8 @@ fn receive_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
 
     control.truncate(header.msg_controllen);
     // SAFETY: the kernel has just made these descriptors.
-    let received: Vec<_> = rights(&control)?
-        .into_iter()
-        .map(|fd| unsafe { descriptors::adopt(fd as usize) })
-        .collect();
+    let received: Vec<_> =
+        rights(&items(&control)?).map(|fd| unsafe { descriptors::adopt(fd as usize) }).collect();
     for descriptor in received {
         call.shared().process().descriptors.add(descriptor)?;
     }

@@ -1,0 +1,164 @@
+//! Host: holds a domain to a policy that is narrower than the standard one.
+//!
+//! A call without a [class](class::Class) is never made. Whatever a check looks at is the
+//! monitor's own copy or descriptor, and the kernel then gets that very thing.
+
+pub mod class;
+mod files;
+mod opening;
+mod resolve;
+mod sockets;
+
+use std::ffi::{CString, c_int};
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::call::Call;
+use super::{Reply, Stop, table};
+use crate::error::{Error, ErrorKind};
+use crate::os;
+use crate::policy::{Address, Want};
+use class::{Class, Entry};
+pub(super) use opening::open;
+pub(super) use sockets::{Endpoint, check_control, destination};
+
+type Texts = [Option<CString>; 6];
+
+pub(super) fn dispatch(call: &mut Call<'_>) -> Reply {
+    let Some(Entry { class, .. }) = class::entry(call.number) else {
+        return Err(table::refuse(call.number));
+    };
+    if matches!(class, Class::Free | Class::Program) {
+        return table::perform(call);
+    }
+    // Held from before the call, so that the mark cannot land on another socket.
+    let socket = matches!(class, Class::Bind).then(|| call.hold_own(call.int(0))).transpose()?;
+    let result: usize = by_class(call, class)?;
+    if let Some(socket) = socket {
+        socket.description.bound.store(true, SeqCst);
+    }
+    Ok(result)
+}
+
+fn by_class(call: &mut Call<'_>, class: Class) -> Reply {
+    if call.task.rules.as_ref().is_some_and(|rules| rules.names(call.number)) {
+        let texts: Texts = copy_texts(call)?;
+        if permits(call, &whole(call, &texts)) {
+            return perform_with(call, &texts);
+        }
+    }
+    call.restricted = true;
+    match class {
+        Class::Free | Class::Program | Class::Handler => table::perform(call),
+        Class::Clone => {
+            if call.int(0) & libc::CLONE_THREAD != 0 {
+                require(call, &Want::Threads)?;
+            }
+            table::perform(call)
+        }
+        Class::Whole => as_a_whole(call),
+        Class::Object(operand, need, links) => files::on_object(call, operand, need, links),
+        Class::ReadLink(operand) => files::read_link(call, operand),
+        Class::Attribute => files::on_descriptor(call),
+        Class::Make(operand) => files::make(call, operand),
+        Class::Remove(operand) => files::remove(call, operand),
+        Class::Symlink(operand) => files::symlink(call, operand),
+        Class::Rename(from, to) => files::rename(call, from, to),
+        Class::Link(from, to) => files::link(call, from, to),
+        Class::Socket => sockets::create(call),
+        Class::Bind => sockets::bind(call),
+        Class::Connect => sockets::connect(call),
+        Class::Listen => sockets::listen(call),
+        Class::SetOption => sockets::set_option(call),
+    }
+}
+
+fn copy_texts(call: &Call<'_>) -> Result<Texts, Stop> {
+    let mut texts: Texts = Texts::default();
+    for &index in class::entry(call.number).map_or(&[][..], |entry| entry.texts) {
+        let address: usize = call.args[index];
+        texts[index] = (address != 0).then(|| call.read_path(address)).transpose()?;
+    }
+    Ok(texts)
+}
+
+fn whole<'a>(call: &'a Call<'_>, texts: &'a Texts) -> Want<'a> {
+    Want::Syscall { number: call.number, args: &call.args, texts }
+}
+
+/// Makes a call that a rule allows as a whole.
+fn perform_with(call: &mut Call<'_>, texts: &Texts) -> Reply {
+    for (argument, text) in call.args.iter_mut().zip(texts) {
+        if let Some(text) = text {
+            *argument = os::address_of(text.as_c_str());
+        }
+    }
+    call.restricted = false;
+    table::perform(call)
+}
+
+/// Makes a call that no narrower rule can describe.
+fn as_a_whole(call: &mut Call<'_>) -> Reply {
+    let texts: Texts = copy_texts(call)?;
+    require(call, &whole(call, &texts))?;
+    perform_with(call, &texts)
+}
+
+/// For a step of a call that no narrower rule can describe. The strings may have changed since
+/// the step read them, so no rule gets to judge any.
+fn require_whole(call: &Call<'_>) -> Result<(), Stop> {
+    require(call, &whole(call, &Texts::default()))
+}
+
+fn permits(call: &Call<'_>, want: &Want<'_>) -> bool {
+    match &call.task.rules {
+        Some(rules) => rules.permits(want),
+        None => !matches!(want, Want::Exec(_)),
+    }
+}
+
+/// Stops the call, unless the domain's policy permits `want`.
+pub(super) fn require(call: &Call<'_>, want: &Want<'_>) -> Result<(), Stop> {
+    if permits(call, want) { Ok(()) } else { Err(denial(call, want)) }
+}
+
+#[cold]
+fn denial(call: &Call<'_>, want: &Want<'_>) -> Stop {
+    if let Some(errno) = call.task.rules.as_ref().and_then(|rules| rules.errno()) {
+        return Stop::Errno(errno);
+    }
+    let name: &str = class::entry(call.number).map_or("the kernel", |entry| entry.name);
+    let what: String = format!(
+        "domain tried to call {name}{}, which its policy does not allow\n  rule: {}",
+        argument(want),
+        want.rule()
+    );
+    Error::new(ErrorKind::SyscallDenied, what)
+        .help("if the library should do this, add that rule to the policy")
+        .into()
+}
+
+/// The domain chooses paths and names, so they are shown escaped.
+fn argument(want: &Want<'_>) -> String {
+    match want {
+        Want::Lookup(path)
+        | Want::Read(path)
+        | Want::Write(path)
+        | Want::Replace(path)
+        | Want::Exec(path) => format!(" on {path:?}"),
+        Want::Connect(address) | Want::Listen(address) => match address {
+            Address::Internet(address) => format!(" with {address}"),
+            Address::Unix(path) => format!(" with {path:?}"),
+            Address::Abstract(name) => format!(" with \"@{}\"", name.escape_ascii()),
+        },
+        Want::Socket(libc::AF_UNIX) => " for a Unix socket".to_owned(),
+        Want::Socket(libc::AF_INET) => " for IPv4".to_owned(),
+        Want::Socket(_) => " for IPv6".to_owned(),
+        Want::Threads => " to start a thread".to_owned(),
+        Want::Syscall { args, texts, .. } => match texts.iter().flatten().next() {
+            Some(text) => format!(" with {text:?}"),
+            None => {
+                format!("({}, {}, {}, ..)", args[0] as c_int, args[1] as c_int, args[2] as c_int)
+            }
+        },
+    }
+}
