@@ -75,6 +75,24 @@ impl Action {
 #[derive(Clone, Default)]
 pub struct Actions(BTreeMap<c_int, Action>);
 
+impl Actions {
+    fn get(&self, signal: c_int) -> Action {
+        self.0.get(&signal).copied().unwrap_or_default()
+    }
+
+    /// The set of signals whose action is `SIG_IGN`, which outlasts `execve`.
+    pub(super) fn ignored(&self) -> u64 {
+        let ignored = self.0.iter().filter(|(_, action)| action.handler == libc::SIG_IGN);
+        ignored.fold(0, |set, (signal, _)| set | bit(*signal))
+    }
+
+    /// Whether `signal` ends a process, or nothing if it stays pending or runs a handler.
+    pub(super) fn is_fatal(&self, signal: c_int, blocked: u64) -> Option<bool> {
+        let action: Action = self.get(signal);
+        (blocked & bit(signal) == 0 && !action.is_function()).then(|| !action.ignores(signal))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Delivery {
     stack: std::ops::Range<usize>,
@@ -85,10 +103,10 @@ pub struct Delivery {
 }
 
 fn action_for(task: &Task, signal: c_int) -> Action {
-    task.shared.process().actions.0.get(&signal).copied().unwrap_or_default()
+    task.shared.process().actions.get(signal)
 }
 
-fn set_mask(task: &Task, mask: u64) {
+pub(super) fn set_mask(task: &Task, mask: u64) {
     task.seat.blocked.store(mask & !UNBLOCKABLE, SeqCst);
 }
 
@@ -110,6 +128,17 @@ pub(super) fn interrupts(task: &Task) -> bool {
 }
 
 pub(super) fn action(call: &mut Call<'_>) -> Reply {
+    let new: Option<Action> = new_action(call)?;
+    let old: Action = swap_action(&mut call.shared().process().actions, call.int(0), new);
+    report_action(call, old)
+}
+
+/// As [`action`], for a child process, which has its own.
+pub(super) fn action_in(call: &Call<'_>, actions: &mut Actions) -> Reply {
+    report_action(call, swap_action(actions, call.int(0), new_action(call)?))
+}
+
+fn new_action(call: &Call<'_>) -> Result<Option<Action>, Stop> {
     let signal: c_int = call.int(0);
     let new: Option<[usize; 4]> = call.read_optional(call.args[1])?;
     if !(1..=64).contains(&signal)
@@ -118,28 +147,44 @@ pub(super) fn action(call: &mut Call<'_>) -> Reply {
     {
         return Err(INVALID);
     }
-    let old: Action = action_for(call.task, signal);
-    if let Some([handler, flags, restorer, mask]) = new {
-        call.shared()
-            .process()
-            .actions
-            .0
-            .insert(signal, Action { handler, flags, restorer, mask: mask as u64 });
-    }
+    Ok(new.map(|[handler, flags, restorer, mask]| Action {
+        handler,
+        flags,
+        restorer,
+        mask: mask as u64,
+    }))
+}
+
+fn swap_action(actions: &mut Actions, signal: c_int, new: Option<Action>) -> Action {
+    let old: Action = actions.get(signal);
+    actions.0.extend(new.map(|new| (signal, new)));
+    old
+}
+
+fn report_action(call: &Call<'_>, old: Action) -> Reply {
     call.write_optional(call.args[2], [old.handler, old.flags, old.restorer, old.mask as usize])
         .map(|()| 0)
 }
 
 pub(super) fn mask(call: &mut Call<'_>) -> Reply {
-    let old: u64 = call.task.seat.blocked.load(Relaxed);
-    match (call.read_optional::<u64>(call.args[1])?, call.int(0)) {
+    let mut blocked: u64 = call.task.seat.blocked.load(Relaxed);
+    let reply: Reply = mask_in(call, &mut blocked);
+    set_mask(call.task, blocked);
+    reply
+}
+
+/// As [`mask`], for a child process, which has its own.
+pub(super) fn mask_in(call: &Call<'_>, blocked: &mut u64) -> Reply {
+    let old: u64 = *blocked;
+    let new: u64 = match (call.read_optional::<u64>(call.args[1])?, call.int(0)) {
         _ if call.args[3] != 8 => return Err(INVALID),
-        (None, _) => {}
-        (Some(set), libc::SIG_BLOCK) => set_mask(call.task, old | set),
-        (Some(set), libc::SIG_UNBLOCK) => set_mask(call.task, old & !set),
-        (Some(set), libc::SIG_SETMASK) => set_mask(call.task, set),
+        (None, _) => old,
+        (Some(set), libc::SIG_BLOCK) => old | set,
+        (Some(set), libc::SIG_UNBLOCK) => old & !set,
+        (Some(set), libc::SIG_SETMASK) => set,
         _ => return Err(INVALID),
-    }
+    };
+    *blocked = new & !UNBLOCKABLE;
     call.write_optional(call.args[2], old).map(|()| 0)
 }
 
@@ -189,6 +234,11 @@ pub(super) fn send(call: &mut Call<'_>) -> Reply {
     if !(0..=64).contains(&signal) {
         return Err(INVALID);
     }
+    if tid.is_none()
+        && let Some(sent) = call.shared().process().children.signal(pid, signal)
+    {
+        return Ok(sent.map(|()| 0)?);
+    }
     let mut seats: Vec<Arc<Seat>> = call.shared().seats();
     seats.insert(0, Arc::clone(&call.task.seat));
     let accepts =
@@ -201,9 +251,11 @@ pub(super) fn send(call: &mut Call<'_>) -> Reply {
     };
     match target.filter(|_| pid == os::pid()) {
         None if signal == 0 => call.pass(),
+        // Such as a child that the domain has already waited for.
+        None if tid.is_none() && pid > 0 && is_gone(call) => Err(Stop::Errno(libc::ESRCH)),
         None => {
             let what: String = format!("send signal {signal} to {}", tid.unwrap_or(pid));
-            Err(denied(what, "a domain can signal only its own threads"))
+            Err(denied(what, "a domain can signal only its own threads and children"))
         }
         Some(seat) => {
             if signal != 0 && !(accepts(seat) && action_for(call.task, signal).ignores(signal)) {
@@ -215,6 +267,12 @@ pub(super) fn send(call: &mut Call<'_>) -> Reply {
             Ok(0)
         }
     }
+}
+
+/// Whether the process that a `kill` names does not exist. Signal 0 only asks.
+fn is_gone(call: &mut Call<'_>) -> bool {
+    call.args[1] = 0;
+    matches!(call.pass(), Err(Stop::Errno(libc::ESRCH)))
 }
 
 /// Acts on the signals that are pending for `task`, before it is resumed.

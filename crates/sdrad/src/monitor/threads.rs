@@ -9,8 +9,8 @@ use std::sync::{Arc, mpsc};
 
 use libc::{REG_RAX, REG_RSP};
 
-use super::call::{Call, denied};
-use super::{Reply, Stop, ThreadState};
+use super::call::Call;
+use super::{Reply, Stop, ThreadState, spawn};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::instance::task::{Halt, Mode, Task};
@@ -94,10 +94,7 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
     let [_, stack, parent_word, child_word, tls, _] = call.args;
     let flags: c_int = call.int(0);
     if flags & !OPTIONAL != THREAD || stack == 0 {
-        return Err(denied(
-            "start a process",
-            "a domain cannot start programs; start them from the host",
-        ));
+        return spawn::start(call);
     }
     if call.task.mode != Mode::Normal || (flags & libc::CLONE_SETTLS != 0 && tls >= 1 << 47) {
         return Err(Stop::Errno(libc::EPERM));
@@ -108,6 +105,7 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
         context: call.task.context.clone(),
         mode: Mode::Normal,
         timeout: None,
+        rules: call.task.rules.clone(),
         state: ThreadState { name: call.task.state.name, ..ThreadState::default() },
     };
     (task.context[REG_RAX], task.context[REG_RSP]) = (0, stack);

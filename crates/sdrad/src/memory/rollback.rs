@@ -1,0 +1,71 @@
+//! Host: undoes what the child of a domain's `fork` wrote.
+//!
+//! The child runs on its parent's pages, and may not change any mapping. A page
+//! that is cold at the `fork` needs no copy, because the snapshot saves it when
+//! it is first written.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use super::arena::Page;
+use super::{Backing, Memory, Refusal};
+use crate::os::PAGE;
+
+pub struct Rollback {
+    /// The pages that equalled the snapshot.
+    cold: RangeSet<usize>,
+    /// All other private pages that the domain could write.
+    warm: RangeSet<usize>,
+    /// Those of `warm` that were not all zeros.
+    copies: BTreeMap<usize, Box<Page>>,
+}
+
+fn pages(set: &RangeSet<usize>) -> impl Iterator<Item = usize> {
+    set.iter().flat_map(|run| run.clone().step_by(PAGE))
+}
+
+impl Memory {
+    /// Records the private memory of a domain that has no thread running.
+    pub fn prepare_rollback(&self) -> Rollback {
+        let private = self
+            .layout
+            .regions
+            .iter()
+            .filter(|(_, region)| region.is_writable() && region.backing != Backing::Shared);
+        // Buffers are shared with the host, but to a library they are ordinary memory.
+        let mut warm: RangeSet<usize> = self.buffers.clone();
+        warm.insert(self.arena.mailbox());
+        warm.extend(private.map(|(range, _)| range.clone()));
+        let cold: RangeSet<usize> = warm.iter().flat_map(|run| self.snapshot.cold(run)).collect();
+        cold.iter().for_each(|run| warm.remove(run.clone()));
+        let copy = |page: usize| -> Option<(usize, Box<Page>)> {
+            Some((page, Box::new(Page::read(page).filter(|bytes| *bytes != Page::ZEROS)?)))
+        };
+        Rollback { copies: pages(&warm).filter_map(copy).collect(), cold, warm }
+    }
+
+    pub fn roll_back(&mut self, rollback: &Rollback) -> Result<(), Refusal> {
+        for page in pages(&rollback.warm) {
+            self.put_back(page, rollback.copies.get(&page).map_or(&Page::ZEROS, |copy| copy))?;
+        }
+        let mut warmed: RangeSet<usize> = rollback.cold.clone();
+        let still_cold: Vec<Range<usize>> =
+            warmed.iter().flat_map(|run| self.snapshot.cold(run)).collect();
+        still_cold.into_iter().for_each(|run| warmed.remove(run));
+        for page in pages(&warmed) {
+            let saved: Option<Page> = self.snapshot.copies.get(&page).copied().and_then(Page::read);
+            self.put_back(page, saved.as_ref().unwrap_or(&Page::ZEROS))?;
+        }
+        Ok(())
+    }
+
+    /// Writes only a page that differs, so that untouched ones take no memory.
+    fn put_back(&mut self, page: usize, bytes: &Page) -> Result<(), Refusal> {
+        match Page::read(page) {
+            Some(present) if present != *bytes => self.write(page, &bytes.0),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Host: the processes that a domain has started and not yet waited for.
+//!
+//! Each is signalled and reaped through its pidfd, so an id that has passed to
+//! another process does no harm, even if the host has reaped the first.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use libc::pid_t;
+
+use super::child::Group;
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno};
+use crate::runtime::worker::Worker;
+
+/// Each takes one of the host's descriptors, and a process id.
+const MOST_CHILDREN: usize = 128;
+const PIDFD_SIGNAL_PROCESS_GROUP: usize = 1 << 2;
+
+/// What `waitid` says of a child.
+#[derive(Clone, Copy)]
+pub(super) struct Change {
+    /// A `siginfo_t`.
+    pub info: [c_int; 32],
+    /// A `struct rusage`.
+    pub usage: [u64; 18],
+}
+
+impl Change {
+    pub const NONE: Change = Change { info: [0; 32], usage: [0; 18] };
+    pub const CODE: usize = 2;
+    pub const PID: usize = 4;
+    const UID: usize = 5;
+    pub const STATUS: usize = 6;
+
+    fn is_final(&self) -> bool {
+        matches!(self.info[Change::CODE], libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED)
+    }
+}
+
+enum State {
+    Started(Arc<OwnedFd>),
+    /// It ended without running a program, so the kernel never knew of it.
+    Ended {
+        code: c_int,
+        status: c_int,
+    },
+}
+
+pub(super) struct Process {
+    pub pid: pid_t,
+    /// 0 for the host's.
+    group: pid_t,
+    state: State,
+}
+
+impl Process {
+    fn new(pid: pid_t, group: Group, state: State) -> Process {
+        let group: pid_t = match group {
+            Group::Hosts => 0,
+            Group::Own | Group::Session => pid,
+            Group::Joins(group) => group,
+        };
+        Process { pid, group, state }
+    }
+
+    pub fn running(pid: pid_t, group: Group, handle: OwnedFd) -> Process {
+        Process::new(pid, group, State::Started(Arc::new(handle)))
+    }
+
+    pub fn ended(pid: pid_t, group: Group, code: c_int, status: c_int) -> Process {
+        Process::new(pid, group, State::Ended { code, status })
+    }
+
+    fn handle(&self) -> Option<&Arc<OwnedFd>> {
+        match &self.state {
+            State::Started(handle) => Some(handle),
+            State::Ended { .. } => None,
+        }
+    }
+
+    fn signal(&self, signal: c_int, flags: usize) -> Result<(), Errno> {
+        self.handle().map_or(Ok(()), |handle| {
+            let arguments: [usize; 4] = [handle.as_raw_fd() as usize, signal as usize, 0, flags];
+            // SAFETY: the call takes no pointer, and the process is the domain's.
+            unsafe { os::syscall(libc::SYS_pidfd_send_signal, &arguments) }.map(drop)
+        })
+    }
+
+    /// Signals the group that it leads. Linux can do so through a pidfd since 6.9.
+    fn signal_group(&self, signal: c_int) -> bool {
+        self.group == self.pid
+            && self.handle().is_some()
+            && self.signal(signal, PIDFD_SIGNAL_PROCESS_GROUP).is_ok()
+    }
+
+    fn poll(&self, options: c_int) -> Result<Option<Change>, Errno> {
+        let mut change: Change = Change::NONE;
+        match self.state {
+            State::Started(ref handle) => change = wait_for(handle, options | libc::WNOHANG)?,
+            State::Ended { .. } if options & libc::WEXITED == 0 => {}
+            State::Ended { code, status } => {
+                change.info[0] = libc::SIGCHLD;
+                change.info[Change::CODE] = code;
+                change.info[Change::PID] = self.pid;
+                // SAFETY: the call takes no arguments and changes nothing.
+                change.info[Change::UID] = unsafe { libc::getuid() } as c_int;
+                change.info[Change::STATUS] = status;
+            }
+        }
+        Ok(Some(change).filter(|change| change.info[Change::PID] != 0))
+    }
+}
+
+fn wait_for(handle: &OwnedFd, options: c_int) -> Result<Change, Errno> {
+    let mut change: Change = Change::NONE;
+    let arguments: [usize; 5] = [
+        libc::P_PIDFD as usize,
+        handle.as_raw_fd() as usize,
+        os::address_of_mut(&mut change.info),
+        (options | libc::__WALL) as usize,
+        os::address_of_mut(&mut change.usage),
+    ];
+    // SAFETY: the two buffers have the sizes of the kernel's structures.
+    unsafe { os::syscall(libc::SYS_waitid, &arguments) }.map(|_| change)
+}
+
+/// Waits until the process has ended.
+pub(super) fn reap(handle: &OwnedFd) {
+    while wait_for(handle, libc::WEXITED).err() == Some(Errno(libc::EINTR)) {}
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Selection {
+    Any,
+    One(pid_t),
+    /// 0 for the host's.
+    Group(pid_t),
+}
+
+impl Selection {
+    fn includes(self, process: &Process) -> bool {
+        match self {
+            Selection::Any => true,
+            Selection::One(pid) => process.pid == pid,
+            Selection::Group(group) => process.group == group,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Children {
+    all: Vec<Process>,
+    /// The process whose children they are. The child of a host's `fork` leaves them alone.
+    parent: pid_t,
+}
+
+impl Children {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() || self.parent != os::pid()
+    }
+
+    fn own(&mut self) -> &mut Vec<Process> {
+        if self.is_empty() {
+            self.all.clear();
+        }
+        &mut self.all
+    }
+
+    pub(super) fn check_room(&mut self) -> Result<(), Error> {
+        if self.own().len() < MOST_CHILDREN {
+            return Ok(());
+        }
+        let what: String = format!("domain started more than {MOST_CHILDREN} processes");
+        Err(Error::new(ErrorKind::ResourceLimit, what)
+            .help("a process counts until the domain has waited for it"))
+    }
+
+    pub(super) fn add(&mut self, process: Process) {
+        self.own().push(process);
+        self.parent = os::pid();
+    }
+
+    pub(super) fn has_group(&mut self, group: pid_t) -> bool {
+        self.own().iter().any(|process| process.group == group)
+    }
+
+    /// The pidfds of those selected.
+    pub(super) fn handles(&mut self, selection: Selection) -> Vec<Arc<OwnedFd>> {
+        let selected = self.own().iter().filter(|process| selection.includes(process));
+        selected.filter_map(Process::handle).cloned().collect()
+    }
+
+    /// Runs `waitid` with `WNOHANG` on those selected.
+    pub(super) fn poll(
+        &mut self,
+        selection: Selection,
+        options: c_int,
+    ) -> Result<Option<Change>, Errno> {
+        let mut found: Option<Change> = None;
+        self.own().retain(|process| {
+            if found.is_some() || !selection.includes(process) {
+                return true;
+            }
+            match process.poll(options) {
+                Ok(change) => {
+                    found = change;
+                    options & libc::WNOWAIT != 0 || !change.is_some_and(|c| c.is_final())
+                }
+                // The host has reaped it, unless it is a zombie that these options leave out.
+                Err(_) => process.poll(libc::WEXITED | libc::WNOWAIT).is_ok(),
+            }
+        });
+        match found {
+            None if !self.all.iter().any(|p| selection.includes(p)) => Err(Errno(libc::ECHILD)),
+            _ => Ok(found),
+        }
+    }
+
+    /// Runs `kill`, or gives nothing if `pid` names no child and no group of children.
+    pub fn signal(&mut self, pid: pid_t, signal: c_int) -> Option<Result<(), Errno>> {
+        let selection: Selection = match pid {
+            1.. => Selection::One(pid),
+            -1 | 0 => return None,
+            _ => Selection::Group(pid.wrapping_neg()),
+        };
+        let selected: Vec<&Process> = self.own().iter().filter(|p| selection.includes(p)).collect();
+        if pid < 0 && selected.iter().any(|process| process.signal_group(signal)) {
+            return Some(Ok(()));
+        }
+        selected.iter().map(|process| process.signal(signal, 0)).reduce(Result::or)
+    }
+
+    /// Ends them all, and waits for them.
+    pub fn clear(&mut self) {
+        let mut dying: Vec<Arc<OwnedFd>> = Vec::new();
+        for process in self.own().drain(..) {
+            process.signal_group(libc::SIGKILL);
+            match (process.signal(libc::SIGKILL, 0), process.state) {
+                (_, State::Ended { .. }) => {}
+                // It has changed its user, and may run for ever.
+                (Err(Errno(libc::EPERM)), State::Started(handle)) => {
+                    let _ = Worker::spawn(c"sdrad-reaper", move || reap(&handle));
+                }
+                (_, State::Started(handle)) => dying.push(handle),
+            }
+        }
+        dying.iter().for_each(|handle| reap(handle));
+    }
+}

@@ -1,0 +1,120 @@
+//! Host: a child's `execve`.
+//!
+//! The policy is asked about the file that the path led to, and that very file is
+//! started. So a link that is swapped meanwhile makes no difference.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_int};
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
+
+use libc::AT_FDCWD;
+
+use super::child::Child;
+use super::children::Process;
+use super::launch::{self, Plan};
+use crate::monitor::call::{Call, FAULT, INVALID};
+use crate::monitor::{Stop, enforce};
+use crate::os::{self, Errno, PAGE};
+use crate::policy::Want;
+
+/// The most that the kernel takes for arguments and environment together, and for one string.
+const MOST_BYTES: usize = 6 << 20;
+const LONGEST_STRING: usize = 32 * PAGE;
+
+pub(super) fn run(call: &mut Call<'_>, child: &Child) -> Result<Process, Stop> {
+    let [a, b, c, d, e, _] = call.args;
+    let (directory, path, arguments, environment, flags): (RawFd, usize, usize, usize, c_int) =
+        match call.number {
+            libc::SYS_execve => (AT_FDCWD, a, b, c, 0),
+            _ => (a as RawFd, b, c, d, e as c_int),
+        };
+    if flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
+        return Err(INVALID);
+    }
+    let path: CString = call.read_path(path)?;
+    let directory: RawFd = match path.to_bytes() {
+        [b'/', ..] => AT_FDCWD,
+        _ => child.files.real_directory(directory)?,
+    };
+    let program: OwnedFd = find(call, directory, &path, flags)?;
+    let real: PathBuf = real_path(program.as_raw_fd())?;
+    enforce::require(call, &Want::Exec(&real))?;
+
+    let mut room: usize = MOST_BYTES;
+    let plan: Plan = Plan {
+        program: program.as_raw_fd(),
+        arguments: read_strings(call, arguments, &mut room)?,
+        environment: read_strings(call, environment, &mut room)?,
+        descriptors: child.files.lasting(),
+        directory: child.files.directory.as_ref().map(|directory| directory.number()),
+        umask: child.files.umask.unwrap_or(0),
+        group: child.group,
+        ignored: child.actions.ignored(),
+        blocked: child.blocked,
+    };
+    let (pid, handle): (libc::pid_t, OwnedFd) = launch::start(plan)?;
+    Ok(Process::running(pid, child.group, handle))
+}
+
+/// Gives an `O_PATH` descriptor, whose `close` drops none of the host's record locks.
+fn find(call: &mut Call<'_>, directory: RawFd, path: &CStr, flags: c_int) -> Result<OwnedFd, Stop> {
+    if path.is_empty() && flags & libc::AT_EMPTY_PATH != 0 {
+        return Ok(os::reopen(directory, libc::O_PATH)?);
+    }
+    let follow: c_int = if flags & libc::AT_SYMLINK_NOFOLLOW != 0 { libc::O_NOFOLLOW } else { 0 };
+    // Other links in /proc lead to the host's descriptors.
+    let resolve: u64 = if path == c"/proc/self/exe" { 0 } else { libc::RESOLVE_NO_MAGICLINKS };
+    let how: [u64; 3] = [(libc::O_PATH | libc::O_CLOEXEC | follow) as u64, 0, resolve];
+    let arguments: [usize; 6] =
+        [directory as usize, os::address_of(path), os::address_of(&how), size_of_val(&how), 0, 0];
+    // SAFETY: both buffers are the monitor's, the child's table holds the directory,
+    // and the result is a new descriptor.
+    Ok(unsafe { os::own(call.wait(libc::SYS_openat2, arguments)?) })
+}
+
+/// What could never run fails as it would outside a domain, so a search of `PATH` goes on.
+fn real_path(program: RawFd) -> Result<PathBuf, Stop> {
+    let path: PathBuf = fs::read_link(os::link_to(program)).map_err(Errno::from)?;
+    let status: libc::stat = os::status(program)?;
+    if status.st_mode & libc::S_IFMT == libc::S_IFLNK {
+        return Err(Stop::Errno(libc::ELOOP));
+    }
+    // A deleted file, or one in memory, has no path that a rule could mean.
+    if !os::is_regular(&status) || status.st_mode & 0o111 == 0 || status.st_nlink == 0 {
+        return Err(Stop::Errno(libc::EACCES));
+    }
+    Ok(path)
+}
+
+/// Copies a list of strings that ends with a null pointer, and takes its size from `room`.
+fn read_strings(call: &Call<'_>, list: usize, room: &mut usize) -> Result<Vec<CString>, Stop> {
+    let mut strings: Vec<CString> = Vec::new();
+    loop {
+        let at: usize = list.wrapping_add(strings.len() * size_of::<usize>());
+        let address: usize = if list == 0 { 0 } else { call.read(at)? };
+        if address == 0 {
+            return Ok(strings);
+        }
+        let string: CString = read_string(call, address)?;
+        let size: usize = string.count_bytes() + 1 + size_of::<usize>();
+        *room = room.checked_sub(size).ok_or(Stop::Errno(libc::E2BIG))?;
+        strings.push(string);
+    }
+}
+
+fn read_string(call: &Call<'_>, address: usize) -> Result<CString, Stop> {
+    let mut bytes: Vec<u8> = Vec::new();
+    while bytes.len() < LONGEST_STRING {
+        // The string may end just before an unmapped page.
+        let at: usize = address.wrapping_add(bytes.len());
+        let chunk: Vec<u8> = call.read_many(at, (PAGE - at % PAGE).min(bytes.len().max(128)))?;
+        bytes.extend(&chunk);
+        if chunk.contains(&0) {
+            return CStr::from_bytes_until_nul(&bytes).map(CStr::to_owned).map_err(|_| FAULT);
+        }
+    }
+    Err(Stop::Errno(libc::E2BIG))
+}
