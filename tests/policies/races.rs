@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, thread};
 
 use libc::*;
@@ -13,6 +14,12 @@ use crate::world::*;
 
 fn tries() -> u32 {
     if std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old") { 2000 } else { 100_000 }
+}
+
+/// A race needs two cores, so these tests take turns.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Opens a path, and gives a descriptor or -1.
@@ -89,6 +96,7 @@ fn world_with_worm() -> World {
 
 #[test]
 fn flipping_the_path_never_opens_the_forbidden_file() {
+    let _turn = alone();
     let (w, tries) = (world_with_worm(), tries());
     assert!(lost(flip_buffer(&w, &naively, lost)), "a check before the call loses this race");
     assert_held(run(w.quiet().allow_threads(), || flip_buffer(&w, &plainly, enough(tries))), tries);
@@ -96,6 +104,7 @@ fn flipping_the_path_never_opens_the_forbidden_file() {
 
 #[test]
 fn flipping_the_path_never_gets_past_a_rule_for_the_call() {
+    let _turn = alone();
     let (w, tries) = (world_with_worm(), tries() / 10);
     let rule = Syscall::named("openat").text(1, w.at("work/file"));
     let policy =
@@ -110,6 +119,7 @@ fn swap(a: &CStr, b: &CStr) {
 
 #[test]
 fn flipping_a_link_never_opens_the_forbidden_file() {
+    let _turn = alone();
     let (w, tries) = (World::new(), tries());
     w.link("work/one", "file");
     w.link("work/two", "../secret/file");
@@ -123,6 +133,7 @@ fn flipping_a_link_never_opens_the_forbidden_file() {
 
 #[test]
 fn flipping_a_folder_never_changes_the_forbidden_one() {
+    let _turn = alone();
     let (w, tries) = (World::new(), tries() / 20);
     fs::create_dir(w.at("work/one")).unwrap();
     w.link("work/two", "../secret");
