@@ -528,3 +528,8 @@ fn children_that_nobody_waits_for_are_bounded() {
         }
     });
 }
+
+#[test]
+fn child_that_returns_to_the_host_fails_the_call() {
+    fails_in(&mut under(shell_policy()), ErrorKind::Unsupported, || unsafe { libc::fork() });
+}

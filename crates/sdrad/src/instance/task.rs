@@ -141,6 +141,10 @@ impl Task {
             Err(Halt::Finished) => {
                 Err(Error::new(ErrorKind::Exit, "domain ended its calling thread"))
             }
+            Ok(_) if self.mode == Mode::Normal && self.state.is_child() => {
+                Err(Error::new(ErrorKind::Unsupported, "a child process returned to the host")
+                    .help("end it with `exec` or `_exit`, and use no callback in it"))
+            }
             Ok(value) => self.shared.check_host_code().map(|()| value),
         }
     }

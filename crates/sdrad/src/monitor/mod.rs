@@ -64,6 +64,12 @@ pub struct ThreadState {
     child: Option<Box<spawn::Child>>,
 }
 
+impl ThreadState {
+    pub fn is_child(&self) -> bool {
+        self.child.is_some()
+    }
+}
+
 /// Whether the kernel has refused `task` memory during this call.
 pub fn is_starved(task: &Task) -> bool {
     task.state.starved_in == task.seat.call()
