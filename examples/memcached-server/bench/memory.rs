@@ -1,0 +1,33 @@
+//! Host: resident memory with a full cache.
+
+use std::array;
+
+use sdrad_measure::Estimate;
+use sdrad_memcached_server::{Load, Protocol, Server, VALUE_SIZE};
+
+use crate::Bench;
+
+pub fn measure(bench: &Bench) -> (Estimate, [String; 9]) {
+    let items: u32 = bench.choose((1 << 30) / VALUE_SIZE as u32, 500);
+    // One at a time, so that neither's Pss is lowered by sharing pages with the other.
+    let sample = |mode: &str| {
+        let server: Server =
+            Server::start(&bench.program, &format!("--threads 1 --memory 2048 {mode}"));
+        Load::new(&server, Protocol::Text, 1, 0..items);
+        assert_eq!(server.stat("curr_items"), u64::from(items));
+        ["Rss", "Pss"].map(|field| server.memory(field) as f64)
+    };
+    let pairs: Vec<[[f64; 2]; 2]> =
+        (0..bench.choose(3, 1)).map(|_| ["", "--unprotected"].map(sample)).collect();
+    let mebibytes = |side: usize, field: usize| {
+        Estimate::of(pairs.iter().map(|pair| pair[side][field])).median / f64::from(1 << 20)
+    };
+    let mut values: [String; 9] = array::from_fn(|_| String::new());
+    values[0] = format!("{:.1} MiB", mebibytes(0, 0));
+    values[1] = format!("{:.1} MiB", mebibytes(1, 0));
+    values[8] = format!("{:.1}/{:.1} MiB", mebibytes(0, 1), mebibytes(1, 1));
+    (
+        Estimate::of(pairs.iter().map(|[protected, unprotected]| protected[0] / unprotected[0])),
+        values,
+    )
+}

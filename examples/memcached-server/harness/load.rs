@@ -1,0 +1,146 @@
+//! Host: one thread's connections, which check every byte of every value.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::server::{PATIENCE, Server};
+use crate::wire::Protocol;
+use crate::workload::{self, Operation};
+
+/// A client that is the only one to use its keys, and so knows their values.
+pub struct Load {
+    protocol: Protocol,
+    streams: Vec<TcpStream>,
+    first_key: u32,
+    versions: Vec<Versions>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Versions {
+    sent: u32,
+    stored: u32,
+    sets_in_flight: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Pending {
+    operation: Operation,
+    /// A read that returns an older version is stale.
+    oldest: u32,
+}
+
+impl Load {
+    /// Connects, and stores a value for each of `keys`.
+    pub fn new(server: &Server, protocol: Protocol, connections: usize, keys: Range<u32>) -> Load {
+        let mut load: Load = Load {
+            protocol,
+            streams: (0..connections).map(|_| server.connect()).collect(),
+            first_key: keys.start,
+            versions: vec![Versions::default(); keys.len()],
+            bytes: Vec::new(),
+        };
+        load.sweep(true);
+        load
+    }
+
+    /// Polls for replies from now on, so that the server never pays for waking the client.
+    pub fn never_sleep(&self) {
+        self.streams.iter().for_each(|it| it.set_nonblocking(true).expect("the socket is open"));
+    }
+
+    /// Checks that each key has the value that was last stored.
+    pub fn verify_all(&mut self) {
+        self.sweep(false);
+    }
+
+    fn sweep(&mut self, is_set: bool) {
+        let count: u32 = self.versions.len() as u32;
+        for start in (0..count).step_by(32) {
+            let encode = |index: u32| self.encode(Operation { index, is_set });
+            let batch: Vec<Pending> = (start..count.min(start + 32)).map(encode).collect();
+            self.send(0);
+            batch.into_iter().for_each(|pending| self.receive(0, pending));
+        }
+    }
+
+    /// Keeps one request in flight on each connection, and tells `record` each one's latency.
+    pub fn run(&mut self, operations: &[Operation], mut record: impl FnMut(Duration)) {
+        let width: usize = self.streams.len();
+        let mut in_flight: Vec<Option<(Pending, Instant)>> = vec![None; width];
+        for (step, lane) in (0..operations.len() + width).zip((0..width).cycle()) {
+            let finished: Option<(Pending, Instant)> =
+                in_flight[lane].take().inspect(|(pending, _)| self.receive(lane, *pending));
+            let now: Instant = Instant::now();
+            if let Some((_, start)) = finished {
+                record(now - start);
+            }
+            if let Some(operation) = operations.get(step) {
+                in_flight[lane] = Some((self.encode(*operation), now));
+                self.send(lane);
+            }
+        }
+    }
+
+    fn encode(&mut self, operation: Operation) -> Pending {
+        let key: u32 = self.first_key + operation.index;
+        let versions: &mut Versions = &mut self.versions[operation.index as usize];
+        if operation.is_set {
+            // Updates that race carry the same version, so their order does not matter.
+            versions.sent += u32::from(versions.sets_in_flight == 0);
+            versions.sets_in_flight += 1;
+            let (stamp, rest): ([u8; 8], &[u8]) = workload::value(key, versions.sent);
+            self.protocol.set(&workload::name(key), [&stamp, rest], &mut self.bytes);
+        } else {
+            self.protocol.get(&workload::name(key), &mut self.bytes);
+        }
+        Pending { operation, oldest: versions.stored }
+    }
+
+    fn send(&mut self, lane: usize) {
+        self.streams[lane].write_all(&self.bytes).expect("the server takes a good request");
+        self.bytes.clear();
+    }
+
+    fn receive(&mut self, lane: usize, Pending { operation, oldest }: Pending) {
+        let key: u32 = self.first_key + operation.index;
+        let (name, mut room): ([u8; 12], [u8; 1100]) = (workload::name(key), [0; 1100]);
+        let reply: &mut [u8] = &mut room[..self.protocol.reply_size(&name, operation.is_set)];
+        let length: usize = fill(&self.streams[lane], reply);
+        let versions: &mut Versions = &mut self.versions[operation.index as usize];
+        let right: bool = if operation.is_set {
+            versions.stored = versions.sent;
+            versions.sets_in_flight -= 1;
+            self.protocol.is_stored(reply)
+        } else {
+            let value: Option<&[u8]> = self.protocol.value(&name, reply);
+            value.is_some_and(|value| workload::is_value(value, key, oldest..=versions.sent))
+        };
+        assert!(
+            right && length == reply.len(),
+            "key {key:#x} got \"{}\"",
+            reply[..length].escape_ascii()
+        );
+    }
+}
+
+/// Returns how much came before the server closed the connection or fell silent.
+fn fill(mut stream: &TcpStream, reply: &mut [u8]) -> usize {
+    let (mut length, mut waiting_since): (usize, Option<Instant>) = (0, None);
+    while length < reply.len() {
+        match stream.read(&mut reply[length..]) {
+            Ok(count @ 1..) => length += count,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+                    && waiting_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+            {
+                thread::yield_now();
+            }
+            _ => break,
+        }
+    }
+    length
+}

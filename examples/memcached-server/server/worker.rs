@@ -1,0 +1,76 @@
+//! Host: a thread with its own connections and parser.
+
+use std::net::TcpStream;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::{io, panic, process, thread};
+
+use crate::cache::Cache;
+use crate::connection::Connection;
+use crate::options::Options;
+use crate::parser::Parser;
+use crate::poll::{Events, Poll};
+use crate::{Failure, log};
+
+pub struct Worker {
+    poll: Arc<Poll>,
+    arrivals: Sender<TcpStream>,
+}
+
+impl Worker {
+    pub fn start(options: &Options, cache: &Arc<Cache>) -> Result<Worker, Failure> {
+        let (sender, arrivals): (Sender<TcpStream>, Receiver<TcpStream>) = mpsc::channel();
+        let (poll, cache): (Arc<Poll>, Arc<Cache>) = (Arc::new(Poll::new()?), Arc::clone(cache));
+        let worker: Worker = Worker { poll: Arc::clone(&poll), arrivals: sender };
+        let parser: Parser = Parser::new(options)?;
+        thread::Builder::new().name("worker".into()).spawn(move || {
+            let work = panic::AssertUnwindSafe(|| work(&poll, &arrivals, parser, &cache));
+            if let Ok(Err(error)) = panic::catch_unwind(work) {
+                log(format_args!("a worker failed: {error}"));
+            }
+            // Its clients would otherwise wait for ever.
+            process::exit(1);
+        })?;
+        Ok(worker)
+    }
+
+    /// The worker need not be woken: it fetches the stream at its first event.
+    pub fn adopt(&self, stream: TcpStream) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        self.poll.add(stream.as_raw_fd())?;
+        self.arrivals.send(stream).map_err(io::Error::other)
+    }
+}
+
+fn work(
+    poll: &Poll,
+    arrivals: &Receiver<TcpStream>,
+    mut parser: Parser,
+    cache: &Cache,
+) -> Result<(), Failure> {
+    // By descriptor.
+    let mut connections: Vec<Option<Connection>> = Vec::new();
+    let mut events: Events = Events::new();
+    loop {
+        for socket in poll.wait(&mut events)? {
+            let connection: &mut Connection = loop {
+                if let Some(Some(connection)) = connections.get_mut(socket) {
+                    break connection;
+                }
+                let stream: TcpStream = arrivals.recv()?;
+                let index: usize = stream.as_raw_fd() as usize;
+                connections.resize_with(connections.len().max(index + 1), || None);
+                connections[index] = Some(Connection::new(stream));
+                cache.opened.fetch_add(1, Relaxed);
+            };
+            if connection.advance(poll, &mut parser, cache).is_err() {
+                poll.remove(socket as i32)?;
+                cache.closed.fetch_add(1, Relaxed);
+                connections[socket] = None;
+            }
+        }
+    }
+}
