@@ -1,11 +1,12 @@
 //! A policy that is learned from a run.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixListener;
-use std::{fs, thread};
+use std::{fs, iter, mem, ptr, thread};
 
 use sdrad::Policy;
 
+use crate::common::failure;
 use crate::world::*;
 
 #[test]
@@ -43,4 +44,26 @@ fn learned_policy_replays_the_run_and_allows_no_more() {
         ]
     });
     assert_eq!(errors, [DENIED; 7]);
+}
+
+#[test]
+fn learned_policy_replays_getaddrinfo_and_allows_no_raw_socket() {
+    let job = || unsafe {
+        // Without a name it gives both loopback addresses, whatever /etc/hosts says.
+        let (mut hints, mut list): (libc::addrinfo, _) = (mem::zeroed(), ptr::null_mut());
+        hints.ai_socktype = libc::SOCK_STREAM;
+        assert_eq!(libc::getaddrinfo(ptr::null(), c"0".as_ptr(), &hints, &mut list), 0);
+        let results = iter::successors(list.as_ref(), |result| result.ai_next.as_ref());
+        let families: Vec<i32> = results.map(|result| result.ai_family).collect();
+        (families, format!("{:?}", ("localhost", 0).to_socket_addrs().unwrap()))
+    };
+    let (outside, learning) = (job(), Policy::learning());
+    assert_eq!(outside.0.len(), 2);
+    assert_eq!(run(learning.clone(), job), outside);
+    let file = learning.learned().to_toml().unwrap();
+    println!("{file}");
+    let learned = Policy::from_toml(&file).unwrap();
+    assert_eq!(run(learned.clone(), job), outside);
+    let raw = || failure(unsafe { libc::socket(libc::AF_INET, libc::SOCK_RAW, libc::IPPROTO_UDP) });
+    assert_eq!(run(learned.deny_with_errno(DENIED), raw), DENIED);
 }

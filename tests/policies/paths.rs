@@ -371,3 +371,14 @@ fn checks_keep_the_hosts_locks_and_leak_no_descriptor() {
     })
     .assert_finished();
 }
+
+#[test]
+fn own_program_cannot_be_read_with_a_rule_to_look_it_up() {
+    let policy = Policy::deny_all().allow_lookup(std::env::current_exe().unwrap());
+    let errors = run(policy.deny_with_errno(DENIED), || unsafe {
+        let fd = open(c"/proc/self/exe".as_ptr(), O_PATH);
+        assert!(fd >= 0);
+        [failure(read(fd, [0_u8].as_mut_ptr().cast(), 1)), code(fs::read("/proc/self/exe"))]
+    });
+    assert_eq!(errors, [EBADF, DENIED]);
+}

@@ -19,6 +19,7 @@ use sdrad_fixtures::in_child;
 use sdrad_fixtures::process::Scratch;
 
 use crate::common::{block_all_signals, c_path, crash, eventually, fails_in, failure, in_fork};
+use crate::world::{DENIED, World};
 
 const SH: &str = "/bin/sh";
 
@@ -532,4 +533,85 @@ fn children_that_nobody_waits_for_are_bounded() {
 #[test]
 fn child_that_returns_to_the_host_fails_the_call() {
     fails_in(&mut under(shell_policy()), ErrorKind::Unsupported, || unsafe { libc::fork() });
+}
+
+#[test]
+fn failed_exec_does_not_tell_what_a_forbidden_folder_holds() {
+    let w = World::new();
+    w.link("work/sh", SH);
+    let names = [
+        "secret/none",
+        "secret/file",
+        "secret/file/below",
+        "secret",
+        "shelf/file",
+        "secret/../work/sh",
+        "none/../work/sh",
+    ];
+    let errors = under(w.quiet().allow_exec(SH)).call(|| {
+        names.map(|name| spawn_errno(Command::new(w.at(name)).args(["-c", ""])).unwrap_or(0))
+    });
+    let (missing, refused) = (libc::ENOENT, libc::EACCES);
+    assert_eq!(errors.unwrap(), [missing, missing, missing, missing, refused, DENIED, DENIED]);
+}
+
+#[test]
+fn threads_together_cannot_pass_the_bound_on_children() {
+    static BEGUN: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn meet(_: *mut libc::c_void) -> i32 {
+        BEGUN.fetch_add(1, SeqCst);
+        while BEGUN.load(SeqCst) < 2 {
+            thread::yield_now();
+        }
+        0
+    }
+    let vfork = || unsafe {
+        let mut stack = vec![0_u8; 1 << 16];
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        libc::clone(meet, stack.as_mut_ptr_range().end.cast(), flags, null_mut())
+    };
+    fails_in(&mut under(shell_policy()), ErrorKind::ResourceLimit, || {
+        BEGUN.store(2, SeqCst);
+        (0..127).for_each(|_| assert!(vfork() > 0));
+        BEGUN.store(0, SeqCst);
+        [(); 2].map(|()| thread::spawn(vfork)).map(|thread| thread.join().unwrap())
+    });
+}
+
+#[test]
+fn stopping_a_group_never_traps_the_thread_that_adds_to_it() {
+    in_child(|| {
+        let mut domain = under(shell_policy());
+        let started = domain.call(|| {
+            let (group, done) = (start(sleeper().process_group(0)), AtomicBool::new(false));
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    for _ in (0..10_000_000).take_while(|_| !done.load(SeqCst)) {
+                        unsafe { libc::kill(-group, libc::SIGSTOP) };
+                    }
+                });
+                let started = [(); 20].map(|()| start(sleeper().process_group(group)));
+                done.store(true, SeqCst);
+                started
+            })
+        });
+        drop(domain);
+        assert_eq!(started.unwrap().map(exists), [false; 20]);
+    })
+    .assert_finished();
+}
+
+#[test]
+fn host_that_waits_for_any_child_takes_the_status() {
+    in_child(|| {
+        let scratch = Scratch::new();
+        let script = scratch.join("script");
+        write_script(&script, "case $0 in /dev/fd/*) exit 3; esac");
+        let mut domain = under(Policy::deny_all().allow_exec(&script));
+        let (pid, mut status) = (domain.call(|| start(&mut Command::new(&script))).unwrap(), 0);
+        assert_eq!((unsafe { libc::wait(&mut status) }, status), (pid, 3 << 8));
+        let wait = || failure(unsafe { libc::waitpid(pid, null_mut(), 0) });
+        assert_eq!(domain.call(wait).unwrap(), libc::ECHILD);
+    })
+    .assert_finished();
 }

@@ -2,11 +2,13 @@
 
 use std::io::{ErrorKind::WouldBlock, Write, read_to_string};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::IntoRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as unix, UnixDatagram, UnixListener, UnixStream};
 
 use libc::*;
 use sdrad::{Policy, Syscall};
+use sdrad_fixtures::in_child;
 
 use crate::common::*;
 use crate::world::*;
@@ -99,7 +101,7 @@ fn server_listens_only_where_a_rule_says() {
         .call(|| {
             let listener = TcpListener::bind(any_port()).unwrap();
             let port = listener.local_addr().unwrap().port();
-            (std::os::fd::IntoRawFd::into_raw_fd(listener), port)
+            (listener.into_raw_fd(), port)
         })
         .unwrap();
     TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(b"hello").unwrap();
@@ -200,4 +202,52 @@ fn abstract_socket_needs_its_exact_name() {
         addresses.each_ref().map(|address| code(UnixStream::connect_addr(address)))
     });
     assert_eq!(errors, [0, DENIED]);
+}
+
+#[test]
+fn socket_that_asks_for_a_route_cannot_send() {
+    let server = UdpSocket::bind(any_port()).unwrap();
+    let address = server.local_addr().unwrap();
+    let probe = || {
+        let socket = UdpSocket::bind(any_port()).unwrap();
+        socket.connect(any_port()).unwrap();
+        [code(socket.send(b"x")), code(TcpStream::connect(any_port()))]
+    };
+    assert_eq!(probe(), [0, ECONNREFUSED], "outside a domain, the kernel sends to port 0");
+    let policy = quiet().allow_connect(address).allow_listen(any_port());
+    assert_eq!(run(policy, probe), [EPIPE, DENIED]);
+}
+
+/// A stream whose `close` waits for a day, since its peer does not read.
+fn lingering(address: SocketAddr) -> i32 {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_nonblocking(true).unwrap();
+    while stream.write(&[0; 1 << 16]).is_ok() {}
+    let (fd, day) = (stream.into_raw_fd(), linger { l_onoff: 1, l_linger: 86_400 });
+    assert_eq!(unsafe { setsockopt(fd, SOL_SOCKET, SO_LINGER, (&raw const day).cast(), 8) }, 0);
+    fd
+}
+
+#[test]
+fn lingering_socket_in_a_queue_does_not_hold_up_a_reset() {
+    in_child(|| {
+        let server = TcpListener::bind(any_port()).unwrap();
+        let address = server.local_addr().unwrap();
+        let mut domain =
+            under(quiet().allow_connect(address).allow_syscall(Syscall::named("socketpair")));
+        for replaces in [false, true] {
+            let queue = || unsafe {
+                let (fd, mut ends) = (lingering(address), [0; 2]);
+                assert_eq!(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.as_mut_ptr()), 0);
+                let control = [20, 0, SOL_SOCKET as u32, SCM_RIGHTS as u32, fd as u32, 0];
+                let mut header = message(&raw(AF_INET, 0), &control).msg_hdr;
+                (header.msg_name, header.msg_namelen) = (std::ptr::null_mut(), 0);
+                assert_eq!(sendmsg(ends[0], &header, 0), 0);
+                failure(if replaces { dup2(ends[0], fd) } else { close(fd) })
+            };
+            assert_eq!(domain.call(queue).unwrap(), 0);
+            domain.reset().unwrap();
+        }
+    })
+    .assert_finished();
 }

@@ -30,6 +30,8 @@ pub struct Description {
     pub lent: bool,
     /// Whether the domain has bound this socket, under a narrow policy.
     pub bound: AtomicBool,
+    /// Whether it has gone through a Unix socket, whose queue may hold the last reference.
+    pub passed: AtomicBool,
     /// Set for a regular file.
     pub file: Option<FileId>,
     /// The flags that it was opened with, if the domain opened it or was lent it.
@@ -91,11 +93,51 @@ impl Descriptor {
     pub fn is_hosts(&self) -> bool {
         self.description.hosts
     }
+
+    /// The first `N` integers of an option at the level of the socket.
+    fn option<const N: usize>(&self, name: c_int) -> Result<[c_int; N], Errno> {
+        let (mut value, mut length): ([c_int; N], u32) = ([0; N], size_of::<[c_int; N]>() as u32);
+        let (out, room): (usize, usize) =
+            (os::address_of_mut(&mut value), os::address_of_mut(&mut length));
+        let arguments: [usize; 5] =
+            [self.number as usize, libc::SOL_SOCKET as usize, name as usize, out, room];
+        // SAFETY: the kernel writes at most `length` bytes to `value`.
+        unsafe { os::syscall(libc::SYS_getsockopt, &arguments) }.map(|_| value)
+    }
+
+    pub(super) fn is_udp(&self) -> bool {
+        self.option(libc::SO_TYPE) == Ok([libc::SOCK_DGRAM])
+            && self.option(libc::SO_PROTOCOL) == Ok([libc::IPPROTO_UDP])
+    }
+
+    /// Makes every later send on a UDP socket fail with `EPIPE`.
+    pub(super) fn mute(&self) -> Result<(), Errno> {
+        let arguments: [usize; 2] = [self.number as usize, libc::SHUT_WR as usize];
+        // SAFETY: the call takes no pointer, and `self` keeps the descriptor open.
+        match unsafe { os::syscall(libc::SYS_shutdown, &arguments) } {
+            // The kernel says so of a socket without a peer, and shuts it down all the same.
+            Ok(_) | Err(Errno(libc::ENOTCONN)) => Ok(()),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// A socket that a queue holds would linger when a reset closes that queue, out of reach
+    /// of [`Descriptors::clear`] and of the timeout.
+    fn prepare_to_close(&self) {
+        if self.description.passed.load(SeqCst)
+            && self.option(libc::SO_LINGER).is_ok_and(|[on, seconds]| on != 0 && seconds != 0)
+        {
+            os::stop_lingering(self.number);
+        }
+    }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
         self.description.users.fetch_sub(1, SeqCst);
+        if self.owned.is_some() {
+            self.prepare_to_close();
+        }
         if let Some(fd) = self.owned.take().filter(|_| self.description.file.is_some()) {
             locks::close(fd.into(), &self.description);
         }
@@ -292,6 +334,7 @@ pub(super) fn duplicate_to(call: &mut Call<'_>) -> Reply {
         {
             return Err(Stop::Errno(libc::EBUSY));
         }
+        old.prepare_to_close();
         let arguments: [usize; 3] =
             [original.number as usize, target as usize, libc::O_CLOEXEC as usize];
         // SAFETY: both descriptors are the domain's, and no call is using the target.

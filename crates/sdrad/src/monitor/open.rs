@@ -202,7 +202,13 @@ pub(super) fn program(call: &Call<'_>, flags: c_int) -> Result<Opened, Stop> {
     if flags & O_ACCMODE != O_RDONLY {
         return Err(LOOP);
     }
-    describe(call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??, flags)
+    let readable: OwnedFd =
+        call.shared().runtime.program.open(Path::new(""), false).ok_or(LOOP)??;
+    if flags & O_PATH == 0 {
+        return describe(readable, flags);
+    }
+    // A policy may allow looking it up, but not reading it.
+    describe(os::reopen(readable.as_raw_fd(), O_PATH)?, flags)
 }
 
 /// Opens the file behind a descriptor that the call holds.

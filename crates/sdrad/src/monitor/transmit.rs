@@ -5,6 +5,7 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{cmsghdr, mmsghdr, msghdr};
 
@@ -197,7 +198,7 @@ fn send_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
     let items: Vec<Item<'_>> = items(&control)?;
     for fd in rights(&items) {
         // The host's would come back as the domain's own.
-        call.hold_own(fd)?;
+        call.hold_own(fd)?.description.passed.store(true, SeqCst);
     }
     items.iter().try_for_each(|&(level, kind, _)| enforce::check_control(call, level, kind))?;
     let length: c_int = (header.msg_namelen as c_int).min(SOCKET_ADDRESS as c_int);
@@ -222,6 +223,7 @@ fn receive_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
     // SAFETY: the kernel has just made these descriptors.
     let received: Vec<_> =
         rights(&items(&control)?).map(|fd| unsafe { descriptors::adopt(fd as usize) }).collect();
+    received.iter().for_each(|descriptor| descriptor.description.passed.store(true, SeqCst));
     for descriptor in received {
         call.shared().process().descriptors.add(descriptor)?;
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::paths::{resolve, spelt, unspelt};
 use super::rule::{Access, Rule};
+use super::rules::is_plain_socket;
 use super::{Address, Rules, Want};
 
 /// A domain chooses what is recorded, and must not exhaust the host's memory with it.
@@ -153,7 +154,9 @@ fn is_implied(rule: &Rule, rules: &Rules) -> bool {
             })
         }
         Rule::Syscall(call) => {
-            let is_for = |family| Want::Socket(family).least_rule() == *rule;
+            let is_for = |family| {
+                Want::Socket(family).least_rule() == *rule || is_plain_socket(call, family)
+            };
             let has_address = |family| is_for(family) && rules.has_rule_for(&Want::Socket(family));
             rules.allows_any(call)
                 || [libc::AF_INET, libc::AF_INET6, libc::AF_UNIX].into_iter().any(has_address)

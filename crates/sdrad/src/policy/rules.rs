@@ -62,6 +62,10 @@ impl Rules {
                 {
                     record.note(Rule::Syscall(call.clone()));
                 }
+                // The sockets of `getaddrinfo` must not bring raw ones with them.
+                Want::Syscall { number: libc::SYS_socket, args, .. } => {
+                    record.note(Rule::Syscall(same_socket(args)));
+                }
                 _ => record.note(want.least_rule()),
             }
         }
@@ -229,4 +233,25 @@ impl Rules {
         };
         Err(Flaw::new(format!("cannot find {:?}: {error}", target.path), help))
     }
+}
+
+/// A rule for sockets of the family, type and protocol that `args` ask for.
+fn same_socket(args: &[usize; 6]) -> Syscall {
+    const TYPE: u64 = 0xf;
+    Syscall::named("socket")
+        .equals(0, (args[0] as c_int).into())
+        .masked(1, TYPE, args[1] as u64 & TYPE)
+        .equals(2, (args[2] as c_int).into())
+}
+
+/// Whether `rule` is [`same_socket`] for a kind that comes with any rule for an address.
+pub(super) fn is_plain_socket(rule: &Syscall, family: c_int) -> bool {
+    use libc::{IPPROTO_TCP, IPPROTO_UDP, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
+    let others: &[(c_int, c_int)] = match family {
+        libc::AF_UNIX => &[(SOCK_SEQPACKET, 0)],
+        _ => &[(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)],
+    };
+    [(SOCK_STREAM, 0), (SOCK_DGRAM, 0)].iter().chain(others).any(|&(kind, protocol)| {
+        *rule == same_socket(&[family as usize, kind as usize, protocol as usize, 0, 0, 0])
+    })
 }

@@ -9,7 +9,8 @@ mod opening;
 mod resolve;
 mod sockets;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::call::Call;
@@ -19,6 +20,7 @@ use crate::os;
 use crate::policy::{Address, Want};
 use class::{Class, Entry};
 pub(super) use opening::open;
+use resolve::Route;
 pub(super) use sockets::{Endpoint, check_control, destination};
 
 type Texts = [Option<CString>; 6];
@@ -119,6 +121,36 @@ fn permits(call: &Call<'_>, want: &Want<'_>) -> bool {
 /// Stops the call, unless the domain's policy permits `want`.
 pub(super) fn require(call: &Call<'_>, want: &Want<'_>) -> Result<(), Stop> {
     if permits(call, want) { Ok(()) } else { Err(denial(call, want)) }
+}
+
+fn is_narrow(call: &Call<'_>) -> bool {
+    call.task.rules.as_ref().is_some_and(|rules| !rules.is_open())
+}
+
+/// Checks each `..` in a path that the caller resolves itself.
+pub(super) fn check_detours(
+    call: &mut Call<'_>,
+    directory: RawFd,
+    path: &CStr,
+) -> Result<(), Stop> {
+    if path.is_empty() || !is_narrow(call) {
+        return Ok(());
+    }
+    Route::new(call, directory, path).map(drop)
+}
+
+/// Whether the domain may know what is at `path`. A no is not a denial.
+pub(super) fn may_look_up(
+    call: &mut Call<'_>,
+    directory: RawFd,
+    path: &CStr,
+    follow: bool,
+) -> bool {
+    path.is_empty()
+        || !is_narrow(call)
+        || Route::unchecked(call, directory, path).is_ok_and(|route| {
+            route.trail(follow).is_ok_and(|trail| permits(call, &Want::Lookup(&trail.path)))
+        })
 }
 
 #[cold]

@@ -57,7 +57,12 @@ pub fn create(call: &mut Call<'_>) -> Reply {
         (AF_INET | AF_INET6, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP)
         | (AF_INET | AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP)
         | (AF_UNIX, libc::SOCK_STREAM | libc::SOCK_DGRAM | libc::SOCK_SEQPACKET, 0) => {
-            require(call, &Want::Socket(call.int(0)))?;
+            // What is learned from the call as a whole names the type, and so allows no other.
+            if is_learning(call) {
+                require_whole(call)?;
+            } else {
+                require(call, &Want::Socket(call.int(0)))?;
+            }
             table::perform(call)
         }
         _ => as_a_whole(call),
@@ -95,7 +100,8 @@ fn endpoint(
     length: c_int,
     purpose: Purpose,
 ) -> Result<Endpoint, Stop> {
-    let own_family: c_int = os::socket_family(call.hold(call.int(0))?.number())?;
+    let socket: Arc<Descriptor> = call.hold(call.int(0))?;
+    let own_family: c_int = os::socket_family(socket.number())?;
     if !(FAMILY..=SOCKET_ADDRESS).contains(&(length as usize)) {
         return Err(INVALID);
     }
@@ -120,6 +126,13 @@ fn endpoint(
         _ => None,
     };
     match &named {
+        // `getaddrinfo` asks for a route like this, to sort its results. No rule can name port 0,
+        // and the kernel would send to it, so the socket loses the right to send first.
+        Some(Address::Internet(address))
+            if purpose == Purpose::Connect && address.port() == 0 && socket.is_udp() =>
+        {
+            socket.mute()?
+        }
         Some(address) if purpose == Purpose::Bind => require(call, &Want::Listen(address))?,
         Some(address) => require(call, &Want::Connect(address))?,
         None => require_whole(call)?,
@@ -175,9 +188,8 @@ fn by_path(call: &mut Call<'_>, path: &[u8], purpose: Purpose) -> Result<Endpoin
     }
 }
 
-/// No rule can allow a place without a name, and none is learned from it.
 fn is_learning(call: &Call<'_>) -> bool {
-    permits(call, &Want::Replace(Path::new("")))
+    call.task.rules.as_ref().is_some_and(|rules| rules.is_learning())
 }
 
 /// Whether another thread of the domain could put a link on the way to `path`.

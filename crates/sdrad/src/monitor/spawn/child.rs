@@ -14,6 +14,7 @@ use libc::*;
 use super::children::Process;
 use super::exec;
 use super::files::Files;
+use crate::error::Error;
 use crate::inside::{SYS_SDRAD_INVALID, SYS_SDRAD_SIZE, SYS_SDRAD_TWIN};
 use crate::instance::context::Context;
 use crate::instance::task::{Mode, Task};
@@ -86,15 +87,17 @@ impl Child {
 
     fn end(self, task: &mut Task, process: Process) -> Reply {
         let (pid, parent): (pid_t, Parent) = (process.pid, self.parent);
-        task.shared.process().children.add(process);
+        let added: Result<(), Error> = task.shared.process().children.add(process);
         self.files.close_all(&task.shared);
         (task.context.raw.regs, task.context.raw.fs) =
             (parent.context.raw.regs, parent.context.raw.fs);
         task.context.copy_floats(&parent.context);
         task.state = parent.state;
         signals::set_mask(task, parent.blocked);
+        added?;
         if let Some(rollback) = parent.rollback {
-            task.shared.memory().roll_back(&rollback)?;
+            // Never an errno: the parent must not go on with some of the child's memory.
+            task.shared.memory().roll_back(&rollback).map_err(Error::from)?;
         }
         Ok(pid as usize)
     }

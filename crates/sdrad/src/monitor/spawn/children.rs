@@ -179,9 +179,12 @@ impl Children {
             .help("a process counts until the domain has waited for it"))
     }
 
-    pub(super) fn add(&mut self, process: Process) {
+    /// Other threads may have used up the room. It is added even then, so that the rewind ends it.
+    pub(super) fn add(&mut self, process: Process) -> Result<(), Error> {
+        let room: Result<(), Error> = self.check_room();
         self.own().push(process);
         self.parent = os::pid();
+        room
     }
 
     pub(super) fn has_group(&mut self, group: pid_t) -> bool {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use libc::AT_FDCWD;
 
-use super::child::Child;
+use super::child::{Child, Group};
 use super::children::Process;
 use super::launch::{self, Plan};
 use crate::monitor::call::{Call, FAULT, INVALID};
@@ -39,8 +39,19 @@ pub(super) fn run(call: &mut Call<'_>, child: &Child) -> Result<Process, Stop> {
         [b'/', ..] => AT_FDCWD,
         _ => child.files.real_directory(directory)?,
     };
-    let program: OwnedFd = find(call, directory, &path, flags)?;
-    let real: PathBuf = real_path(program.as_raw_fd())?;
+    enforce::check_detours(call, directory, &path)?;
+    let follow: bool = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
+    let found: Result<(PathBuf, OwnedFd), Stop> = find(call, directory, &path, flags)
+        .and_then(|program| Ok((real_path(program.as_raw_fd())?, program)));
+    let (real, program): (PathBuf, OwnedFd) = found.map_err(|stop| match stop {
+        // A denial would end a search of `PATH`, and the real error would tell what is there.
+        Stop::Errno(errno)
+            if errno != libc::ENOENT && !enforce::may_look_up(call, directory, &path, follow) =>
+        {
+            Stop::Errno(libc::ENOENT)
+        }
+        stop => stop,
+    })?;
     enforce::require(call, &Want::Exec(&real))?;
 
     let mut room: usize = MOST_BYTES;
@@ -55,6 +66,9 @@ pub(super) fn run(call: &mut Call<'_>, child: &Child) -> Result<Process, Stop> {
         ignored: child.actions.ignored(),
         blocked: child.blocked,
     };
+    // Another thread could stop the group, and with it the new process, before that runs the
+    // program. This thread would then wait for ever. Sending a signal needs this lock.
+    let _no_signals = matches!(child.group, Group::Joins(_)).then(|| call.shared().process());
     let (pid, handle): (libc::pid_t, OwnedFd) = launch::start(plan)?;
     Ok(Process::running(pid, child.group, handle))
 }
