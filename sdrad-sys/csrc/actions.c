@@ -72,8 +72,6 @@ static void record(int signal, struct action action)
 
 static int install(int signal, struct action action)
 {
-    action.restorer = restorer;
-    action.flags |= SA_RESTORER;
     if (!needs_entry(signal, action.handler)) {
         int result = (int)kernel_action(signal, &action, NULL);
         record(signal, action);
@@ -87,6 +85,10 @@ static int install(int signal, struct action action)
         /* Before Linux 6.12, a second frame cannot be written until the entry has run. */
         .mask = ~UINT64_C(0),
     };
+    if (sdrad_runtime.open_faults && (BIT(signal) & FAULT_SIGNALS)) {
+        entry.flags |= SA_NODEFER;
+        entry.mask = 0;
+    }
     record(signal, action);
     return (int)kernel_action(signal, &entry, NULL);
 }

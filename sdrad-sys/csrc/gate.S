@@ -167,6 +167,100 @@ label sdrad_gate_entering_attention
     ud2
 finish sdrad_gate_enter
 
+/*
+ * Stops the domain as a trapped system call would, but with no signal. The
+ * patched call sites of an instance's libc come here.
+ *
+ * In: as for SYSCALL, and rcx = the address after that instruction.
+ */
+begin sdrad_gate_shortcut
+    .cfi_def_cfa rsp, 0
+    .cfi_register rip, rcx
+    cmp rax, 1024
+    jae 3f
+    /* WRPKRU ignores the high halves of rcx and rdx, so rax and rcx ride there. */
+    mov r11, rdx
+    shl rax, 48
+    .cfi_undefined rip
+    or rcx, rax
+    mov rdx, rcx
+    shl rcx, 32
+    shr rdx, 32
+    shl rdx, 32
+
+    /* A signal between here and the _end label starts this stretch again. */
+label sdrad_gate_calling
+    mov eax, THREAD(HOST_PKRU)
+label sdrad_site_shortcut
+    wrpkru
+    cmp eax, THREAD(HOST_PKRU)
+    jne sdrad_gate_violation
+    mov rax, rsp
+    mov rsp, THREAD(HOST_SP)
+label sdrad_gate_calling_switched
+    host_frame_cfi
+    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+label sdrad_gate_calling_end
+    mov [rsp - 8], rax
+    mov rax, THREAD(CONTEXT)
+    mov [rax + CONTEXT_RDX], r11
+    mov r11, [rsp - 8]
+    mov [rax + CONTEXT_RSP], r11
+    shr rcx, 32
+    or rcx, rdx
+    shr rdx, 48
+    mov [rax + CONTEXT_RAX], rdx
+    shl rcx, 16
+    shr rcx, 16
+    mov [rax + CONTEXT_RIP], rcx
+    mov [rax + CONTEXT_RCX], rcx
+    mov [rax + CONTEXT_R8], r8
+    mov [rax + CONTEXT_R9], r9
+    mov [rax + CONTEXT_R10], r10
+    mov [rax + CONTEXT_R12], r12
+    mov [rax + CONTEXT_R13], r13
+    mov [rax + CONTEXT_R14], r14
+    mov [rax + CONTEXT_R15], r15
+    mov [rax + CONTEXT_RDI], rdi
+    mov [rax + CONTEXT_RSI], rsi
+    mov [rax + CONTEXT_RBP], rbp
+    mov [rax + CONTEXT_RBX], rbx
+    mov qword ptr [rax + CONTEXT_R11], FLAGS_INITIAL
+    mov qword ptr [rax + CONTEXT_FLAGS], FLAGS_INITIAL
+    mov qword ptr [rax + CONTEXT_SEGMENTS], 0
+    mov dword ptr [rax + CONTEXT_SIGNAL], TRAP_SIGNAL
+    mov dword ptr [rax + CONTEXT_CODE], TRAP_CODE
+    mov dword ptr [rax + CONTEXT_ARCH], TRAP_ARCH
+    rdfsbase rcx
+    mov [rax + CONTEXT_FS], rcx
+
+    /* The x87 stack is empty at a call site, so as a rule that unit has nothing to save. */
+    mov rcx, [rax + CONTEXT_XSAVE]
+    or qword ptr [rax + CONTEXT_XFEATURES], XFEATURE_X87 | XFEATURE_SSE
+    fnstcw [rsp - 8]
+    cmp word ptr [rsp - 8], X87_INITIAL
+    jne 2f
+    cmp word ptr [rsp + 4], X87_INITIAL
+    jne 2f
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rcx + XSAVE_XMM + 16 * \n], xmm\n
+    .endr
+    stmxcsr [rcx + XSAVE_MXCSR]
+    mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_SSE
+    mov byte ptr [rax + CONTEXT_ONLY_SSE], 1
+    jmp sdrad_gate_exit_end
+
+2:  fxsave64 [rcx]
+    mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_X87 | XFEATURE_SSE
+    mov byte ptr [rax + CONTEXT_ONLY_SSE], 0
+    jmp sdrad_gate_exit_end
+
+    /* The number does not fit, so the SYSCALL itself must do it. */
+3:  .cfi_undefined rip
+    sub rcx, 2
+    jmp rcx
+finish sdrad_gate_shortcut
+
 .macro stage slot, field
     mov rax, [rdi + \field]
     mov gs:[THREAD_RESUME + 8 * \slot], rax
@@ -191,17 +285,24 @@ begin sdrad_gate_resume
     stage 4, CONTEXT_RSP
     stage 5, CONTEXT_RIP
 
-    mov eax, [rdi + CONTEXT_XFEATURES]
+    mov rcx, [rdi + CONTEXT_XSAVE]
+    cmp byte ptr [rdi + CONTEXT_ONLY_SSE], 0
+    je 1f
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rcx + XSAVE_XMM + 16 * \n]
+    .endr
+    ldmxcsr [rcx + XSAVE_MXCSR]
+    jmp 2f
+1:  mov eax, [rdi + CONTEXT_XFEATURES]
     mov edx, [rdi + CONTEXT_XFEATURES + 4]
     and eax, ~XFEATURE_PKRU
-    mov rcx, [rdi + CONTEXT_XSAVE]
     /* Five bytes, so that an instance's copy has room for a jump. */
 label sdrad_site_restore
     {disp8} xrstor64 [rcx]
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation
 
-    mov rax, [rdi + CONTEXT_FS]
+2:  mov rax, [rdi + CONTEXT_FS]
     wrfsbase rax
     mov r8, [rdi + CONTEXT_R8]
     mov r9, [rdi + CONTEXT_R9]
@@ -357,6 +458,6 @@ finish sdrad_copy
 .p2align 3
 label sdrad_checked_sites
     .quad sdrad_site_enter, sdrad_site_exit, sdrad_site_resume, sdrad_site_open
-    .quad sdrad_site_lower, sdrad_site_raise, sdrad_site_signal
+    .quad sdrad_site_lower, sdrad_site_raise, sdrad_site_signal, sdrad_site_shortcut
     /* The pattern starts after the REX prefix. */
     .quad sdrad_site_restore + 1

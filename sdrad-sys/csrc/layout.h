@@ -14,6 +14,7 @@
 #define THREAD_CONTEXT 32
 #define THREAD_SELF 40
 #define THREAD_RESUME 48
+#define THREAD_SHORTCUT 96
 #define THREAD_SHIFT 7
 
 #define SELECTOR_ALLOW 0
@@ -38,10 +39,27 @@
 #define CONTEXT_RSP 120
 #define CONTEXT_RIP 128
 #define CONTEXT_FLAGS 136
+#define CONTEXT_SEGMENTS 144
 #define CONTEXT_FS 184
 #define CONTEXT_XSAVE 192
 #define CONTEXT_XFEATURES 200
+#define CONTEXT_SIGNAL 224
+#define CONTEXT_CODE 228
+#define CONTEXT_ARCH 232
 #define CONTEXT_SCRUB 236
+#define CONTEXT_ONLY_SSE 237
+
+#define XSAVE_MXCSR 24
+#define XSAVE_XMM 160
+#define XSAVE_HEADER 512
+#define XFEATURE_X87 1
+#define XFEATURE_SSE 2
+#define X87_INITIAL 0x37f
+
+/* What the kernel reports of a system call that it trapped. */
+#define TRAP_SIGNAL 31
+#define TRAP_CODE 2
+#define TRAP_ARCH 0xc000003e
 
 /* The registers that the gate clears for a hardened domain, besides those that every CPU has. */
 #define SCRUB_AVX 2

@@ -17,6 +17,13 @@ static atomic_size_t count;
 /* The caller keeps other writers out. Returns false if the table is full. */
 HIDDEN bool sdrad_redirect_add(uintptr_t from, uintptr_t to)
 {
+    /* A library that is loaded again tends to get its old address, and no thread runs it yet. */
+    for (size_t index = 0; index < count; index++) {
+        if (redirects[index].from == from) {
+            redirects[index].to = to;
+            return true;
+        }
+    }
     if (count == MOST)
         return false;
     redirects[count].from = from;

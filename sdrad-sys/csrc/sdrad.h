@@ -25,6 +25,7 @@ struct sdrad_context {
     int32_t code;
     uint32_t arch;
     uint8_t scrub;
+    uint8_t only_sse;
 };
 
 struct sdrad_thread {
@@ -39,6 +40,7 @@ struct sdrad_thread {
     struct sdrad_context *context;
     struct sdrad_thread *self;
     uint64_t resume[6];
+    uintptr_t shortcut;
 } __attribute__((aligned(1 << THREAD_SHIFT)));
 
 struct sdrad_runtime {
@@ -46,6 +48,8 @@ struct sdrad_runtime {
     uintptr_t stacks;
     size_t stacks_size;
     uint32_t keep_mask;
+    uint32_t pkru_offset;
+    bool open_faults;
 };
 
 #define AT(type, field, offset) \
@@ -64,6 +68,12 @@ AT(sdrad_context, regs[REG_EFL], CONTEXT_FLAGS);
 AT(sdrad_context, fs, CONTEXT_FS);
 AT(sdrad_context, xsave, CONTEXT_XSAVE);
 AT(sdrad_context, xfeatures, CONTEXT_XFEATURES);
+AT(sdrad_thread, shortcut, THREAD_SHORTCUT);
+AT(sdrad_context, regs[REG_CSGSFS], CONTEXT_SEGMENTS);
+AT(sdrad_context, signal, CONTEXT_SIGNAL);
+AT(sdrad_context, code, CONTEXT_CODE);
+AT(sdrad_context, arch, CONTEXT_ARCH);
+AT(sdrad_context, only_sse, CONTEXT_ONLY_SSE);
 AT(sdrad_context, scrub, CONTEXT_SCRUB);
 AT(sdrad_runtime, stacks, RUNTIME_STACKS);
 AT(sdrad_runtime, stacks_size, RUNTIME_STACKS_SIZE);

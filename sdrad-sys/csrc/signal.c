@@ -2,8 +2,12 @@
  * Signal context: decides whose signal it is.
  *
  * A signal that stops a domain only saves the registers and leaves through the
- * gate. All others behave as if the host's own action were installed. Every
- * signal is blocked on entry, so none of this code is re-entered.
+ * gate. All others behave as if the host's own action were installed.
+ *
+ * Where the kernel allows, a fault blocks no signal, which saves each rewind a
+ * system call. Another signal may then arrive while it is being saved, and is
+ * handled as if it had come in the monitor. Everything else runs with all
+ * signals blocked.
  */
 #include "sdrad.h"
 
@@ -14,7 +18,8 @@ struct sdrad_runtime sdrad_runtime;
 HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
     sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
-    sdrad_copy[], sdrad_copy_failed[];
+    sdrad_gate_calling[], sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[],
+    sdrad_copy_failed[], sdrad_signal_noted[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
 
 struct delivery {
@@ -65,6 +70,16 @@ static void write_fs(uintptr_t base)
     __asm__ volatile("wrfsbase %0" : : "r"(base) : "memory");
 }
 
+/* The kernel refuses this to code that is on the stack, which it tells by rsp. */
+static void set_signal_stack(const stack_t *stack)
+{
+    long number = SYS_sigaltstack, saved = 0;
+    __asm__ volatile("xchg %%rsp, %1; syscall; xchg %%rsp, %1"
+                     : "+a"(number), "+d"(saved)
+                     : "D"(stack), "S"(0L)
+                     : "rcx", "r11", "memory");
+}
+
 static bool is_fault(int signal, const siginfo_t *info)
 {
     return (BIT(signal) & FAULT_SIGNALS) && info->si_code > 0;
@@ -95,11 +110,18 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
         uint8_t armed = thread ? thread->armed : 0;
         if (thread)
             thread->armed = 0;
-        /* Without its signal stack, the entry would not know whose kick it is. */
-        uint64_t kick = uc->uc_stack.ss_flags & SS_AUTODISARM ? BIT(KICK_SIGNAL) : 0;
-        swap_mask(interrupted_mask(uc) | action.mask | (thread ? kick : 0) |
-                  (action.flags & SA_NODEFER ? 0 : BIT(signal)));
+        /* It would leave the signal stack disabled too. */
+        stack_t stack = uc->uc_stack;
+        bool disarmed = thread && (stack.ss_flags & SS_AUTODISARM);
+        if (disarmed)
+            set_signal_stack(&(stack_t){.ss_sp = stack.ss_sp, .ss_size = stack.ss_size});
+        uint64_t mask = sdrad_redirects_exist() ? action.mask & ~BIT(SIGILL) : action.mask;
+        swap_mask(interrupted_mask(uc) | mask | (action.flags & SA_NODEFER ? 0 : BIT(signal)));
         ((void (*)(int, siginfo_t *, void *))action.handler)(signal, info, uc);
+        if (disarmed) {
+            swap_mask(~UINT64_C(0));
+            set_signal_stack(&stack);
+        }
         /* If the handler forked, the child's block is blank and must stay so. */
         if (thread && thread->self)
             thread->armed = armed;
@@ -148,37 +170,80 @@ static void save_registers(struct sdrad_context *context, const ucontext_t *uc, 
     memcpy(context->xsave, uc->uc_mcontext.fpregs,
            size < context->xsave_size ? size : context->xsave_size);
     context->xfeatures = layout->xstate_bv;
+    context->only_sse = 0;
     context->fs = fs;
 }
 
-static _Noreturn void stop_domain(int signal, siginfo_t *info, ucontext_t *uc,
-                                  struct sdrad_thread *thread, uintptr_t fs)
+/*
+ * Whether `uc` is a handler that had not yet noted that its domain has stopped.
+ * A domain can be at the same place, but never with the right to write key 0.
+ */
+static bool is_starting_handler(const ucontext_t *uc)
 {
-    struct sdrad_context *context = thread->context;
+    uint32_t pkru;
+    memcpy(&pkru, (const char *)uc->uc_mcontext.fpregs + sdrad_runtime.pkru_offset, sizeof pkru);
+    return within(uc, sdrad_signal_entry, sdrad_signal_noted) && (pkru & 3) == 0;
+}
+
+static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_context *context,
+                        uintptr_t fs)
+{
     bool fault = is_fault(signal, info);
     bool held_back = within(uc, sdrad_gate_entering_attention, sdrad_gate_entering_attention + 1);
     bool attention = held_back || within(uc, sdrad_gate_attention, sdrad_gate_resuming_end);
-    if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end))
+    if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end) || (fault && !attention))
         save_registers(context, uc, fs);
     if (held_back || (!fault && within(uc, sdrad_gate_entering, sdrad_gate_entering_end)))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_entering;
     if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
+    if (within(uc, sdrad_gate_calling_switched, sdrad_gate_calling_end))
+        context->regs[REG_RSP] = context->regs[REG_RAX];
+    if (!fault && within(uc, sdrad_gate_calling, sdrad_gate_calling_end))
+        context->regs[REG_RIP] = (greg_t)sdrad_gate_calling;
 
     context->signal = fault && !attention ? signal : KICK_SIGNAL;
     context->code = info->si_code;
     context->address = (uintptr_t)info->si_addr;
     context->arch = info->si_arch;
-    if (!fault && !is_kick(signal, info)) {
+}
+
+/* Saves the domain's registers, and runs the host's handler for each signal that is the host's. */
+static void handle(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thread *thread,
+                   uintptr_t fs)
+{
+    const greg_t *regs = uc->uc_mcontext.gregs;
+    if (is_starting_handler(uc)) {
+        /* That handler never goes on, so its work is done here. */
+        ucontext_t *outer = (ucontext_t *)regs[REG_RDX];
+        handle((int)regs[REG_RDI], (siginfo_t *)regs[REG_RSI], outer, thread, fs);
+        uc->uc_sigmask.__val[0] = interrupted_mask(outer);
+        uc->uc_stack = outer->uc_stack;
+    } else {
+        save_domain(signal, info, uc, thread->context, fs);
+    }
+    if (!is_fault(signal, info) && !is_kick(signal, info)) {
+        swap_mask(~UINT64_C(0));
         sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
         swap_mask(~UINT64_C(0));
     }
+}
 
-    /* Once both are done, the next signal may overwrite this stack. */
-    if (uc->uc_stack.ss_flags & SS_AUTODISARM)
-        raw_syscall(SYS_sigaltstack, (long)&uc->uc_stack, 0, 0, 0);
+static _Noreturn void stop_domain(int signal, siginfo_t *info, ucontext_t *uc,
+                                  struct sdrad_thread *thread, uintptr_t fs)
+{
+    handle(signal, info, uc, thread, fs);
+    bool blocked = !(sdrad_runtime.open_faults && is_fault(signal, info));
     uint64_t mask = interrupted_mask(uc) & ~OWN_SIGNALS;
-    raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
+    bool disarmed = uc->uc_stack.ss_flags & SS_AUTODISARM;
+    /* After the last call of each branch, the next signal may overwrite this stack. */
+    if (blocked) {
+        if (disarmed)
+            raw_syscall(SYS_sigaltstack, (long)&uc->uc_stack, 0, 0, 0);
+        raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
+    } else if (disarmed) {
+        raw_syscall(SYS_sigaltstack, (long)&uc->uc_stack, 0, 0, 0);
+    }
     sdrad_gate_exit();
 }
 
@@ -186,6 +251,8 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
                                   struct sdrad_thread *thread, bool in_domain)
 {
     struct delivery how = {thread, 0};
+    if (!in_domain && sdrad_runtime.open_faults && (BIT(signal) & FAULT_SIGNALS))
+        swap_mask(~UINT64_C(0));
     if (thread) {
         how.fs = read_fs();
         /* Zero in the child of a fork, until the thread is armed again. */

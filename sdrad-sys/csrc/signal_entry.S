@@ -24,6 +24,7 @@ begin sdrad_signal_entry
     /* A domain that jumps here faults on this store, or fails the check below. */
     movzx r8d, byte ptr [r10 + THREAD_SELECTOR]
     mov byte ptr [r10 + THREAD_SELECTOR], SELECTOR_ALLOW
+label sdrad_signal_noted
 
     /* Loading a selector into GS clears its base. */
     rdgsbase rax

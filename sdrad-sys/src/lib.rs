@@ -22,6 +22,10 @@ pub const INTERRUPTED: c_int = 23;
 /// The code segment of 64-bit user code.
 pub const USER_CS: usize = 0x33;
 
+/// `jmp gs:[shortcut]`, which is how a patched call site reaches the gate from anywhere.
+pub const JUMP_TO_SHORTCUT: [u8; 8] =
+    [0x65, 0xff, 0x24, 0x25, offset_of!(Thread, shortcut) as u8, 0, 0, 0];
+
 /// The registers of a stopped domain, and why it stopped.
 #[repr(C)]
 #[derive(Debug)]
@@ -47,6 +51,8 @@ pub struct Context {
     /// Nonzero if the gate must clear the host's registers. Bits 1 to 3 stand for those of
     /// AVX, AVX-512 and AMX.
     pub scrub: u8,
+    /// Nonzero if all but the SSE registers in `xsave` are initial, and need not be loaded.
+    pub only_sse: u8,
 }
 
 /// The gate's trusted state for one thread. The thread's GS base points at it.
@@ -70,6 +76,8 @@ pub struct Thread {
     /// The address of this block.
     pub this: AtomicUsize,
     _resume: [AtomicUsize; 6],
+    /// The address of [`sdrad_gate_shortcut`].
+    pub shortcut: AtomicUsize,
 }
 
 /// Where [`sdrad_gate_enter`] goes.
@@ -96,6 +104,11 @@ pub struct Runtime {
     pub stacks_size: usize,
     /// The PKRU bits of the keys that are not the runtime's.
     pub keep_mask: u32,
+    /// Where an XSAVE area holds PKRU.
+    pub pkru_offset: u32,
+    /// Whether a fault's handler may start with no signal blocked. That needs a kernel which
+    /// writes signal frames with every key open.
+    pub open_faults: bool,
 }
 
 /// What the host tells an instance before it boots. All zero in the host.
@@ -132,6 +145,8 @@ const _: () = {
     assert!(offset_of!(Thread, tid) == 12);
     assert!(offset_of!(Thread, host_fs) == 24);
     assert!(offset_of!(Thread, this) == 40);
+    assert!(offset_of!(Thread, shortcut) == 96);
+    assert!(offset_of!(Context, only_sse) == 237);
     assert!(offset_of!(Context, fs) == 184);
     assert!(offset_of!(Context, xfeatures) == 200);
     assert!(offset_of!(Runtime, keep_mask) == 24);
@@ -144,7 +159,7 @@ unsafe extern "C" {
     /// This copy of the program's [`Instance`].
     pub static mut sdrad_instance: Instance;
     /// Where the core's own `WRPKRU` and `XRSTOR` patterns start.
-    pub safe static sdrad_checked_sites: [usize; 8];
+    pub safe static sdrad_checked_sites: [usize; 9];
 
     /// Runs `function(argument)` in a domain. Needs an armed thread.
     pub fn sdrad_gate_enter(
@@ -156,6 +171,8 @@ unsafe extern "C" {
     ) -> usize;
     /// Continues a domain from `context`. Needs an armed thread.
     pub fn sdrad_gate_resume(context: *mut Context, pkru: u32) -> usize;
+    /// Stops a domain as its trapped system call would.
+    pub fn sdrad_gate_shortcut();
     /// The instruction that a failed check in the gate stops at.
     pub fn sdrad_gate_violation();
     /// Opens the runtime's keys. Needs a thread whose GS base is set.

@@ -200,3 +200,35 @@ fn child_of_a_fork_stays_hardened() {
     })
     .assert_finished();
 }
+
+#[test]
+fn second_libc_from_dlmopen_is_closed() {
+    is_closed(
+        || unsafe {
+            let handle = libc::dlmopen(libc::LM_ID_NEWLM, c"libc.so.6".as_ptr(), libc::RTLD_NOW);
+            libc::dlsym(handle, c"pkey_set".as_ptr()) as usize
+        },
+        |pkey_set, target| unsafe {
+            call(pkey_set, 0, 0);
+            fx_store(target, 0);
+        },
+    );
+}
+
+#[test]
+fn host_can_load_libraries_while_a_domain_starts_threads_and_during_a_fork() {
+    extern "C" fn reload() {
+        let path = common::c_path(FIXABLE_SITES.as_ref());
+        assert_eq!(unsafe { libc::dlclose(libc::dlopen(path.as_ptr(), libc::RTLD_NOW)) }, 0);
+    }
+    in_child(|| {
+        unsafe { libc::pthread_atfork(Some(reload), None, None) };
+        let mut domain = hardened();
+        assert!(common::in_fork(libc::fork, || ()));
+        let churn = || (0..100_000).for_each(|_| std::thread::spawn(|| ()).join().unwrap());
+        domain.call(|| drop(std::thread::spawn(churn))).unwrap();
+        (0..50).for_each(|_| reload());
+        assert_eq!(domain.call(|| 1).unwrap(), 1);
+    })
+    .assert_finished();
+}

@@ -2,7 +2,9 @@
 
 use std::arch::asm;
 use std::ffi::{c_int, c_void};
+use std::io::{Read, Write};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -188,4 +190,68 @@ fn registers_carry_no_host_data_in() {
     };
     assert!(seen(Domain::new()) >= 3);
     assert_eq!(seen(hardened()), 0);
+}
+
+#[test]
+fn host_that_jumps_out_of_a_handler_keeps_its_signal_stack() {
+    static ENABLED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn look(_: c_int) {
+        ENABLED.store(!signal_stack().is_empty(), SeqCst);
+    }
+    in_child(|| {
+        let mut domain = hardened();
+        for flags in [0, libc::SA_ONSTACK] {
+            // What a handler sees is what a `siglongjmp` out of it would leave behind.
+            common::install(libc::SIGUSR1, look, flags);
+            unsafe { libc::raise(libc::SIGUSR1) };
+            assert!(ENABLED.swap(false, SeqCst));
+            let bottom = signal_stack().start + 256;
+            let trap = || unsafe { asm!("mov rsp, {}", "ud2", in(reg) bottom, options(noreturn)) };
+            fails_in::<()>(&mut domain, IllegalInstruction, trap);
+        }
+    })
+    .assert_finished();
+}
+
+#[test]
+fn write_that_is_already_waiting_cannot_read_a_later_domain() {
+    let leak = |hardened: bool| {
+        let build = || Domain::builder().stack_size(777 << 10).rewind_limit(1).build().unwrap();
+        let plant =
+            |domain: &mut Domain| domain.call(|| Box::leak(Box::new(*b"secret")).as_ptr() as usize);
+        let mut spy = Domain::builder().hardened(hardened).build().unwrap();
+        spy.call(|| std::thread::spawn(|| ()).join().unwrap()).unwrap();
+        // A disabled domain gives its addresses back, and the next one gets them.
+        let mut first = build();
+        let address = plant(&mut first).unwrap();
+        common::crash(&mut first);
+        let waiting = spy.create(|| unsafe {
+            let (reader, writer) = std::io::pipe().unwrap();
+            let size = libc::fcntl(writer.as_raw_fd(), libc::F_GETPIPE_SZ) as usize;
+            (&writer).write_all(&vec![0; size]).unwrap();
+            std::thread::spawn(move || libc::write(writer.as_raw_fd(), address as _, 6));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            reader
+        });
+        let (waiting, mut second) = (waiting.unwrap(), build());
+        assert_eq!(plant(&mut second).unwrap(), address);
+        let drain = |reader: &mut std::io::PipeReader| {
+            let mut all = Vec::new();
+            reader.read_to_end(&mut all).unwrap();
+            all.ends_with(b"secret")
+        };
+        spy.call_on(&waiting, drain).unwrap()
+    };
+    in_child(|| assert!(leak(false))).assert_finished();
+    in_child(|| assert!(!leak(true))).assert_finished();
+}
+
+#[test]
+fn memory_that_is_made_read_only_still_counts() {
+    let mut domain = crate::builder().memory_limit(8 << 20).build().unwrap();
+    fails_in(&mut domain, sdrad::ErrorKind::OutOfMemory, || {
+        for _ in 0..32 {
+            unsafe { libc::mprotect(common::map_private(1 << 20) as _, 1 << 20, libc::PROT_READ) };
+        }
+    });
 }

@@ -13,8 +13,9 @@ mod site;
 mod survey;
 
 pub use rewrite::{
-    Fix, Patch, Rewrite, Role, Translation, refusal, refusal_at, rewrite, translate,
+    Fix, Patch, Rewrite, Role, Translation, refusal, refusal_at, rewrite, rewrite_with_shortcuts,
+    translate,
 };
 pub use search::{Hit, LONGEST, find, find_without_avx2};
-pub use site::{Class, Kind, PAGE, Site, Window};
-pub use survey::{Error, Needs, Source, Survey, needs, survey, symbols};
+pub use site::{Approach, Class, Kind, PAGE, Site, Window};
+pub use survey::{Error, Needs, Source, Survey, needs, survey, symbols, system_calls};

@@ -88,3 +88,13 @@ pub struct Site {
     /// The bytes around it.
     pub window: Window,
 }
+
+/// The last instructions before a `syscall`. The first has room for a jump, and control can
+/// go straight through them all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Approach {
+    /// Their addresses. The `syscall` comes next.
+    pub instructions: Range<u64>,
+    /// Their bytes, and those around them.
+    pub window: Window,
+}

@@ -80,7 +80,7 @@ impl Builder {
     ///
     /// It counts the writable memory that the domain has mapped, stacks of its
     /// threads included, and the pages of its program and stack that it has
-    /// written. An empty call needs about 64 KiB. The library never sees an allocation
+    /// written. In a hardened domain, memory still counts once it is read-only. An empty call needs about 64 KiB. The library never sees an allocation
     /// fail on account of the limit. Without one, allocation fails at about 16 GiB.
     pub fn memory_limit(mut self, bytes: usize) -> Builder {
         self.settings.memory_limit = Some(bytes);

@@ -64,7 +64,7 @@ struct Details {
     cause: Cause,
     help: Option<&'static str>,
     target: Option<(usize, Place)>,
-    capture: Option<Capture>,
+    capture: Option<Box<Capture>>,
     last_words: Option<String>,
     phase: Phase,
 }
@@ -115,7 +115,7 @@ impl Error {
     /// The first use reads symbols and debug information from disk, which can take
     /// a while. A file that has changed since the crash gives no names.
     pub fn backtrace(&self) -> Option<&Backtrace> {
-        self.0.capture.as_ref().map(Capture::backtrace)
+        self.0.capture.as_deref().map(Capture::backtrace)
     }
 
     /// The status that the domain passed to `exit` or `_exit`.
@@ -233,7 +233,7 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_capture(mut self, capture: Capture) -> Error {
+    pub(crate) fn with_capture(mut self, capture: Box<Capture>) -> Error {
         self.0.capture = Some(capture);
         self
     }
@@ -297,7 +297,7 @@ impl Error {
     }
 
     fn advice(&self) -> Option<&'static str> {
-        if self.0.capture.as_ref().is_some_and(Capture::is_in_host_code)
+        if self.0.capture.as_deref().is_some_and(Capture::is_in_host_code)
             && self.0.phase != Phase::Boot
         {
             return Some(

@@ -30,6 +30,9 @@ pub const SYS_SDRAD_INVALID: i64 = SYS_SDRAD_PANIC + 4;
 /// The system call that ends a call in which a library's thread used a callback.
 pub const SYS_SDRAD_WRONG_THREAD: i64 = SYS_SDRAD_PANIC + 5;
 
+/// Untouched pages cost nothing, and count towards no limit.
+const SPARE_HEAP: usize = 3 << 20;
+
 /// The low bits of what the gate returns. The rest is the length of the wire.
 pub mod status {
     pub const BITS: u32 = 2;
@@ -94,6 +97,9 @@ pub extern "C" fn main() -> c_int {
         // Once it has freed a block this large, glibc keeps such blocks on its heap
         // and trims the heap less often, as in any program that has run for a while.
         libc::free(black_box(libc::malloc(4 << 20)));
+        // So this one grows the heap. Calls then have room, and need not ask the kernel.
+        libc::free(black_box(libc::malloc(SPARE_HEAP)));
+        drop(black_box(Vec::<u8>::with_capacity(SPARE_HEAP)));
         flush(0);
         libc::syscall(SYS_SDRAD_READY, libc::__errno_location());
     }

@@ -1,12 +1,16 @@
 //! Moves one instruction to new code, and leaves a branch in its place. Runs in the host.
 
+use std::ops::Range;
+
 use iced_x86::{Code, Instruction, Register};
 
 use super::assembler::{Assembler, INT3, NOP, rel32};
 use super::branch::{self, CALL, JMP, JMP_SHORT};
 use super::original::Original;
 use super::sanitise::{Flow, sanitise};
+use super::view::offsets;
 use super::{Patch, Role};
+use crate::site::Approach;
 
 /// The length of a near jump or call.
 pub(super) const NEAR: usize = 5;
@@ -90,4 +94,26 @@ fn may_read_return_slot(instruction: &Instruction) -> bool {
     instruction.memory_base().full_register() == Register::RSP
         && (instruction.memory_index() != Register::None
             || (-15..0).contains(&(instruction.memory_displacement64() as i32)))
+}
+
+/// Emits a copy of `approach` that ends in `onward` in place of the `syscall`, with the address
+/// after that in rcx. Returns the patch that leads there. The `syscall` itself stays.
+pub(super) fn shortcut(code: &mut Assembler, approach: &Approach, onward: &[u8]) -> Option<Patch> {
+    let Range { start, end }: Range<u64> = approach.instructions;
+    let decode = |address: u64| -> Option<Original<'_>> {
+        Original::decode(
+            &approach.window.bytes[offsets(&approach.window, &(address..end))?],
+            address,
+        )
+    };
+    let first: Original<'_> = decode(start).filter(|it| it.bytes.len() >= NEAR)?;
+    let patch: Patch = padded(jump(start, code.here())?, &first);
+    let mut address: u64 = start;
+    while address < end {
+        let original: Original<'_> = decode(address)?;
+        (sanitise(code, &original, Role::Domain)? == Flow::Continues).then_some(())?;
+        address = original.instruction.next_ip();
+    }
+    code.put_aimed(&[0x48, 0x8D, 0x0D, 0, 0, 0, 0], 3, end + 2)?;
+    code.put(onward).and(Some(patch))
 }

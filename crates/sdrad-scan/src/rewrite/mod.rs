@@ -18,7 +18,7 @@ mod sanitise;
 mod translate;
 mod view;
 
-pub use plan::rewrite;
+pub use plan::{rewrite, rewrite_with_shortcuts};
 pub use refusal::{refusal, refusal_at};
 pub use translate::translate;
 

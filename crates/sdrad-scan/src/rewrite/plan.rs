@@ -12,7 +12,7 @@ use super::reencode::equivalents;
 use super::refusal::refusal;
 use super::view::{View, offsets};
 use super::{Fix, Patch, Rewrite, Role};
-use crate::site::{Class, Kind, PAGE, Site};
+use crate::site::{Approach, Class, Kind, PAGE, Site};
 
 /// The gaps to try before a detour, since the jumps to it and from it can hold patterns
 /// too. The long ones change the second byte of a displacement.
@@ -21,6 +21,18 @@ const GAPS: [usize; 6] = [1, 2, 3, 19, 300, 600];
 /// Fixes `sites`, with new code at the page `detours`. That is counted like the sites'
 /// addresses, wraps around if it lies below the object, and is within 1 GiB of each site.
 pub fn rewrite(sites: &[Site], detours: u64, role: Role) -> Rewrite {
+    rewrite_with_shortcuts(sites, &[], &[], detours, role)
+}
+
+/// As [`rewrite`], and leads each of `approaches` to the code `onward`, with the arguments of
+/// its `syscall` in place and the address after that in rcx.
+pub fn rewrite_with_shortcuts(
+    sites: &[Site],
+    approaches: &[Approach],
+    onward: &[u8],
+    detours: u64,
+    role: Role,
+) -> Rewrite {
     let mut plan: Plan = Plan {
         role,
         code: Assembler::relative(detours),
@@ -29,6 +41,9 @@ pub fn rewrite(sites: &[Site], detours: u64, role: Role) -> Rewrite {
         data_pages: sites.iter().filter_map(|site| site.data_page).collect(),
     };
     let fixes: Vec<Option<Fix>> = sites.iter().map(|site| plan.fix(site)).collect();
+    for approach in approaches {
+        plan.shortcut(approach, onward);
+    }
 
     // Only the last scan counts: a site keeps its page if its pattern is seen to be gone.
     let mut result: Rewrite = Rewrite::default();
@@ -95,6 +110,16 @@ impl Plan {
         })?;
         self.traps.push((original.instruction.ip(), target.get()));
         Some(fix)
+    }
+
+    /// Where this fails, the call is trapped as any other.
+    fn shortcut(&mut self, approach: &Approach, onward: &[u8]) -> Option<()> {
+        self.view.fix_in(&approach.instructions).is_none().then_some(())?;
+        self.code.attempt(|code| {
+            code.fill(INT3, 1 + (15 - code.here() % 16) as usize);
+            let patch: Patch = detour::shortcut(code, approach, onward)?;
+            self.view.apply(&approach.window, &[patch], Fix::Detoured)
+        })
     }
 
     fn in_place(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {

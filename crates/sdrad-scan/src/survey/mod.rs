@@ -2,6 +2,7 @@
 
 mod atlas;
 mod body;
+mod calls;
 mod classify;
 mod dynamic;
 mod elf;
@@ -16,6 +17,7 @@ mod unwind;
 use std::fs::File;
 use std::ops::Range;
 
+pub use self::calls::system_calls;
 pub use self::dynamic::{Needs, needs};
 pub use self::error::Error;
 pub use self::symbols::symbols;

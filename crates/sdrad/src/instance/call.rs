@@ -18,7 +18,7 @@ use crate::inside::{self, INLINE, Mailbox, Request, status};
 use crate::memory::arena;
 use crate::runtime::thread;
 use crate::transfer::{self, Invalid, Origin, Reader, Transfer};
-use crate::{callback, monitor, os};
+use crate::{callback, os};
 
 const LONGEST_MESSAGE: usize = 64 << 10;
 
@@ -173,15 +173,16 @@ impl Instance {
 
     /// Refines an error with what the instance can still tell.
     #[cold]
-    fn diagnose(&mut self, error: Error) -> Error {
+    fn diagnose(&mut self, mut error: Error) -> Error {
         if self.shared().is_orphaned() || thread::with_keys_open().is_err() {
             return error;
         }
-        let in_thread: bool =
-            monitor::stop_threads(self.shared()).is_some() || error.is_from_thread();
-        let error: Error = error.with_last_words(self.shared().process().last_words.take());
-        if in_thread {
-            return error;
+        if self.task.state.is_touched() {
+            let in_thread: bool = self.stop_threads().is_some() || error.is_from_thread();
+            error = error.with_last_words(self.shared().process().last_words.take());
+            if in_thread {
+                return error;
+            }
         }
         // SAFETY: the mailbox is always mapped, and its key is open.
         let encoding: bool =

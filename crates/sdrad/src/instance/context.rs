@@ -44,6 +44,7 @@ impl Context {
             code: 0,
             arch: 0,
             scrub: 0,
+            only_sse: 0,
         };
         let mut context: Context = Context { raw, area };
         context.clear_floats();
@@ -56,6 +57,7 @@ impl Context {
     }
 
     fn floats_mut(&mut self) -> &mut [u8] {
+        self.raw.only_sse = 0;
         // SAFETY: as in `floats`.
         unsafe { slice::from_raw_parts_mut(self.raw.xsave.cast(), size_of_val(&*self.area)) }
     }
@@ -74,8 +76,9 @@ impl Context {
         self.raw.xfeatures = other.raw.xfeatures;
     }
 
+    #[inline(always)]
     pub fn syscall_arguments(&self) -> [usize; 6] {
-        [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(|register| self[register])
+        [self[REG_RDI], self[REG_RSI], self[REG_RDX], self[REG_R10], self[REG_R8], self[REG_R9]]
     }
 }
 

@@ -204,7 +204,7 @@ impl Instance {
                 return Err(Error::orphaned());
             }
             // After a crash in a thread the buffers cannot be trusted.
-            if monitor::stop_threads(self.shared()).is_none() {
+            if self.stop_threads().is_none() {
                 self.task.mode = Mode::Epilogue;
                 let _ = self.run(inside::flush as *const (), 0);
                 self.task.mode = Mode::Normal;
@@ -212,6 +212,11 @@ impl Instance {
             self.reset()?;
         }
         Ok(())
+    }
+
+    /// Ends the instance's threads. Returns an unreported crash.
+    fn stop_threads(&self) -> Option<Error> {
+        self.task.state.is_touched().then(|| monitor::stop_threads(self.shared())).flatten()
     }
 
     /// Lets threads that have left the domain finish, so that nothing of them is half done.
@@ -258,7 +263,7 @@ impl Instance {
         }
         // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
         self.task.seat.begin_call(host_tid);
-        monitor::stop_threads(self.shared());
+        self.stop_threads();
         // Mappings go first: a mapped file keeps its locks when it is closed.
         let restored: Result<(), os::Errno> = self.shared().memory().restore();
         self.baseline.restore(&mut self.task);

@@ -64,6 +64,7 @@ impl Task {
     }
 
     /// Holds the instance's key, until the seat's state next changes.
+    #[inline]
     pub fn pin(&self) -> Result<u32, Error> {
         match claim_key(&self.shared, &self.seat) {
             0 => self.shared.runtime.keys.lend(&self.shared, &self.seat),
@@ -159,9 +160,11 @@ impl Task {
                 None => thread::armed_for(self.shared.hardened)?,
             };
             let signal: i32 = std::mem::take(&mut self.context.raw.signal);
-            self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
-            monitor::answer(self, signal)?;
-            monitor::deliver_signals(self)?;
+            if signal != libc::SIGSYS || self.seat.is_alerted() || !monitor::quick::answer(self) {
+                self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
+                monitor::answer(self, signal)?;
+                monitor::deliver_signals(self)?;
+            }
             let pkru: u32 = self.pin()?;
             if self.seat.is_alerted() {
                 continue;

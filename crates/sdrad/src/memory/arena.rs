@@ -141,9 +141,15 @@ impl Arena {
     /// Maps the shared pages that start at `from` over `to` as well.
     pub fn alias(&self, from: usize, to: &Range<usize>) -> Result<(), Errno> {
         self.checked(&os::span(from, PAGE));
-        let arguments: [usize; 5] = [from, 0, to.len(), MREMAP_TO, self.checked(to).start];
-        // SAFETY: as in `protect`.
-        unsafe { os::syscall(libc::SYS_mremap, &arguments) }.map(drop)
+        let (start, length): (usize, usize) = (self.checked(to).start, to.len());
+        // SAFETY: as in `map`, and for the same reason it takes two steps.
+        unsafe {
+            let moves: usize = libc::MREMAP_MAYMOVE as usize;
+            let staged: usize = os::syscall(libc::SYS_mremap, &[from, 0, length, moves])?;
+            os::syscall(libc::SYS_mremap, &[staged, length, length, MREMAP_TO, start])
+                .inspect_err(|_| os::unmap(&os::span(staged, length)))
+                .map(drop)
+        }
     }
 
     /// Copies the private pages of `from` to `to`. Returns `false` if that faults.

@@ -182,6 +182,7 @@ impl Memory {
     pub fn execute_fault(&mut self, ip: usize, address: usize) -> Result<Option<usize>, Refusal> {
         let page: Range<usize> = os::span(os::page_down(address), PAGE);
         match self.region(address).filter(Region::is_code).map(|region| region.scan) {
+            _ if address.wrapping_sub(ip) >= LONGEST => return Ok(None),
             None => return Ok(None),
             Some(Scan::Pending) if self.hardened && !self.detach_page(&page)? => return Ok(None),
             Some(Scan::Pending) => self.scan_in_place(&page)?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libc::PROT_WRITE;
 use rangemap::RangeSet;
-use sdrad_scan::{Rewrite, Role, Survey};
+use sdrad_scan::{Rewrite, Survey};
 
 use super::arena::Source;
 use super::code::Scan;
@@ -58,14 +58,13 @@ impl Memory {
         };
         let code: Range<usize> = os::span(range.start + pages.start - in_file.start, pages.len());
         let bias: usize = code.start.wrapping_sub(address);
-        let rank = |end: usize| survey.sites.partition_point(|s| (s.pattern.start as usize) < end);
-        let sites = &survey.sites[rank(address)..rank(address.saturating_add(pages.len()))];
+        let addresses: Range<u64> = address as u64..address.saturating_add(pages.len()) as u64;
 
-        let mut size: usize = PAGE;
-        let (detours, rewrite): (usize, Rewrite) = loop {
+        let mut size: usize = library.known.room();
+        let (detours, rewrite): (usize, Arc<Rewrite>) = loop {
             let at: usize = self.find_room_near(code.start, size, range)?.start;
-            let rewrite: Rewrite =
-                sdrad_scan::rewrite(sites, at.wrapping_sub(bias) as u64, Role::Domain);
+            let rewrite: Arc<Rewrite> =
+                library.known.rewrite(addresses.clone(), at.wrapping_sub(bias) as u64);
             if rewrite.detours.len() <= size {
                 break (at, rewrite);
             }

@@ -39,6 +39,8 @@ pub struct Region {
     pub protection: c_int,
     pub backing: Backing,
     scan: Scan,
+    /// In a hardened domain, pages that have been writable go on counting towards the limit.
+    was_written: bool,
     /// Tells apart neighbours that the kernel cannot merge, so that each is counted.
     serial: u32,
 }
@@ -46,6 +48,10 @@ pub struct Region {
 impl Region {
     pub fn is_writable(&self) -> bool {
         self.protection & PROT_WRITE != 0
+    }
+
+    fn is_charged(&self) -> bool {
+        self.is_writable() || self.was_written
     }
 }
 
@@ -124,6 +130,7 @@ impl Memory {
     pub fn whole_region(&self, range: &Range<usize>) -> Option<Region> {
         let plain = |region: Region| Region {
             scan: Scan::Pending,
+            was_written: false,
             serial: if region.backing == Backing::Shared { region.serial } else { 0 },
             ..region
         };
@@ -202,7 +209,8 @@ impl Memory {
         };
         self.serial = self.serial.wrapping_add(1);
         let serial: u32 = if source.is_some() { self.serial } else { 0 };
-        let region: Region = Region { protection, backing, scan: Scan::Pending, serial };
+        let region: Region =
+            Region { protection, backing, scan: Scan::Pending, was_written: false, serial };
         self.refuse_shared_code(region)?;
         if let Some(source) = source {
             self.arena.map(range, source, region.rights(), self.key)?;
@@ -267,7 +275,9 @@ impl Memory {
             if region.protection == protection {
                 continue;
             }
-            let changed: Region = Region { protection, scan: Scan::Pending, ..region };
+            let was_written: bool =
+                self.hardened && self.snapshot.free_regions > 0 && region.is_charged();
+            let changed: Region = Region { protection, scan: Scan::Pending, was_written, ..region };
             self.refuse_shared_code(changed)?;
             self.prepare(&piece, protection)?;
             self.arena.protect(&piece, changed.rights(), self.key).inspect_err(|_| {

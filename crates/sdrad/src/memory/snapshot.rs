@@ -135,7 +135,7 @@ impl Memory {
             within(&self.snapshot.free, &run).map(|part| part.len()).sum()
         };
         let writable =
-            pieces(&self.layout.regions, range).filter(|(_, region)| region.is_writable());
+            pieces(&self.layout.regions, range).filter(|(_, region)| region.is_charged());
         writable
             .map(|(piece, _)| piece.len() - self.snapshot.cold(&piece).map(free).sum::<usize>())
             .sum()

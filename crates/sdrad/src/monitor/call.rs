@@ -7,6 +7,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{CString, c_int, c_long};
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -59,6 +60,10 @@ pub struct Call<'a> {
     /// Descriptors in use. They stay open, so that their numbers cannot pass to
     /// the host, even if another thread of the domain closes them.
     held: Vec<Arc<Descriptor>>,
+    /// Whether one of its buffers is outside the domain.
+    reads_host: Cell<bool>,
+    /// The last buffer that it was allowed to write.
+    last_target: Cell<[usize; 2]>,
 }
 
 impl<'a> Call<'a> {
@@ -71,6 +76,8 @@ impl<'a> Call<'a> {
             task,
             restricted: false,
             held: Vec::new(),
+            reads_host: Cell::new(false),
+            last_target: Cell::new([0; 2]),
         }
     }
 
@@ -110,9 +117,11 @@ impl<'a> Call<'a> {
     /// Checks that the domain may read a buffer: its own memory, or the host's.
     pub fn source(&self, address: usize, length: usize) -> Result<(), Stop> {
         let range: Range<usize> = os::span(address, length);
-        let allowed: bool =
-            length == 0 || self.shared().arena.owns(&range) || !arenas::touches(&range);
-        if allowed { Ok(()) } else { Err(FAULT) }
+        if length == 0 || address == 0 || self.shared().arena.owns(&range) {
+            return Ok(());
+        }
+        self.reads_host.set(true);
+        if arenas::touches(&range) { Err(FAULT) } else { Ok(()) }
     }
 
     /// Checks that the domain may write a buffer, and lets the kernel do so.
@@ -125,7 +134,16 @@ impl<'a> Call<'a> {
         if !self.shared().arena.owns(&range) {
             return Err(FAULT);
         }
-        Ok(self.shared().memory().warm(&range)?)
+        self.shared().memory().warm(&range)?;
+        self.last_target.set([range.start, range.end]);
+        Ok(())
+    }
+
+    /// Takes note of what has been checked, for [`quick`](super::quick).
+    pub fn remember(&mut self) {
+        let [start, end] = self.last_target.get();
+        self.task.state.recent.add_target(&(start..end));
+        self.held.iter().for_each(|held| self.task.state.recent.add_descriptor(held.number()));
     }
 
     pub fn read_into<T: Plain>(&self, address: usize, values: &mut [T]) -> Result<(), Stop> {
@@ -133,7 +151,8 @@ impl<'a> Call<'a> {
         // SAFETY: `Plain` makes whatever is copied over the values valid.
         let copied: bool =
             unsafe { arena::copy(os::address_of_mut(values), address, size_of_val(values)) };
-        if copied { Ok(()) } else { Err(FAULT) }
+        // Another domain may have been given the addresses meanwhile.
+        if copied { self.source(address, size_of_val(values)) } else { Err(FAULT) }
     }
 
     /// Reads `count` values. The caller bounds `count`.
@@ -205,8 +224,13 @@ impl<'a> Call<'a> {
         if self.task.seat.is_alerted() {
             return Err(Stop::Restart);
         }
+        // By the time that the kernel reads it, a host address could be another domain's.
+        let needs_keys: bool = self.shared().hardened && self.reads_host.get() && is_send(number);
+        let pkru: u32 = if needs_keys { self.task.pin()? } else { 0 };
         // SAFETY: passed on to the caller.
-        unsafe { issue(number, args, 0) }
+        let reply: Reply = unsafe { issue(number, args, pkru) };
+        self.task.seat.set_state(State::InMonitor);
+        reply
     }
 
     /// As [`Call::wait`], for a brief last step of a call that is too far on to restart.
@@ -224,6 +248,14 @@ impl<'a> Call<'a> {
             }
         }
     }
+}
+
+fn is_send(number: c_long) -> bool {
+    use libc::{
+        SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_sendmsg, SYS_sendto, SYS_write, SYS_writev,
+    };
+    [SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_sendto, SYS_sendmsg]
+        .contains(&number)
 }
 
 fn zeroed<T: Plain>() -> T {

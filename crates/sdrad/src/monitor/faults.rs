@@ -156,6 +156,8 @@ pub(super) fn raised(task: &Task, signal: c_int) -> Error {
 
 /// Adds where `task` is to `error`, before a reset wipes the evidence.
 pub fn locate(task: &Task, error: Error) -> Error {
-    task.shared.process().last_words.keep_only(task.shared.caller.call());
+    if task.state.touched || !task.is_caller() {
+        task.shared.process().last_words.keep_only(task.shared.caller.call());
+    }
     error.with_capture(Capture::take(&task.shared, &task.context))
 }

@@ -12,6 +12,7 @@ mod identity;
 pub mod locks;
 mod mappings;
 mod open;
+pub mod quick;
 mod signals;
 mod signatures;
 mod spawn;
@@ -60,11 +61,20 @@ pub struct ThreadState {
     exit_word: usize,
     /// The last call in which the kernel refused it memory.
     starved_in: Option<u64>,
+    recent: quick::Recent,
+    /// Whether it has made a system call or run a handler since the last reset. Until the
+    /// caller has, the domain has no thread, descriptor or other state in the monitor.
+    touched: bool,
     /// Set while it acts as a new process.
     child: Option<Box<spawn::Child>>,
 }
 
 impl ThreadState {
+    #[inline]
+    pub fn is_touched(&self) -> bool {
+        self.touched
+    }
+
     pub fn is_child(&self) -> bool {
         self.child.is_some()
     }
@@ -87,31 +97,41 @@ pub struct Baseline {
 impl Baseline {
     /// Also closes the instance's descriptors, which no snapshot can hold.
     pub fn take(task: &mut Task) -> Baseline {
+        task.state.recent = quick::Recent::default();
         let process = task.shared.process();
         let baseline: Baseline = Baseline {
             actions: process.actions.clone(),
             umask: process.umask,
-            thread: task.state.clone(),
+            thread: ThreadState { touched: false, ..task.state.clone() },
             blocked: task.seat.blocked.load(Relaxed),
         };
         drop(process);
+        task.state.touched = true;
         baseline.restore(task);
         baseline
     }
 
     pub fn restore(&self, task: &mut Task) {
+        if task.state.touched {
+            self.restore_state(task);
+        }
+        if locks::any_deferred() {
+            locks::close_deferred();
+        }
+        task.context.raw.regs.fill(0);
+        task.context.clear_floats();
+    }
+
+    fn restore_state(&self, task: &mut Task) {
         let mut process = task.shared.process();
         process.children.clear();
         process.descriptors.clear();
-        locks::close_deferred();
         process.last_words.take();
         process.actions.clone_from(&self.actions);
         process.umask = self.umask;
         task.state.clone_from(&self.thread);
         task.seat.blocked.store(self.blocked, Relaxed);
         task.seat.pending.store(0, Relaxed);
-        task.context.raw.regs.fill(0);
-        task.context.clear_floats();
     }
 }
 
@@ -156,7 +176,10 @@ pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
     let result: Result<(), Halt> = match signal {
         0 | sdrad_sys::INTERRUPTED => faults::check_mode(task).map_err(Halt::from),
         libc::SIGSYS if task.context.raw.code == SYS_USER_DISPATCH => system_call(task),
-        _ => faults::answer(task, signal).map_err(Halt::from),
+        _ => {
+            task.state.recent = quick::Recent::default();
+            faults::answer(task, signal).map_err(Halt::from)
+        }
     };
     result.map_err(|halt| locate_halt(task, halt))
 }
@@ -171,7 +194,23 @@ pub fn locate_halt(task: &Task, halt: Halt) -> Halt {
     }
 }
 
+fn dispatch(call: &mut Call<'_>) -> Reply {
+    if quick::keeps_recent(call.task, call.number) {
+        let reply: Reply = table::dispatch(call);
+        call.remember();
+        return reply;
+    }
+    call.task.state.recent = quick::Recent::default();
+    if call.task.state.is_child() { spawn::in_child(call) } else { table::dispatch(call) }
+}
+
 fn system_call(task: &mut Task) -> Result<(), Halt> {
+    task.state.touched = true;
+    // Its kick has been absorbed, so a signal that came with the call would wait for as long.
+    if task.state.child.is_none() && signals::deliverable(task) != 0 {
+        task.context[REG_RIP] = task.context[REG_RIP].wrapping_sub(SYSCALL_LENGTH);
+        return Ok(());
+    }
     task.shared.system_calls.fetch_add(1, Relaxed);
     // The host's own WRPKRU is followed by a system call, so that a domain ends up here.
     if task.context[REG_RAX] == libc::SYS_getpid as usize
@@ -181,10 +220,7 @@ fn system_call(task: &mut Task) -> Result<(), Halt> {
         return Err(faults::jumped_to_host().into());
     }
     let maps: bool = task.mode == Mode::Boot || task.context[REG_RAX] == libc::SYS_mmap as usize;
-    let reply: Reply = match task.state.child {
-        None => table::dispatch(&mut Call::new(task)),
-        Some(_) => spawn::in_child(&mut Call::new(task)),
-    };
+    let reply: Reply = dispatch(&mut Call::new(task));
     if maps && matches!(reply, Err(Stop::Errno(libc::ENOMEM))) {
         task.state.starved_in = task.seat.call();
     }

@@ -319,6 +319,7 @@ fn start_handler(
     code: c_int,
     detail: usize,
 ) -> Result<(), Stop> {
+    task.state.touched = true;
     let stack: [usize; 3] = describe_stack(task);
     let top: usize = match action.has(libc::SA_ONSTACK) && stack[1] == 0 {
         true => task.state.signals.stack.end,

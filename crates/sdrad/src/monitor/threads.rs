@@ -34,7 +34,8 @@ const UNREAL_TIDS: u32 = 1 << 22;
 
 #[derive(Default)]
 pub struct Threads {
-    started: Vec<(Arc<Seat>, Worker)>,
+    /// Each seat, with its thread once that exists.
+    started: Vec<(Arc<Seat>, Option<Worker>)>,
     /// The first crash among them.
     failure: Option<Error>,
     pub limit: Option<usize>,
@@ -47,8 +48,7 @@ impl Threads {
 
     /// In the child of a `fork`, forgets the parent's threads if all had ended.
     pub fn forget_ended(&mut self) -> bool {
-        let ended: bool =
-            self.started.iter().all(|(_, handle)| handle.is_finished()) && self.failure.is_none();
+        let ended: bool = self.started.iter().all(is_finished) && self.failure.is_none();
         if ended {
             // glibc has already taken their stacks back.
             std::mem::forget(std::mem::take(&mut self.started));
@@ -60,6 +60,10 @@ impl Threads {
     pub fn live(&self) -> usize {
         self.seats().filter(|seat| seat.tid.load(Acquire) >= 0).count()
     }
+}
+
+fn is_finished((_, handle): &(Arc<Seat>, Option<Worker>)) -> bool {
+    handle.as_ref().is_some_and(Worker::is_finished)
 }
 
 /// An id for an instance's calling thread, which is a different real thread from
@@ -125,7 +129,7 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
     if call.shared().stopping.load(SeqCst) {
         return Err(Stop::Restart);
     }
-    threads.started.retain(|(_, handle)| !handle.is_finished());
+    threads.started.retain(|thread| !is_finished(thread));
     if let Some(limit) = threads.limit.filter(|&limit| threads.live() >= limit) {
         let what: String = format!("domain started more than {limit} threads");
         return Err(Error::new(ErrorKind::ResourceLimit, what)
@@ -137,11 +141,16 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
         return Err(budget::exhausted().into());
     }
     let seat: Arc<Seat> = Arc::clone(&task.seat);
-    let handle: Worker = Worker::spawn(c"sdrad-domain", move || {
+    threads.started.push((Arc::clone(&seat), None));
+    // Starting a thread takes a lock of the loader's, under which the host may need this one.
+    drop(threads);
+    let spawned: Result<Worker, Error> = Worker::spawn(c"sdrad-domain", move || {
         run(task, words, &started);
         drop(share);
-    })?;
-    threads.started.push((seat, handle));
+    });
+    let mut threads = call.shared().threads();
+    threads.started.retain(|(other, _)| !Arc::ptr_eq(other, &seat));
+    threads.started.push((seat, Some(spawned?)));
     drop(threads);
     Ok(tid.recv().map_err(|_| Stop::Errno(libc::EAGAIN))?? as usize)
 }
@@ -154,8 +163,6 @@ fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_in
             return drop(started.send(Err(error)));
         }
     };
-    // The key cache must be able to see the seat before it runs.
-    drop(task.shared.threads());
     task.seat.tid.store(tid, Relaxed);
     task.seat.begin_call(tid);
     for word in words {
@@ -210,11 +217,11 @@ pub fn stop_threads(shared: &Shared) -> Option<Error> {
 pub fn join_threads(shared: &Shared) {
     // No thread can start now. The seats stay listed until all have ended,
     // because the key cache must see every one that may be running.
-    while !shared.threads().started.iter().all(|(_, handle)| handle.is_finished()) {
+    while !shared.threads().started.iter().all(is_finished) {
         std::thread::sleep(std::time::Duration::from_micros(50));
     }
-    let started: Vec<(Arc<Seat>, Worker)> = std::mem::take(&mut shared.threads().started);
-    started.into_iter().for_each(|(_, handle)| handle.join());
+    let started: Vec<(Arc<Seat>, Option<Worker>)> = std::mem::take(&mut shared.threads().started);
+    started.into_iter().filter_map(|(_, handle)| handle).for_each(Worker::join);
 }
 
 /// Why the instance is stopping.

@@ -91,7 +91,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn take(shared: &Shared, context: &Context) -> Capture {
+    pub fn take(shared: &Shared, context: &Context) -> Box<Capture> {
         debugger::sdrad_debugger_failed(&context.raw.regs);
         let (ip, sp): (usize, usize) = (context[REG_RIP], context[REG_RSP]);
         let memory = shared.memory();
@@ -117,7 +117,7 @@ impl Capture {
             })
             .flatten();
         let (registers, stack_address) = (context.raw.regs, stack.start);
-        Capture {
+        Box::new(Capture {
             registers,
             stack: bytes,
             stack_address,
@@ -126,7 +126,7 @@ impl Capture {
             time: SystemTime::now(),
             location: OnceLock::new(),
             backtrace: OnceLock::new(),
-        }
+        })
     }
 
     /// What the stack held at `address`.

@@ -36,10 +36,10 @@ extern "C" fn prepare() {
     let guards: Vec<Box<dyn Any>> = vec![
         Box::new(os::lock(&host_code::STARTING)),
         Box::new(os::lock(&objects::VISITING)),
-        Box::new(os::lock(&host_code::HOST_CODE)),
         Box::new(os::lock(&OWNER)),
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),
+        Box::new(os::lock(&host_code::HOST_CODE)),
         Box::new(os::lock(&runtime.keys.cache)),
         Box::new(os::lock(&runtime.slots.free)),
         Box::new(os::lock(&runtime.program.libraries)),
@@ -53,6 +53,17 @@ extern "C" fn prepare() {
 
 extern "C" fn release() {
     HELD.with(|held| held.take());
+}
+
+/// Runs `body` without those locks, if this thread is in the middle of a `fork`. Another
+/// library's handler may load code then.
+pub fn without_locks<T>(body: impl FnOnce() -> T) -> T {
+    let was_held: bool = !HELD.with(|held| held.take()).is_empty();
+    let result: T = body();
+    if was_held {
+        prepare();
+    }
+    result
 }
 
 extern "C" fn release_in_child() {

@@ -81,6 +81,10 @@ pub fn xsave_size() -> usize {
     *SIZE.get_or_init(|| __cpuid_count(0xd, 0).ebx as usize)
 }
 
+pub fn pkru_offset() -> u32 {
+    __cpuid_count(0xd, 9).ebx
+}
+
 /// The components that XSAVE manages for programs here.
 fn enabled_components() -> u64 {
     // SAFETY: every CPU with protection keys has XGETBV, and Linux enables it.

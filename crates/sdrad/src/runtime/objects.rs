@@ -90,7 +90,7 @@ pub fn visit<T>(mut visitor: impl FnMut(&HostObject<'_>) -> ControlFlow<T>) -> O
                 base: info.dlpi_addr as usize,
                 headers,
                 thread_locals: os::span(info.dlpi_tls_data.addr(), tls_size as usize),
-                generation: info.dlpi_adds + info.dlpi_subs,
+                generation: info.dlpi_adds.wrapping_add(info.dlpi_subs),
             })
             .into()
         }
@@ -113,6 +113,7 @@ pub struct Mapping {
     pub executable: bool,
     /// Writable, or shared.
     pub changeable: bool,
+    pub offset: usize,
     /// Absolute for a file, and it ends in ` (deleted)` once that is unlinked or replaced.
     pub path: PathBuf,
 }
@@ -126,7 +127,8 @@ pub fn mappings() -> std::io::Result<Vec<Mapping>> {
             range: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
             executable: rights.contains(&b'x'),
             changeable: rights.contains(&b'w') || rights.contains(&b's'),
-            path: OsStr::from_bytes(fields.nth(3).unwrap_or_default().trim_ascii_start()).into(),
+            offset: usize::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?,
+            path: OsStr::from_bytes(fields.nth(2).unwrap_or_default().trim_ascii_start()).into(),
         })
     };
     Ok(fs::read("/proc/self/maps")?.split(|&byte| byte == b'\n').filter_map(parse).collect())

@@ -159,6 +159,11 @@ impl Program {
         Some(libraries[index].open())
     }
 
+    pub fn has(&self, file: FileId) -> bool {
+        let is_it = |library: &Library| library.pinned.as_ref().is_some_and(|it| it.1 == file);
+        os::lock(&self.libraries).iter().any(is_it)
+    }
+
     /// The file and offset of an address of the host's, if instances load that file too.
     pub fn locate(&self, address: usize) -> Option<(FileId, usize)> {
         let libraries = os::lock(&self.libraries);

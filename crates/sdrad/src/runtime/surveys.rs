@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use sdrad_scan::{Source, Survey};
+use rangemap::RangeSet;
+use sdrad_scan::{Approach, Rewrite, Role, Site, Source, Survey};
 
 use crate::os::{self, Errno, FileId};
 
@@ -26,9 +28,44 @@ type Version = (i64, Duration);
 pub struct Known {
     pub survey: Survey,
     version: Version,
+    /// For libc, the system calls that are to reach the monitor with no signal.
+    approaches: Vec<Approach>,
+    /// The last rewrite, by its sites and the place of its detours. Instances are laid out alike.
+    rewrite: Mutex<Option<(Range<u64>, u64, Arc<Rewrite>)>>,
 }
 
 impl Known {
+    /// The changes to the code at `addresses`, with new code at `detours`.
+    pub fn rewrite(&self, addresses: Range<u64>, detours: u64) -> Arc<Rewrite> {
+        // A lock that a `fork` has left taken only costs time.
+        let mut last = self.rewrite.try_lock().ok();
+        if let Some((old_addresses, old_detours, rewrite)) =
+            last.as_deref().and_then(Option::as_ref)
+            && (old_addresses, *old_detours) == (&addresses, detours)
+        {
+            return Arc::clone(rewrite);
+        }
+        let sites: &[Site] = &self.survey.sites;
+        let rank = |end: u64| sites.partition_point(|site| site.pattern.start < end);
+        let within = self.approaches.iter().filter(|it| addresses.contains(&it.instructions.start));
+        let rewrite: Arc<Rewrite> = Arc::new(sdrad_scan::rewrite_with_shortcuts(
+            &sites[rank(addresses.start)..rank(addresses.end)],
+            &within.cloned().collect::<Vec<Approach>>(),
+            &sdrad_sys::JUMP_TO_SHORTCUT,
+            detours,
+            Role::Domain,
+        ));
+        if let Some(last) = &mut last {
+            **last = Some((addresses, detours, Arc::clone(&rewrite)));
+        }
+        rewrite
+    }
+
+    /// How much room its detours are likely to need.
+    pub fn room(&self) -> usize {
+        os::page_up(1 + 48 * self.approaches.len())
+    }
+
     /// `offset`, rounded up to a page if it is the end of the file.
     pub fn whole_pages(&self, offset: u64) -> u64 {
         if offset == self.version.0 as u64 { os::page_up(offset as usize) as u64 } else { offset }
@@ -59,8 +96,17 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
     }
     let survey: Survey =
         sdrad_scan::survey(Source::File(file)).ok().filter(|s| s.sites.len() <= MOST_SITES)?;
-    let known: Arc<Known> = Arc::new(Known { survey, version });
-    if settled {
+    let known: Arc<Known> = Arc::new(Known {
+        survey,
+        version,
+        approaches: match is_libc(id) {
+            true => sdrad_scan::system_calls(Source::File(file), is_frequent).unwrap_or_default(),
+            false => Vec::new(),
+        },
+        rewrite: Mutex::new(None),
+    });
+    // What a domain made in memory must not outlast it.
+    if settled && (status.st_nlink > 0 || is_the_hosts(id)) {
         let mut surveys = os::lock(&SURVEYS);
         let oldest: Option<Entry> =
             (surveys.len() >= MOST).then(|| surveys.pop_last()).flatten().map(|e| e.1);
@@ -71,6 +117,31 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
         }
     }
     Some(known)
+}
+
+fn is_the_hosts(file: FileId) -> bool {
+    super::RUNTIME.get().is_some_and(|runtime| runtime.program.has(file))
+}
+
+/// In a static program that is the executable.
+fn is_libc(file: FileId) -> bool {
+    let address: usize = (libc::getppid as *const ()).addr();
+    super::RUNTIME.get().and_then(|it| it.program.locate(address)).is_some_and(|it| it.0 == file)
+}
+
+/// Each patch costs every instance a page, so rare calls are left to the trap.
+#[rustfmt::skip]
+fn is_frequent(number: u32) -> bool {
+    use libc::*;
+    #[expect(non_upper_case_globals, reason = "they are libc's names")]
+    let frequent: bool = matches!(c_long::from(number),
+        SYS_read | SYS_write | SYS_readv | SYS_writev | SYS_pread64 | SYS_pwrite64 | SYS_lseek
+        | SYS_sendto | SYS_recvfrom | SYS_sendmsg | SYS_recvmsg | SYS_poll | SYS_ppoll
+        | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_ctl | SYS_futex
+        | SYS_openat | SYS_close | SYS_fcntl | SYS_ioctl | SYS_fstat | SYS_newfstatat
+        | SYS_mmap | SYS_munmap | SYS_mprotect | SYS_madvise | SYS_brk | SYS_getrandom
+        | SYS_getpid | SYS_getppid | SYS_gettid | SYS_getuid | SYS_geteuid | SYS_sched_yield);
+    frequent
 }
 
 /// A daemon may close descriptors that it does not know. Then the number is not ours.
@@ -99,11 +170,17 @@ pub fn sealed_copy(file: &File, known: &Arc<Known>) -> Result<OwnedFd, Errno> {
     let name: CString = CString::new(&name[..name.len().min(200)]).unwrap_or_default();
     let copy: File = os::memory_file(&name)?.into();
     let mut buffer: Vec<u8> = vec![0; CHUNK];
-    for (pages, _) in &known.survey.segments {
-        let end: u64 = pages.end.min(known.version.0 as u64);
-        for offset in (pages.start..end).step_by(CHUNK) {
+    // A hostile file may list a segment many times, or be one large hole.
+    let within_file = |pages: &Range<u64>| pages.start..pages.end.min(known.version.0 as u64);
+    let segments = known.survey.segments.iter().map(|(pages, _)| within_file(pages));
+    for Range { start, end } in segments.filter(|it| !it.is_empty()).collect::<RangeSet<u64>>() {
+        copy.set_len(end)?;
+        for offset in (start..end).step_by(CHUNK) {
             let bytes: &mut [u8] = &mut buffer[..CHUNK.min((end - offset) as usize)];
-            file.read_exact_at(bytes, offset).and_then(|()| copy.write_all_at(bytes, offset))?;
+            file.read_exact_at(bytes, offset)?;
+            if bytes.iter().any(|byte| *byte != 0) {
+                copy.write_all_at(bytes, offset)?;
+            }
         }
     }
     os::seal(copy.as_raw_fd())?;

@@ -70,6 +70,8 @@ impl Slots {
                 stacks: stacks.start,
                 stacks_size: stacks.len(),
                 keep_mask: keys.keep_mask(),
+                pkru_offset: machine::pkru_offset(),
+                open_faults: keys.signal_stacks() == keys.monitor(),
             });
             sdrad_sys::sdrad_actions_adopt_all();
             arenas::add(&stacks, Weak::new());
@@ -160,6 +162,7 @@ fn arm() -> Result<&'static Thread, Error> {
             .and_then(|_| os::syscall(libc::SYS_arch_prctl, &[ARCH_SET_GS, block]))
             .map_err(|errno| machine::kernel_lacks("arch_prctl", errno))?;
         thread.this.store(block, Relaxed);
+        thread.shortcut.store((sdrad_sys::sdrad_gate_shortcut as *const ()).addr(), Relaxed);
         thread.tid.store(os::tid(), Relaxed);
         sdrad_sys::sdrad_open_keys();
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;

@@ -19,7 +19,7 @@ use super::{HOST_CODE, HostCode, patch};
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::program::Image;
-use crate::runtime::{objects, surveys};
+use crate::runtime::{fork, objects, surveys};
 
 /// `mov eax, SYS_mmap`, and `syscall`.
 const MMAP: [u8; 7] = [0xb8, 9, 0, 0, 0, 0x0f, 0x05];
@@ -97,6 +97,10 @@ impl HostCode {
 
 /// Does the loader's `mmap` of an executable segment. It fails only if that would have.
 extern "C" fn map_code(arguments: &[usize; 6]) -> isize {
+    fork::without_locks(|| map_and_scan(arguments))
+}
+
+fn map_and_scan(arguments: &[usize; 6]) -> isize {
     let [address, length, rights, flags, fd, offset] = *arguments;
     // SAFETY: this is the loader's own call, with the right to execute given later.
     let start: usize = match unsafe {
@@ -111,7 +115,7 @@ extern "C" fn map_code(arguments: &[usize; 6]) -> isize {
         // What is left of a segment beyond its file holds zeros.
         ..0 => RangeSet::from_iter([whole]),
         // SAFETY: the loader keeps its descriptor open, and this never closes it.
-        fd => scan(&whole, &ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }), offset),
+        fd => scan(&whole, &ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }), offset, false),
     };
     super::stop_hardened_domains();
     for run in executable {
@@ -125,7 +129,12 @@ extern "C" fn map_code(arguments: &[usize; 6]) -> isize {
 
 /// Returns the parts of `whole` that are to be executable. A mapping that spans an object
 /// holds more than its code, and the loader then maps the rest afresh.
-fn scan(whole: &Range<usize>, file: &File, offset: usize) -> RangeSet<usize> {
+pub(super) fn scan(
+    whole: &Range<usize>,
+    file: &File,
+    offset: usize,
+    is_running: bool,
+) -> RangeSet<usize> {
     let path: PathBuf =
         fs::read_link(os::link_to(std::os::fd::AsRawFd::as_raw_fd(file))).unwrap_or_default();
     let size: usize = file.metadata().map_or(0, |status| os::page_up(status.len() as usize));
@@ -150,7 +159,7 @@ fn scan(whole: &Range<usize>, file: &File, offset: usize) -> RangeSet<usize> {
             .wrapping_add(segment.start.wrapping_sub(address) as usize);
         // Closing a duplicate would drop the host's record locks, and so does the loader's own.
         let withheld: RangeSet<usize> =
-            os::lock(&HOST_CODE).fix(&pages, base, &path, || file.try_clone().ok(), false);
+            os::lock(&HOST_CODE).fix(&pages, base, &path, || file.try_clone().ok(), is_running);
         executable.extend(withheld.gaps(&pages));
     }
     executable

@@ -15,7 +15,7 @@ use rangemap::RangeSet;
 
 use super::objects::{self, HostObject, Mapping};
 use super::seat::State;
-use super::{Runtime, arenas, machine};
+use super::{Runtime, arenas, machine, surveys};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::os::{self, PAGE};
@@ -90,6 +90,10 @@ fn start(runtime: &Runtime) -> Result<(), Error> {
         fix_object(runtime, object);
         ControlFlow::<()>::Continue(())
     });
+    objects::visit(|_| {
+        fix_other_namespaces();
+        ControlFlow::Break(())
+    });
     STARTED.store(true, SeqCst);
     Ok(())
 }
@@ -112,6 +116,22 @@ fn fix_object(runtime: &Runtime, object: &HostObject<'_>) {
         }
     }
     stop_hardened_domains();
+}
+
+/// `visit` does not show what `dlmopen` and `LD_AUDIT` have loaded, a second libc included.
+fn fix_other_namespaces() {
+    for Mapping { range, executable, changeable, offset, path } in
+        objects::file_mappings().unwrap_or_default()
+    {
+        let is_new = || !arenas::touches(&range) && !os::lock(&HOST_CODE).scanned.overlaps(&range);
+        if executable
+            && !changeable
+            && is_new()
+            && let Some(file) = File::open(path).ok().filter(|file| surveys::of(file).is_some())
+        {
+            loader::scan(&range, &file, offset, true);
+        }
+    }
 }
 
 /// Fails the calls of all hardened domains, if the host's code has a site left.
