@@ -1,0 +1,100 @@
+//! Host: YCSB's operations, and the record of what the server should hold.
+
+use std::array;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Zipf;
+use sdrad_memcached_client::Client;
+
+use crate::Result;
+
+/// The keys in a multi-get.
+pub const BATCH: usize = 16;
+const VALUE_SIZE: usize = 1024;
+/// YCSB's constant.
+const SKEW: f64 = 0.99;
+/// Odd, so that multiplying by it scatters numbers and keeps them distinct.
+const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Clone, Copy)]
+pub enum Mix {
+    /// This share of the operations are reads, and the rest are updates.
+    Reads(f64),
+    MultiGet,
+}
+
+/// Each number is a record's.
+pub enum Operation {
+    Read(usize),
+    Update(usize),
+    ReadMany([usize; BATCH]),
+}
+
+/// An endless sequence that is the same in every run.
+pub fn operations(mix: Mix, records: usize) -> impl Iterator<Item = Operation> {
+    let zipf: Zipf<f64> = Zipf::new(records as f64, SKEW).expect("there are records");
+    let pick = move |random: &mut SmallRng| random.sample(zipf) as usize - 1;
+    let mut random: SmallRng = SmallRng::seed_from_u64(0);
+    std::iter::repeat_with(move || match mix {
+        Mix::Reads(share) if random.random_bool(share) => Operation::Read(pick(&mut random)),
+        Mix::Reads(_) => Operation::Update(pick(&mut random)),
+        Mix::MultiGet => Operation::ReadMany(array::from_fn(|_| pick(&mut random))),
+    })
+}
+
+/// All sides share it, so each also checks what the others wrote.
+pub struct Records {
+    keys: Vec<String>,
+    versions: Vec<u32>,
+}
+
+impl Records {
+    /// Stores `count` records in the server.
+    pub fn load(client: &mut dyn Client, count: usize) -> Result<Records> {
+        let key = |record: usize| format!("user{:020}", (record as u64).wrapping_mul(SCATTER));
+        let mut records: Records =
+            Records { keys: (0..count).map(key).collect(), versions: vec![0; count] };
+        (0..count).try_for_each(|record| records.apply(client, &Operation::Update(record)))?;
+        Ok(records)
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Carries out `operation`, and checks every byte that it reads.
+    pub fn apply(&mut self, client: &mut dyn Client, operation: &Operation) -> Result<()> {
+        match *operation {
+            Operation::Read(record) => self.verify(record, client.get(self.key(record))?),
+            Operation::Update(record) => {
+                self.versions[record] += 1;
+                Ok(client.set(self.key(record), self.value(record).as_flattened())?)
+            }
+            Operation::ReadMany(records) => client
+                .get_many(&records.map(|record| self.key(record)))?
+                .zip(records)
+                .try_for_each(|(value, record)| self.verify(record, value)),
+        }
+    }
+
+    fn key(&self, record: usize) -> &[u8] {
+        self.keys[record].as_bytes()
+    }
+
+    /// Cheap to make, so that checking does not dilute the difference between the sides.
+    fn value(&self, record: usize) -> [[u8; 8]; VALUE_SIZE / 8] {
+        let identity: u64 = (record as u64) << 32 | u64::from(self.versions[record]);
+        let seed: u64 = identity.wrapping_mul(SCATTER);
+        array::from_fn(|word| seed.wrapping_add(word as u64).to_ne_bytes())
+    }
+
+    fn verify(&self, record: usize, value: Option<&[u8]>) -> Result<()> {
+        if value == Some(self.value(record).as_flattened()) {
+            return Ok(());
+        }
+        let got: &str = if value.is_some() { "another value" } else { "a miss" };
+        let (key, version): (&str, u32) = (&self.keys[record], self.versions[record]);
+        Err(format!("expected version {version} of {key}, and got {got}").into())
+    }
+}

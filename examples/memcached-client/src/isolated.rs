@@ -1,0 +1,65 @@
+//! Host: the client in a domain.
+
+#![allow(unsafe_code)]
+
+use std::net::SocketAddr;
+use std::slice;
+
+use sdrad::{Buffer, Domain, Handle, Policy, Stats};
+
+use crate::connection::Connection;
+use crate::{Client, Error, Protocol, REPLY_LIMIT, Request};
+
+/// Runs libmemcached in a domain that may reach one server and nothing else.
+///
+/// An operation is one call. If it crashes, the reset closes the socket with whatever
+/// reply is on its way, so no later operation can read that.
+pub struct Isolated {
+    address: SocketAddr,
+    protocol: Protocol,
+    session: Option<Session>,
+    domain: Domain,
+}
+
+struct Session {
+    connection: Handle<Connection>,
+    reply: Buffer,
+}
+
+impl Isolated {
+    /// A client of the server at `address`.
+    pub fn new(address: SocketAddr, protocol: Protocol) -> Result<Isolated, Error> {
+        let policy: Policy = Policy::deny_all().allow_connect(address);
+        let domain: Domain = Domain::builder().policy(policy).build()?;
+        Ok(Isolated { address, protocol, session: None, domain })
+    }
+
+    /// The domain's counters.
+    pub fn stats(&self) -> Stats {
+        self.domain.stats()
+    }
+
+    fn connect(&mut self) -> Result<Session, Error> {
+        let (address, protocol): (SocketAddr, Protocol) = (self.address, self.protocol);
+        let connection: Handle<Connection> =
+            self.domain.try_create(|| Connection::new(address, protocol))??;
+        Ok(Session { connection, reply: self.domain.buffer(REPLY_LIMIT)? })
+    }
+}
+
+impl Client for Isolated {
+    fn perform(&mut self, request: Request<'_>) -> Result<&[u8], Error> {
+        // Only success puts the session back, so the operation after an error reconnects.
+        let session: Session = match self.session.take() {
+            Some(session) => session,
+            None => self.connect()?,
+        };
+        let space: *mut u8 = session.reply.as_mut_ptr();
+        let length: usize = self.domain.call_on(&session.connection, |connection| {
+            // SAFETY: `connect` made the buffer in this domain, and no view of it outlasts a call.
+            connection.perform(request, unsafe { slice::from_raw_parts_mut(space, REPLY_LIMIT) })
+        })??;
+        let reply: &[u8] = self.domain.view(&self.session.insert(session).reply)?;
+        reply.get(..length).ok_or_else(|| Error::Failed("the reply overruns its buffer".into()))
+    }
+}
