@@ -18,7 +18,7 @@ pub fn measure(bench: &Bench) -> (Estimate, [String; 9]) {
         ["Rss", "Pss"].map(|field| server.memory(field) as f64)
     };
     let pairs: Vec<[[f64; 2]; 2]> =
-        (0..bench.choose(3, 1)).map(|_| ["", "--unprotected"].map(sample)).collect();
+        (0..bench.choose(2, 1)).map(|_| ["", "--unprotected"].map(sample)).collect();
     let mebibytes = |side: usize, field: usize| {
         Estimate::of(pairs.iter().map(|pair| pair[side][field])).median / f64::from(1 << 20)
     };

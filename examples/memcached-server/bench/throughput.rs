@@ -54,6 +54,9 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, 
         let mut sides: [Side; 3] = [launch, launch + 1, launch + 2].map(start);
         sides.rotate_right(launch % 3);
         os::pin(ours);
+        if ours != theirs && !bench.quick {
+            sides.iter().flat_map(|side| &side.loads).for_each(Load::never_sleep);
+        }
 
         let cpu_before: [Duration; 3] = sides.each_ref().map(|side| side.server.cpu_time());
         let deadline: Instant = Instant::now() + Duration::from_millis(bench.choose(1400, 0));
@@ -98,7 +101,6 @@ impl Side {
             Load::new(&server, protocol, CONNECTIONS, client * keys..(client + 1) * keys)
         };
         let loads: Vec<Load> = (0..clients as u32).map(load).collect();
-        loads.iter().for_each(Load::never_sleep);
         Side { loads, server, operations: 0 }
     }
 

@@ -3,12 +3,14 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::ops::Range;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::server::{PATIENCE, Server};
 use crate::wire::Protocol;
-use crate::workload::{self, Operation};
+use crate::workload::{self, Operation, VALUE_SIZE};
+
+/// Requests in one write, while filling or checking the whole cache.
+const PIPELINE: u32 = 512;
 
 /// A client that is the only one to use its keys, and so knows their values.
 pub struct Load {
@@ -59,11 +61,17 @@ impl Load {
 
     fn sweep(&mut self, is_set: bool) {
         let count: u32 = self.versions.len() as u32;
-        for start in (0..count).step_by(32) {
+        let size: usize = self.protocol.reply_size(&workload::name(0), is_set);
+        for start in (0..count).step_by(PIPELINE as usize) {
             let encode = |index: u32| self.encode(Operation { index, is_set });
-            let batch: Vec<Pending> = (start..count.min(start + 32)).map(encode).collect();
+            let batch: Vec<Pending> = (start..count.min(start + PIPELINE)).map(encode).collect();
             self.send(0);
-            batch.into_iter().for_each(|pending| self.receive(0, pending));
+            let mut replies: Vec<u8> = vec![0; batch.len() * size];
+            fill(&self.streams[0], &mut replies);
+            batch
+                .into_iter()
+                .zip(replies.chunks(size))
+                .for_each(|(it, reply)| self.check(it, reply));
         }
     }
 
@@ -105,42 +113,39 @@ impl Load {
         self.bytes.clear();
     }
 
-    fn receive(&mut self, lane: usize, Pending { operation, oldest }: Pending) {
+    fn receive(&mut self, lane: usize, pending: Pending) {
+        let size: usize = self.protocol.reply_size(&workload::name(0), pending.operation.is_set);
+        let reply: &mut [u8] = &mut [0; VALUE_SIZE + 64][..size];
+        fill(&self.streams[lane], reply);
+        self.check(pending, reply);
+    }
+
+    fn check(&mut self, Pending { operation, oldest }: Pending, reply: &[u8]) {
         let key: u32 = self.first_key + operation.index;
-        let (name, mut room): ([u8; 12], [u8; 1100]) = (workload::name(key), [0; 1100]);
-        let reply: &mut [u8] = &mut room[..self.protocol.reply_size(&name, operation.is_set)];
-        let length: usize = fill(&self.streams[lane], reply);
         let versions: &mut Versions = &mut self.versions[operation.index as usize];
         let right: bool = if operation.is_set {
             versions.stored = versions.sent;
             versions.sets_in_flight -= 1;
             self.protocol.is_stored(reply)
         } else {
-            let value: Option<&[u8]> = self.protocol.value(&name, reply);
+            let value: Option<&[u8]> = self.protocol.value(&workload::name(key), reply);
             value.is_some_and(|value| workload::is_value(value, key, oldest..=versions.sent))
         };
-        assert!(
-            right && length == reply.len(),
-            "key {key:#x} got \"{}\"",
-            reply[..length].escape_ascii()
-        );
+        assert!(right, "key {key:#x} got \"{}\"", reply.escape_ascii());
     }
 }
 
-/// Returns how much came before the server closed the connection or fell silent.
-fn fill(mut stream: &TcpStream, reply: &mut [u8]) -> usize {
+fn fill(mut stream: &TcpStream, reply: &mut [u8]) {
     let (mut length, mut waiting_since): (usize, Option<Instant>) = (0, None);
     while length < reply.len() {
         match stream.read(&mut reply[length..]) {
             Ok(count @ 1..) => length += count,
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
-                    && waiting_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
-            {
-                thread::yield_now();
+                    && waiting_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {}
+            result => {
+                panic!("got only \"{}\", and then {result:?}", reply[..length].escape_ascii())
             }
-            _ => break,
         }
     }
-    length
 }

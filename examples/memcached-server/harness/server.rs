@@ -62,7 +62,8 @@ impl Server {
             log
         });
         let process: Process = Process { child, log: Some(log) };
-        let line: String = BufReader::new(output).lines().flatten().next().unwrap_or_default();
+        let line: String =
+            BufReader::new(output).lines().next().and_then(Result::ok).unwrap_or_default();
         let address: Option<SocketAddr> = line.rsplit(' ').next().and_then(|it| it.parse().ok());
         Server { address: address.expect("the server prints its address"), process }
     }

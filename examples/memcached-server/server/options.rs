@@ -30,6 +30,7 @@ pub enum Mode {
     BeHelper,
 }
 
+#[derive(Clone, Copy)]
 pub struct Options {
     pub port: u16,
     pub threads: usize,

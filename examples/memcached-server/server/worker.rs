@@ -20,12 +20,19 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(options: &Options, cache: &Arc<Cache>) -> Result<Worker, Failure> {
+    /// Returns once the worker has its parser.
+    pub fn start(&options: &Options, cache: &Arc<Cache>) -> Result<Worker, Failure> {
         let (sender, arrivals): (Sender<TcpStream>, Receiver<TcpStream>) = mpsc::channel();
         let (poll, cache): (Arc<Poll>, Arc<Cache>) = (Arc::new(Poll::new()?), Arc::clone(cache));
         let worker: Worker = Worker { poll: Arc::clone(&poll), arrivals: sender };
-        let parser: Parser = Parser::new(options)?;
+        let (report, outcome): (Sender<Option<Failure>>, Receiver<_>) = mpsc::channel();
         thread::Builder::new().name("worker".into()).spawn(move || {
+            // On this thread, so that its items reuse the heap that starting a domain frees.
+            let parser: Parser = match Parser::new(&options) {
+                Ok(parser) => parser,
+                Err(error) => return drop(report.send(Some(error))),
+            };
+            let _ = report.send(None);
             let work = panic::AssertUnwindSafe(|| work(&poll, &arrivals, parser, &cache));
             if let Ok(Err(error)) = panic::catch_unwind(work) {
                 log(format_args!("a worker failed: {error}"));
@@ -33,7 +40,7 @@ impl Worker {
             // Its clients would otherwise wait for ever.
             process::exit(1);
         })?;
-        Ok(worker)
+        outcome.recv()?.map_or(Ok(worker), Err)
     }
 
     /// The worker need not be woken: it fetches the stream at its first event.
