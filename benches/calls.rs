@@ -1,30 +1,26 @@
 //! The fixed costs of a domain, in a program that links only libc.
+//!
+//! No domain here may be hardened, which would rewrite the baseline's `WRPKRU` and slow it.
 
 mod common;
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use common::{compare, repeat};
-use criterion::Criterion;
+use common::{Side, Suite};
 use sdrad::Domain;
 use sdrad_fixtures::process::{self, Usage};
-use sdrad_fixtures::{baseline_signal, baseline_switch, fx_count, fx_store};
+use sdrad_fixtures::{baseline_switch, fx_count, fx_store};
 
 fn bare_switch(rounds: u64) {
     // SAFETY: it restores PKRU and FS before it returns.
     unsafe { baseline_switch(rounds) }
 }
 
-fn bare_signal(rounds: u64) {
-    // SAFETY: no other thread runs while it has the SIGSEGV handler.
-    unsafe { baseline_signal(rounds) }
-}
-
 fn empty_calls(mut domain: Domain) -> impl FnMut(u64) {
-    repeat(move || domain.call(|| ()).expect("the call succeeds"))
+    move |rounds| (0..rounds).for_each(|_| domain.call(|| ()).expect("the call succeeds"))
 }
 
 fn count() -> i32 {
@@ -65,59 +61,62 @@ fn million_faults() {
     println!("1,000,000 fault cycles: from {before:?}\n{:>26} {after:?}", "to");
 }
 
-fn main() {
-    let mut criterion: Criterion = common::criterion();
-    let c: &mut Criterion = &mut criterion;
-    // The baselines need protection keys too, and this says so if there are none.
-    Domain::builder().build().expect("this machine runs domains");
+/// Returns the time of the boots, and of the panics and discards that follow them.
+fn boots(rounds: u64) -> [Duration; 2] {
+    let (start, mut booting): (Instant, Duration) = (Instant::now(), Duration::ZERO);
+    for _ in 0..rounds {
+        let before: Instant = Instant::now();
+        // No spare has this stack, and a disabled domain's instance is not kept.
+        let mut domain: Domain =
+            Domain::builder().stack_size(1 << 20).rewind_limit(1).build().expect("it starts");
+        booting += before.elapsed();
+        assert!(domain.call(|| panic!()).is_err());
+    }
+    [booting, start.elapsed() - booting]
+}
 
-    compare(c, "empty call", "1.4", bare_switch, empty_calls(Domain::new()));
+fn main() {
+    let suite: &mut Suite = &mut Suite::new("calls");
+    // The baselines need protection keys too, and this says so if there are none.
+    let mut domain: Domain = Domain::builder().build().expect("this machine runs domains");
+
+    let switch = || Side::looping("two `WRPKRU` and two `WRFSBASE`", bare_switch);
+    suite.compare("Empty call", "at most 1.4", switch(), Side::empty_call(Domain::new()));
     let timed: Domain =
         Domain::builder().timeout(Duration::from_secs(1)).build().expect("it starts");
-    compare(c, "empty call with a timeout", "1.4", bare_switch, empty_calls(timed));
-    let mut domain: Domain = Domain::new();
-    compare(
-        c,
-        "call returning an integer",
-        "none",
-        bare_switch,
-        repeat(|| domain.call(|| black_box(1_u64)).ok()),
-    );
-    compare(c, "fault and next call", "4", bare_signal, repeat(|| fault_cycle(&mut domain)));
-    compare(c, "throwaway domain", "3", bare_signal, repeat(|| Domain::new().call(count).ok()));
-    let parent = std::os::unix::process::parent_id;
-    compare(c, "system call", "none", repeat(parent), repeat(|| domain.call(parent).ok()));
+    suite.compare("Empty call with a timeout", "at most 1.4", switch(), Side::empty_call(timed));
+    let integer: Side<'_> =
+        Side::of("domain", || domain.call(|| black_box(1_u64)).expect("it succeeds"));
+    suite.compare("Call that returns an integer", "", switch(), integer);
+
     let caller = || empty_calls(Domain::new());
-    compare(
-        c,
-        "one thread against two",
+    suite.compare(
+        "500,000 empty calls on one thread",
         "at least 1.9",
-        on_threads([caller(), caller()]),
-        on_threads([caller()]),
+        Side::looping("on two threads", on_threads([caller(), caller()])),
+        Side::looping("on one", on_threads([caller()])),
     );
-    compare(
-        c,
-        "the same for the bare switch",
-        "none",
-        on_threads([bare_switch; 2]),
-        on_threads([bare_switch]),
+    suite.compare(
+        "500,000 bare switches on one thread",
+        "",
+        Side::looping("on two threads", on_threads([bare_switch; 2])),
+        Side::looping("on one", on_threads([bare_switch])),
     );
 
     // In turn, more domains than keys miss on every call.
     let mut domains: Vec<Domain> = (0..16).map(|_| Domain::new()).collect();
     let mut turns = (0..domains.len()).cycle();
-    let miss = repeat(|| turns.next().map(|index| domains[index].call(|| ()).ok()));
-    compare(c, "key miss", "none", bare_signal, miss);
-    // A disabled domain's instance is not kept, so each of these boots a new one.
-    let boot = repeat(|| {
-        Domain::builder()
-            .stack_size(1 << 20)
-            .rewind_limit(1)
-            .build()
-            .map(|mut d| d.call(|| panic!()).is_err())
-    });
-    let program = repeat(|| std::process::Command::new("true").status().ok());
-    compare(c, "boot and discard", "none", program, boot);
+    let miss = || turns.next().map(|index| domains[index].call(|| ()).expect("it succeeds"));
+    suite.compare("Key miss", "", Side::bare_signal(), Side::of("domain", miss));
+    drop(domains);
+
+    let start = || std::process::Command::new("true").status().expect("coreutils is installed");
+    for (part, name) in
+        ["Boot of a second instance", "Panic and discard of an instance"].iter().enumerate()
+    {
+        let subject: Side<'_> = Side::timed("domain", move |rounds| boots(rounds)[part]);
+        suite.compare(name, "", Side::of("running `true`", start), subject);
+    }
 
     if std::env::args().skip(1).eq(["--bench"]) {
         million_faults();

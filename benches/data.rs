@@ -4,8 +4,7 @@ mod common;
 
 use std::hint::black_box;
 
-use common::{compare, repeat};
-use criterion::Criterion;
+use common::{Side, Suite};
 use sdrad::Domain;
 
 #[sdrad::library(Libc)]
@@ -16,9 +15,9 @@ unsafe extern "C" {
 const MIB: usize = 1 << 20;
 
 fn main() {
-    let mut criterion: Criterion = common::criterion();
-    let c: &mut Criterion = &mut criterion;
-    let (mut domain, mut idle): (Domain, Domain) = (Domain::new(), Domain::new());
+    let suite: &mut Suite = &mut Suite::new("data");
+    let mut domain: Domain = Domain::new();
+    let empty = || Side::empty_call(Domain::new());
 
     // The bytes are whatever the block holds, so that only the return is measured.
     let make = || -> Vec<u8> {
@@ -27,34 +26,34 @@ fn main() {
     };
     domain.call(|| drop(black_box(vec![7_u8; MIB]))).expect("this machine runs domains");
     let source: Vec<u8> = vec![7; MIB];
-    compare(
-        c,
-        "returning 1 MiB",
-        "1.2",
-        repeat(|| black_box(&source).clone()),
-        repeat(|| domain.call(make).ok()),
+    suite.compare(
+        "Returning a 1 MiB `Vec`",
+        "at most 1.2",
+        Side::of("allocating and copying it", || black_box(&source).clone()),
+        Side::of("domain", || domain.call(make).expect("it succeeds")),
     );
 
     let mut total: u64 = 0;
     sdrad::with_callback(
         |n: u64| total += n,
         |callback| {
-            let callbacks = |rounds: u64| {
+            let callbacks: Side<'_> = Side::looping("domain", |rounds| {
                 domain.call(|| (0..rounds).for_each(|n| callback.call(n))).expect("it succeeds")
-            };
-            compare(c, "callback", "1.5", repeat(|| idle.call(|| ()).is_ok()), callbacks);
+            });
+            suite.compare("Callback with an integer", "at most 1.5", empty(), callbacks);
         },
     );
 
     let mut libc: Libc = Libc::new();
-    let by_hand = repeat(|| {
+    let by_hand: Side<'_> = Side::of("the closure written by hand", || {
         let value: i32 = black_box(-1);
         // SAFETY: `abs` has no conditions.
-        domain.call(move || unsafe { abs(value) }).ok()
+        domain.call(move || unsafe { abs(value) }).expect("it succeeds")
     });
-    compare(c, "generated wrapper", "1", by_hand, repeat(|| libc.abs(black_box(-1)).ok()));
+    let method: Side<'_> = Side::of("method", || libc.abs(black_box(-1)).expect("it succeeds"));
+    suite.compare("Method of `#[sdrad::library]`", "at most 1", by_hand, method);
 
     let mut bytes: [u8; 256] = [0; 256];
-    let update = repeat(|| domain.call_mut(&mut bytes[..], |bytes| bytes[0] ^= 1).is_ok());
-    compare(c, "call_mut on 256 bytes", "none", repeat(|| idle.call(|| ()).is_ok()), update);
+    let update = || domain.call_mut(&mut bytes[..], |bytes| bytes[0] ^= 1).expect("it succeeds");
+    suite.compare("`call_mut` on 256 bytes", "", empty(), Side::of("domain", update));
 }

@@ -4,15 +4,16 @@ mod common;
 
 use std::ffi::CString;
 use std::fs;
-use std::hint::black_box;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
 use std::path::PathBuf;
 
-use common::{compare, repeat};
-use criterion::Criterion;
+use common::{Side, Suite};
 use sdrad::{Domain, Policy, Syscall};
 use sdrad_fixtures::process::Scratch;
+
+const FEW: &str = "10 rules";
+const MANY: &str = "1,000 rules";
 
 fn domain(policy: Policy) -> Domain {
     Domain::builder().policy(policy).build().expect("this machine runs domains")
@@ -22,54 +23,52 @@ fn with_rules(count: u16, add: impl Fn(Policy, u16) -> Policy) -> Domain {
     domain((0..count).rev().fold(Policy::deny_all(), add))
 }
 
-fn calls(mut domain: Domain, f: impl Fn() -> bool) -> impl FnMut(u64) {
-    repeat(move || assert!(domain.call(&f).expect("the policy allows it")))
+fn calls<'a>(name: &'static str, mut domain: Domain, f: impl Fn() -> bool + 'a) -> Side<'a> {
+    Side::of(name, move || assert!(domain.call(&f).expect("the policy allows it")))
 }
 
-fn opening(c: &mut Criterion) {
+fn opening(suite: &mut Suite) {
     let scratch: Scratch = Scratch::new();
     let file = |index: u16| -> PathBuf { scratch.join(index.to_string()) };
     (0..1000).for_each(|index| fs::write(file(index), "").expect("the folder is writable"));
     let ruled = |count: u16| with_rules(count, |policy, index| policy.allow_read(file(index)));
     let path: PathBuf = file(0);
     let open = || fs::File::open(&path).is_ok();
-    compare(
-        c,
-        "open, 1,000 rules against 10",
-        "1",
-        calls(ruled(10), open),
-        calls(ruled(1000), open),
+    suite.compare(
+        "`open` under 1,000 rules",
+        "at most 1",
+        calls(FEW, ruled(10), open),
+        calls(MANY, ruled(1000), open),
     );
-    compare(
-        c,
-        "open, checked against not",
-        "none",
-        calls(Domain::new(), open),
-        calls(ruled(10), open),
+    suite.compare(
+        "`open` under 10 rules",
+        "",
+        calls("the standard policy", Domain::new(), open),
+        calls(FEW, ruled(10), open),
     );
 }
 
 /// Connecting a datagram socket sends nothing, so the check is much of the cost.
-fn connecting(c: &mut Criterion) {
+fn connecting(suite: &mut Suite) {
     let server: UdpSocket = UdpSocket::bind("127.0.0.1:0").expect("there is a loopback interface");
     let address: SocketAddr = server.local_addr().expect("it is bound");
-    let side = |count: u16| {
+    let side = |name: &'static str, count: u16| {
         let mut domain: Domain = with_rules(count, |policy, index| {
             policy.allow_connect((address.ip(), address.port() - index).into())
         });
         // SAFETY: the call takes no pointer.
         let make = || unsafe { libc::socket(libc::AF_INET, libc::SOCK_DGRAM, 0) };
         let fd: RawFd = domain.call(make).expect("the policy allows it");
-        calls(domain, move || {
+        calls(name, domain, move || {
             // SAFETY: the socket is the domain's, and `into_raw_fd` leaves it open.
             let socket: UdpSocket = unsafe { UdpSocket::from_raw_fd(fd) };
             (socket.connect(address).is_ok(), socket.into_raw_fd()).0
         })
     };
-    compare(c, "connect, 1,000 rules against 10", "1", side(10), side(1000));
+    suite.compare("`connect` under 1,000 rules", "at most 1", side(FEW, 10), side(MANY, 1000));
 }
 
-fn naming(c: &mut Criterion) {
+fn naming(suite: &mut Suite) {
     let scratch: Scratch = Scratch::new();
     let file = |index: u16| -> PathBuf { scratch.join(index.to_string()) };
     fs::write(file(0), "").expect("the folder is writable");
@@ -82,21 +81,31 @@ fn naming(c: &mut Criterion) {
         CString::new(file(0).into_os_string().into_encoded_bytes()).expect("it has no NUL");
     // SAFETY: `path` is a live C string.
     let access = || unsafe { libc::syscall(libc::SYS_access, path.as_ptr(), 0_usize) == 0 };
-    let name: &str = "system call rule, 1,000 against 10";
-    compare(c, name, "1", calls(ruled(10), access), calls(ruled(1000), access));
+    let name: &str = "`access` under 1,000 `allow_syscall` rules";
+    suite.compare(
+        name,
+        "at most 1",
+        calls(FEW, ruled(10), access),
+        calls(MANY, ruled(1000), access),
+    );
 }
 
 fn main() {
-    let mut criterion: Criterion = common::criterion();
-    let c: &mut Criterion = &mut criterion;
-    opening(c);
-    connecting(c);
-    naming(c);
+    let suite: &mut Suite = &mut Suite::new("policy");
+    opening(suite);
+    connecting(suite);
+    naming(suite);
 
-    let empty = |mut domain: Domain| repeat(move || black_box(domain.call(|| ()).is_ok()));
     match Domain::builder().hardened(true).policy(Policy::deny_all()).build() {
-        Ok(hardened) => {
-            compare(c, "hardened empty call", "1.15", empty(Domain::new()), empty(hardened));
+        Ok(mut hardened) => {
+            let subject: Side<'_> =
+                Side::of("hardened", || hardened.call(|| ()).expect("it succeeds"));
+            suite.compare(
+                "Hardened empty call",
+                "at most 1.15",
+                Side::empty_call(Domain::new()),
+                subject,
+            );
         }
         Err(error) => println!("no hardened empty call: {error}"),
     }

@@ -7,12 +7,15 @@ use std::hint::black_box;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use common::{compare, repeat};
-use criterion::Criterion;
+use common::{Side, Suite};
 use memchr::memmem::Finder;
 use sdrad_scan::{Source, Survey, find, survey};
 
 const WRPKRU: [u8; 3] = [0x0f, 0x01, 0xef];
+const MEMMEM: &str = "`memmem`";
+const TENTH: &str = "a tenth of the size";
+/// Ten times the size should take about ten times as long.
+const LINEAR: &str = "at most 11";
 const SIZE: usize = 1 << 20;
 
 /// The C library that this program runs with, which has a site to class.
@@ -42,7 +45,7 @@ fn lengthened(library: &[u8], code: &[u8], times: usize) -> Vec<u8> {
 }
 
 fn main() {
-    let mut criterion: Criterion = common::criterion();
+    let suite: &mut Suite = &mut Suite::new("scan");
     let finder: Finder<'_> = Finder::new(&WRPKRU);
     let memmem = |bytes: &[u8]| finder.find_iter(black_box(bytes)).count();
     let file: File = File::open(libc_path()).unwrap();
@@ -51,32 +54,49 @@ fn main() {
     let offsets: Range<u64> = in_memory(&library).segments[0].0.clone();
     let code: &[u8] = &library[offsets.start as usize..offsets.end as usize];
 
-    for (name, unit, size) in
-        [("code", code, SIZE), ("all_0f", &[0x0f], SIZE), ("all_hits", &WRPKRU, SIZE / 64)]
-    {
+    for (name, unit, size) in [
+        ("1 MiB of code", code, SIZE),
+        ("1 MiB of `0f` bytes", &[0x0f], SIZE),
+        ("16 KiB of `WRPKRU`", &WRPKRU, SIZE / 64),
+    ] {
         let (small, large): (Vec<u8>, Vec<u8>) = (repeated(unit, size), repeated(unit, 10 * size));
         let search = |bytes: &[u8]| find(black_box(bytes));
-        let (baseline, subject) = (repeat(|| memmem(&small)), repeat(|| search(&small)));
-        compare(&mut criterion, &format!("find_{name}"), "at most 3", baseline, subject);
-        let (baseline, subject) = (repeat(|| search(&small)), repeat(|| search(&large)));
-        compare(&mut criterion, &format!("find_{name}_x10"), "about 10", baseline, subject);
+        suite.compare(
+            &format!("`find` in {name}"),
+            "at most 3",
+            Side::of(MEMMEM, || memmem(&small)),
+            Side::of("find", || search(&small)),
+        );
+        suite.compare(
+            &format!("`find` in ten times {name}"),
+            LINEAR,
+            Side::of(TENTH, || search(&small)),
+            Side::of("find", || search(&large)),
+        );
     }
 
-    let (baseline, subject) = (repeat(|| memmem(code)), repeat(|| in_memory(&library)));
-    compare(&mut criterion, "survey_libc", "at most 3", baseline, subject);
+    let subject: Side<'_> = Side::of("survey", || in_memory(&library));
+    suite.compare(
+        "`survey` of libc in memory",
+        "at most 3",
+        Side::of(MEMMEM, || memmem(code)),
+        subject,
+    );
 
-    // Both sides read the file.
     let mut buffer: Vec<u8> = vec![0; code.len()];
-    let baseline = repeat(|| {
+    let baseline: Side<'_> = Side::of("reading it, and `memmem`", || {
         file.read_exact_at(&mut buffer, offsets.start).unwrap();
         memmem(&buffer)
     });
-    let subject = repeat(|| survey(Source::File(&file)).unwrap());
-    compare(&mut criterion, "survey_libc_file", "at most 3", baseline, subject);
+    let subject: Side<'_> = Side::of("survey", || survey(Source::File(&file)).unwrap());
+    suite.compare("`survey` of libc's file", "at most 3", baseline, subject);
 
     // Both are too large for the processor's nearer caches, which would favour the smaller.
     let [small, large]: [Vec<u8>; 2] = [4, 40].map(|times| lengthened(&library, code, times));
-    let (baseline, subject) = (repeat(|| in_memory(&small)), repeat(|| in_memory(&large)));
-    compare(&mut criterion, "survey_x10", "about 10", baseline, subject);
-    criterion.final_summary();
+    suite.compare(
+        "`survey` of 40 times libc's code",
+        LINEAR,
+        Side::of(TENTH, || in_memory(&small)),
+        Side::of("survey", || in_memory(&large)),
+    );
 }

@@ -4,7 +4,7 @@ mod common;
 
 use std::ffi::c_ulong;
 
-use common::{compare, repeat};
+use common::{Side, Suite};
 use sdrad::Domain;
 
 fn compress(input: &[u8]) -> Vec<u8> {
@@ -33,12 +33,10 @@ fn main() {
     let mut domain: Domain = Domain::new();
     assert_eq!(domain.call(|| compress(&input)).expect("the call succeeds"), compress(&input));
 
-    let inside = repeat(|| domain.call(|| compress(&input)).ok());
-    compare(
-        &mut common::criterion(),
+    Suite::new("libraries").compare(
         "zlib on 64 KiB",
-        "1.02",
-        repeat(|| compress(&input)),
-        inside,
+        "at most 1.02",
+        Side::of("the direct call", || compress(&input)),
+        Side::of("domain", || domain.call(|| compress(&input)).expect("the call succeeds")),
     );
 }

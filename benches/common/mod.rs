@@ -1,107 +1,120 @@
-//! Measures a subject beside its baseline, and prints their ratio.
+//! Host: measures a subject beside its baseline, and reports their ratio.
+
+#![allow(dead_code, reason = "each benchmark uses its own part of this module")]
+
+pub mod resets;
+mod side;
 
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
+use sdrad_measure::{Estimate, Row, time};
 
-/// The machine's speed drifts, so the sides take turns in slices this long.
-const SLICE: Duration = Duration::from_millis(2);
-const SAMPLES: usize = 400;
+pub use side::Side;
 
-pub fn criterion() -> Criterion {
-    Criterion::default()
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(2))
-        .configure_from_args()
+/// The machine's speed drifts, so the sides take turns about this long.
+const TURN: Duration = Duration::from_millis(2);
+const MOST_TURNS: usize = 400;
+/// A row whose single operations outlast a turn stops after this, if it has enough turns.
+const PATIENCE: Duration = Duration::from_secs(3);
+const FEWEST_TURNS: usize = 40;
+
+/// Gives the rows of one table to criterion, which filters them, and to the report.
+pub struct Suite {
+    criterion: Criterion,
+    table: &'static str,
 }
 
-/// Turns one operation into a function that runs it so many times.
-pub fn repeat<T>(mut operation: impl FnMut() -> T) -> impl FnMut(u64) {
-    move |rounds| (0..rounds).for_each(|_| drop(std::hint::black_box(operation())))
-}
-
-fn time(work: &mut dyn FnMut(u64), rounds: u64) -> Duration {
-    let start: Instant = Instant::now();
-    work(rounds);
-    start.elapsed()
-}
-
-/// Reports `subject / baseline`.
-#[allow(dead_code, reason = "each benchmark uses its own part of this module")]
-pub fn compare(
-    criterion: &mut Criterion,
-    name: &str,
-    target: &str,
-    mut baseline: impl FnMut(u64),
-    mut subject: impl FnMut(u64),
-) {
-    let sides: [Side<'_>; 2] = [("baseline", &mut baseline), ("domain", &mut subject)];
-    measure(criterion, name, target, sides, |[baseline, subject]| subject / baseline);
-}
-
-/// Reports `(subject - direct) / baseline`.
-#[allow(dead_code, reason = "each benchmark uses its own part of this module")]
-pub fn compare_added(
-    criterion: &mut Criterion,
-    name: &str,
-    target: &str,
-    mut baseline: impl FnMut(u64),
-    mut direct: impl FnMut(u64),
-    mut subject: impl FnMut(u64),
-) {
-    let sides: [Side<'_>; 3] =
-        [("baseline", &mut baseline), ("direct", &mut direct), ("domain", &mut subject)];
-    measure(criterion, name, target, sides, |[baseline, direct, subject]| {
-        (subject - direct) / baseline
-    });
-}
-
-type Side<'a> = (&'static str, &'a mut dyn FnMut(u64));
-
-/// Runs each side under criterion, and then all in alternating slices for the ratio.
-fn measure<const N: usize>(
-    criterion: &mut Criterion,
-    name: &str,
-    target: &str,
-    mut sides: [Side<'_>; N],
-    ratio: fn([f64; N]) -> f64,
-) {
-    let mut selected: bool = false;
-    let mut group = criterion.benchmark_group(name);
-    for (side, work) in &mut sides {
-        group.bench_function(*side, |bencher| {
-            selected = true;
-            bencher.iter_custom(|rounds| time(work, rounds));
-        });
-    }
-    group.finish();
-    // `cargo test --benches` runs each once, without this flag.
-    if !selected || !std::env::args().any(|argument| argument == "--bench") {
-        return;
+impl Suite {
+    pub fn new(table: &'static str) -> Suite {
+        // The ratios come from the turns, so criterion gets little time unless asked for more.
+        let criterion: Criterion = Criterion::default()
+            .warm_up_time(Duration::from_millis(50))
+            .measurement_time(Duration::from_millis(250))
+            .sample_size(10)
+            .nresamples(2000)
+            .configure_from_args();
+        Suite { criterion, table }
     }
 
-    let mut rounds: u64 = 1;
-    while time(sides[N - 1].1, rounds) < SLICE {
-        rounds *= 2;
+    /// Reports `subject / baseline`. `target` is `at most X`, `at least X` or empty.
+    pub fn compare(&mut self, name: &str, target: &str, baseline: Side<'_>, subject: Side<'_>) {
+        if let Some(turns) = self.take_turns(name, [baseline, subject]) {
+            turns.row(target, |[_, subject]| subject).report();
+        }
     }
-    let samples: Vec<[f64; N]> = (0..SAMPLES)
-        .map(|_| {
-            sides.each_mut().map(|(_, work)| time(work, rounds).as_secs_f64() * 1e9 / rounds as f64)
-        })
-        .collect();
-    let sorted = |pick: &dyn Fn([f64; N]) -> f64| -> Vec<f64> {
-        let mut values: Vec<f64> = samples.iter().copied().map(pick).collect();
-        values.sort_by(f64::total_cmp);
-        values
+
+    /// Runs each side under criterion, and then all in turns. The first is the baseline.
+    /// Returns nothing if the row is filtered out, or this run only tests the benchmarks.
+    pub fn take_turns<const N: usize>(
+        &mut self,
+        name: &str,
+        mut sides: [Side<'_>; N],
+    ) -> Option<Turns<N>> {
+        let mut selected: bool = false;
+        let mut group = self.criterion.benchmark_group(name);
+        for side in &mut sides {
+            group.bench_function(side.name, |bencher| {
+                selected = true;
+                bencher.iter_custom(|rounds| side.time(rounds));
+            });
+        }
+        group.finish();
+        if !selected || !sdrad_measure::is_measuring() {
+            return None;
+        }
+
+        let rounds: [u64; N] = sides.each_mut().map(|side| side.rounds_in(TURN));
+        let (mut times, start): (Vec<[f64; N]>, Instant) = (Vec::new(), Instant::now());
+        while times.len() < if start.elapsed() < PATIENCE { MOST_TURNS } else { FEWEST_TURNS } {
+            let mut turn: [f64; N] = [0.0; N];
+            // No side is always first.
+            for index in (0..N).map(|place| (place + times.len()) % N) {
+                let total: Duration = sides[index].time(rounds[index]);
+                turn[index] = total.as_nanos() as f64 / rounds[index] as f64;
+            }
+            times.push(turn);
+        }
+        Some(Turns { table: self.table, name: name.to_owned(), baseline: sides[0].name, times })
+    }
+}
+
+/// The nanoseconds that an operation of each side took, turn by turn.
+pub struct Turns<const N: usize> {
+    table: &'static str,
+    name: String,
+    baseline: &'static str,
+    times: Vec<[f64; N]>,
+}
+
+impl<const N: usize> Turns<N> {
+    pub fn estimate(&self, of: impl Fn([f64; N]) -> f64) -> Estimate {
+        Estimate::of(self.times.iter().copied().map(of))
+    }
+
+    /// The row that compares the time which `subject` works out with the baseline's.
+    pub fn row(&self, target: &str, subject: impl Fn([f64; N]) -> f64) -> Row {
+        Row {
+            table: self.table,
+            name: self.name.clone(),
+            ratio: self.estimate(|turn| subject(turn) / turn[0]),
+            target: target.to_owned(),
+            columns: vec![
+                ("Time", time(self.estimate(&subject).median)),
+                ("Baseline", self.baseline.to_owned()),
+                ("Its time", time(self.estimate(|turn| turn[0]).median)),
+            ],
+        }
+    }
+}
+
+/// Keeps this thread, and the threads and processes that it starts, on its present CPU.
+pub fn pin() {
+    // SAFETY: zeroes are an empty set, and the kernel is told the set's size.
+    let status: i32 = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
     };
-    // The ranks that bound a median with 95% confidence.
-    let (middle, spread): (usize, usize) =
-        (SAMPLES / 2, (0.98 * (SAMPLES as f64).sqrt()).ceil() as usize);
-    let [low, median, high] =
-        [middle - spread, middle, middle + spread].map(|rank| sorted(&ratio)[rank]);
-    print!("ratio {name}: {median:.3} ({low:.3} to {high:.3}), target {target}");
-    for (index, (side, _)) in sides.iter().enumerate() {
-        print!(", {side} {:.1} ns", sorted(&|sample| sample[index])[middle]);
-    }
-    println!("\n");
+    assert_eq!(status, 0, "cannot pin the thread: {}", std::io::Error::last_os_error());
 }

@@ -6,7 +6,7 @@ mod common;
 use std::ffi::c_int;
 use std::hint::black_box;
 
-use common::{compare_added, repeat};
+use common::{Side, Suite};
 use sdrad::{Buffer, Domain};
 
 #[link(name = "snappy")]
@@ -25,18 +25,21 @@ fn compress(input: &[u8], output: &mut [u8]) -> usize {
 
 fn main() {
     let input: Vec<u8> = sdrad_libraries::text(0, 256);
-    let (mut domain, mut idle): (Domain, Domain) = (Domain::new(), Domain::new());
+    let mut domain: Domain = Domain::new();
     let mut buffer: Buffer = domain.buffer(1024).expect("this machine runs domains");
     let mut output: Vec<u8> = vec![0; 1024];
-    let direct = repeat(|| {
+    let direct: Side<'_> = Side::of("direct", || {
         let size: usize = compress(black_box(&input), &mut output);
         output[size - 1]
     });
-    let inside = repeat(|| {
+    let inside: Side<'_> = Side::of("domain", || {
         let size: usize =
             domain.call_into(&mut buffer, |output| compress(&input, output)).expect("it succeeds");
         domain.view(&buffer).expect("it has no threads")[size - 1]
     });
-    let empty = repeat(|| idle.call(|| ()).is_ok());
-    compare_added(&mut common::criterion(), "snappy on 256 bytes", "1.3", empty, direct, inside);
+    let name: &str = "What a domain adds to snappy on 256 bytes, into a `Buffer`";
+    let sides: [Side<'_>; 3] = [Side::empty_call(Domain::new()), direct, inside];
+    if let Some(turns) = Suite::new("data").take_turns(name, sides) {
+        turns.row("at most 1.3", |[_, direct, inside]| inside - direct).report();
+    }
 }
