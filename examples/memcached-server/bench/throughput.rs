@@ -41,13 +41,13 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, 
     let share: usize = threads.min(cpus.len() / 2).max(1);
     // From opposite ends. With one CPU they are the same.
     let (ours, theirs): (&[usize], &[usize]) = (&cpus[..share], &cpus[cpus.len() - share..]);
-    let keys: u32 = bench.choose(32_768, 128) / share as u32;
+    let keys: u32 = bench.choose(16_384, 128) / share as u32;
     let workload: Vec<Operation> = workload_b(keys, bench.choose(1 << 20, 1 << 10));
     let mut turns = workload.chunks(bench.choose(2048, 64)).cycle();
     let mut tallies: [Tally; 3] = Default::default();
     let (mut ratios, mut helper_ratios): (Vec<f64>, Vec<f64>) = (Vec::new(), Vec::new());
 
-    for launch in 0..bench.choose(15, 1) {
+    for launch in 0..bench.choose(12, 1) {
         os::pin(theirs);
         let start =
             |mode: usize| Side::start(bench, MODES[mode % 3], protocol, threads, share, keys);
@@ -59,7 +59,7 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, 
         }
 
         let cpu_before: [Duration; 3] = sides.each_ref().map(|side| side.server.cpu_time());
-        let deadline: Instant = Instant::now() + Duration::from_millis(bench.choose(1400, 0));
+        let deadline: Instant = Instant::now() + Duration::from_millis(bench.choose(1300, 0));
         let mut rounds: Vec<[f64; 3]> = Vec::new();
         while rounds.is_empty() || Instant::now() < deadline {
             for order in ORDER {
