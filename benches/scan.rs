@@ -67,10 +67,12 @@ fn main() {
             Side::of(MEMMEM, || memmem(&small)),
             Side::of("find", || search(&small)),
         );
+        // Each tenth in turn, so that the caches favour neither side.
+        let mut tenths = large.chunks(size).cycle();
         suite.compare(
             &format!("`find` in ten times {name}"),
             LINEAR,
-            Side::of(TENTH, || search(&small)),
+            Side::of(TENTH, || tenths.next().map(search)),
             Side::of("find", || search(&large)),
         );
     }
