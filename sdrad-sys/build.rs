@@ -2,8 +2,10 @@
 
 use std::env;
 
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 11] = [
     "csrc/actions.c",
+    "csrc/child.c",
+    "csrc/child_entry.S",
     "csrc/gate.S",
     "csrc/instance.S",
     "csrc/interpose.c",

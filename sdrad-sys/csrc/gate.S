@@ -382,6 +382,8 @@ finish sdrad_gate_violation
 
 /* Opens the runtime's keys on this thread. */
 begin sdrad_open_keys
+    cmp dword ptr [rip + sdrad_runtime + RUNTIME_KEEP_MASK], NO_KEYS
+    je 1f
     xor ecx, ecx
     rdpkru
     mov esi, eax
@@ -402,6 +404,8 @@ begin sdrad_syscall
     save_register rbx
     save_register r12
     mov r12d, esi
+    test esi, esi
+    jz sdrad_syscall_begin
     xor ecx, ecx
     rdpkru
     mov ebx, eax

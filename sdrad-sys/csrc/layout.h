@@ -55,6 +55,7 @@
 #define XFEATURE_X87 1
 #define XFEATURE_SSE 2
 #define X87_INITIAL 0x37f
+#define MXCSR_INITIAL 0x1f80
 
 /* What the kernel reports of a system call that it trapped. */
 #define TRAP_SIGNAL 31
@@ -74,6 +75,8 @@
 #define RUNTIME_STACKS 8
 #define RUNTIME_STACKS_SIZE 16
 #define RUNTIME_KEEP_MASK 24
+/* The value of that mask in a process that has no protection keys. */
+#define NO_KEYS 0xffffffff
 #define STACK_SHIFT 18
 
 #define INSTANCE_MAIN 0

@@ -58,16 +58,19 @@ static uint64_t interrupted_mask(const ucontext_t *uc)
     return uc->uc_sigmask.__val[0];
 }
 
+/* Without keys no domain runs in this process, so the base never needs to change. */
 static uintptr_t read_fs(void)
 {
-    uintptr_t base;
-    __asm__ volatile("rdfsbase %0" : "=r"(base));
+    uintptr_t base = 0;
+    if (sdrad_runtime.keep_mask != NO_KEYS)
+        __asm__ volatile("rdfsbase %0" : "=r"(base));
     return base;
 }
 
 static void write_fs(uintptr_t base)
 {
-    __asm__ volatile("wrfsbase %0" : : "r"(base) : "memory");
+    if (sdrad_runtime.keep_mask != NO_KEYS)
+        __asm__ volatile("wrfsbase %0" : : "r"(base) : "memory");
 }
 
 /* The kernel refuses this to code that is on the stack, which it tells by rsp. */

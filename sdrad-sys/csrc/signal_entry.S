@@ -26,6 +26,9 @@ begin sdrad_signal_entry
     mov byte ptr [r10 + THREAD_SELECTOR], SELECTOR_ALLOW
 label sdrad_signal_noted
 
+    cmp dword ptr [rip + sdrad_runtime + RUNTIME_KEEP_MASK], NO_KEYS
+    je 3f
+
     /* Loading a selector into GS clears its base. */
     rdgsbase rax
     cmp rax, r10
@@ -45,7 +48,7 @@ label sdrad_signal_noted
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
     host_wrpkru sdrad_site_signal
     mov rdx, r11
-    mov rcx, r10
+3:  mov rcx, r10
 
     /* The kernel clears the direction flag, but not the alignment check. */
     push FLAGS_INITIAL

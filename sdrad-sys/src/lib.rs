@@ -5,6 +5,8 @@
 
 #![no_std]
 
+pub mod child;
+
 use core::ffi::{c_int, c_void};
 use core::mem::{offset_of, size_of};
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
@@ -102,7 +104,8 @@ pub struct Runtime {
     pub stacks: usize,
     /// The size of all slots.
     pub stacks_size: usize,
-    /// The PKRU bits of the keys that are not the runtime's.
+    /// The PKRU bits of the keys that are not the runtime's. All of them if it has none, and
+    /// then no instruction for keys or segment bases is run.
     pub keep_mask: u32,
     /// Where an XSAVE area holds PKRU.
     pub pkru_offset: u32,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::backend::Backend;
 use crate::domain::Domain;
 use crate::error::Error;
 use crate::policy::Policy;
@@ -15,6 +16,7 @@ pub struct Settings {
     /// The addresses to reserve for the domain's memory.
     pub address_space: usize,
     pub hardened: bool,
+    pub backend: Backend,
     /// Nothing for the standard one.
     pub policy: Option<Policy>,
     pub memory_limit: Option<usize>,
@@ -28,6 +30,7 @@ impl Settings {
         stack_size: 8 << 20,
         address_space: ADDRESS_SPACE,
         hardened: false,
+        backend: Backend::Auto,
         policy: None,
         memory_limit: None,
         timeout: None,
@@ -41,6 +44,7 @@ impl Settings {
             stack_size: self.stack_size,
             address_space: self.address_space,
             hardened: self.hardened,
+            backend: self.backend,
             ..Settings::DEFAULT
         }
     }
@@ -136,7 +140,7 @@ impl Builder {
     /// The first hardened domain rewrites the host's own `WRPKRU` and its kin, in memory,
     /// and from then on each library that the host loads. They go on working. If one cannot
     /// be rewritten, `build` and `call` fail with [`UnsafeCode`](crate::ErrorKind::UnsafeCode).
-    /// It needs Linux 6.12 or later, and a policy that starts no programs.
+    /// It needs protection keys, Linux 6.12 or later, and a policy that starts no programs.
     ///
     /// ```no_run
     /// use sdrad::{Domain, Policy};
@@ -147,6 +151,22 @@ impl Builder {
     /// ```
     pub fn hardened(mut self, hardened: bool) -> Builder {
         self.settings.hardened = hardened;
+        self
+    }
+
+    /// Chooses what keeps the domain apart from the host. The default is [`Backend::Auto`].
+    ///
+    /// ```
+    /// use sdrad::{Backend, Domain};
+    ///
+    /// let mut domain = Domain::builder().backend(Backend::Process).build()?;
+    /// let captured = vec![1, 2, 3];
+    /// assert_eq!(domain.call(|| captured.iter().sum::<i32>())?, 6);
+    /// assert_eq!(domain.protection()?.backend, Backend::Process);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn backend(mut self, backend: Backend) -> Builder {
+        self.settings.backend = backend;
         self
     }
 

@@ -52,6 +52,9 @@ pub enum ErrorKind {
     ResourceLimit,
     /// The domain reached [`Builder::rewind_limit`](crate::Builder::rewind_limit).
     Disabled,
+    /// The domain's process was killed, which happens only with
+    /// [`Backend::Process`](crate::Backend::Process).
+    Killed,
 }
 
 /// A call that failed, or a domain that could not start.
@@ -187,6 +190,13 @@ impl Error {
         )
     }
 
+    /// Another error that says the same, for one that has no evidence.
+    pub(crate) fn again(&self) -> Error {
+        let mut error: Error = Error::new(self.0.kind, self.headline().to_string());
+        error.0.help = self.0.help;
+        error
+    }
+
     pub(crate) fn stale(what: impl Into<Cow<'static, str>>) -> Error {
         Error::new(ErrorKind::Stale, what)
     }
@@ -204,7 +214,7 @@ impl Error {
     }
 
     pub(crate) fn orphaned() -> Error {
-        Error::stale("domain had a call, thread, file lock or buffer when the process forked")
+        Error::stale("domain had a call, thread, file lock, buffer or process when the host forked")
             .help("its state stayed with the parent, so it starts afresh")
     }
 

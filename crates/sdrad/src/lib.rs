@@ -24,6 +24,7 @@
 
 #![deny(unsafe_code)]
 
+mod backend;
 mod builder;
 mod callback;
 mod domain;
@@ -37,11 +38,13 @@ mod os;
 mod policy;
 mod pool;
 mod protection;
+mod remote;
 mod report;
 mod runtime;
 mod transfer;
 mod translate;
 
+pub use backend::Backend;
 pub use builder::Builder;
 pub use callback::{Callback, with_callback};
 pub use domain::{Buffer, Domain, Handle, Stats};

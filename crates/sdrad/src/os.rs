@@ -15,6 +15,9 @@ use std::{fmt, io, ptr};
 
 pub const PAGE: usize = 4096;
 
+/// For [`protect`]: the pages keep the key that they have, if the CPU has any.
+pub const NO_KEY: u32 = u32::MAX;
+
 pub const fn page_down(address: usize) -> usize {
     address & !(PAGE - 1)
 }
@@ -144,8 +147,15 @@ pub fn reserve(most: usize, least: usize) -> Result<Range<usize>, Errno> {
 /// The caller owns `range`, and no Rust reference points into it.
 pub unsafe fn protect(range: &Range<usize>, protection: c_int, key: u32) -> Result<(), Errno> {
     let arguments: [usize; 4] = [range.start, range.len(), protection as usize, key as usize];
+    let number: c_long = if key == NO_KEY { libc::SYS_mprotect } else { libc::SYS_pkey_mprotect };
     // SAFETY: passed on to the caller.
-    unsafe { syscall(libc::SYS_pkey_mprotect, &arguments) }.map(drop)
+    unsafe { syscall(number, &arguments) }.map(drop)
+}
+
+/// Whether the process has any mapping at `address`.
+pub fn is_mapped(address: usize) -> bool {
+    // SAFETY: this request changes nothing.
+    unsafe { syscall(libc::SYS_msync, &[page_down(address), PAGE, libc::MS_ASYNC as usize]) }.is_ok()
 }
 
 /// Runs `madvise` on `range`.

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use crate::backend::{self, Backend, Reason};
+use crate::builder::Settings;
 use crate::error::Error;
-use crate::runtime::keys::DOMAIN_KEYS;
+use crate::runtime::keys::{DOMAIN_KEYS, Keys};
 use crate::runtime::{Runtime, host_code, machine};
 
 /// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
@@ -12,11 +14,16 @@ use crate::runtime::{Runtime, host_code, machine};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Protection {
+    /// What keeps the domain apart from the host. Never [`Backend::Auto`].
+    pub backend: Backend,
+    /// Why it has that back end.
+    pub backend_reason: String,
     /// Whether the domain is [hardened](crate::Builder::hardened).
     pub hardened: bool,
-    /// How many domains can run at the same instant. More take turns.
+    /// How many domains can run at the same instant. More take turns. With
+    /// [`Backend::Process`] it is 0, and there is no such bound.
     pub keys: usize,
-    /// Whether the stacks that take signals are out of every domain's reach.
+    /// Whether the host's stacks that take signals are out of every domain's reach.
     pub private_signal_stacks: bool,
     /// Each way in which this machine or program gives less than the best, with
     /// its cure. Empty if there is none.
@@ -29,11 +36,19 @@ pub struct Protection {
 impl Protection {
     pub(crate) fn of(
         runtime: &Runtime,
-        hardened: bool,
+        settings: &Settings,
         unfixed_code: Vec<String>,
     ) -> Result<Protection, Error> {
-        let keys: usize = runtime.keys.for_domains();
-        let private_signal_stacks: bool = runtime.keys.signal_stacks() == runtime.keys.monitor();
+        let (backend, reason): (Backend, Reason) = backend::choose(runtime, settings)?;
+        let backend_reason: String = match (reason, &runtime.keys) {
+            (Reason::Asked, _) => "the program asked for it".into(),
+            (Reason::Variable, _) => "SDRAD_BACKEND asks for it".into(),
+            (Reason::Machine, Ok(_)) => "this machine has protection keys".into(),
+            (Reason::Machine, Err(error)) => error.headline().to_string(),
+        };
+        let own: Option<&Keys> = runtime.keys.as_ref().ok().filter(|_| backend == Backend::Pku);
+        let (keys, hardened): (usize, bool) = (own.map_or(0, Keys::for_domains), settings.hardened);
+        let private_signal_stacks: bool = own.is_none_or(Keys::guard_signal_stacks);
         let mut weaknesses: Vec<String> = Vec::new();
         if !private_signal_stacks {
             weaknesses.push(
@@ -42,12 +57,12 @@ impl Protection {
                     .into(),
             );
         }
-        if keys < DOMAIN_KEYS {
+        if own.is_some() && keys < DOMAIN_KEYS {
             weaknesses.push(format!(
                 "other code has taken protection keys, so only {keys} domains run at the same instant"
             ));
         }
-        if !machine::libraries_see_interposers() {
+        if own.is_some() && !machine::libraries_see_interposers() {
             weaknesses.push(
                 "the executable does not export `sigaction`, so a handler that a shared library installs \
                  from now on fails the call that it interrupts; link with `-Wl,--export-dynamic`"
@@ -58,17 +73,17 @@ impl Protection {
             host_code::harden(runtime)?;
             weaknesses.extend(host_code::open_ends());
         }
-        Ok(Protection { hardened, keys, private_signal_stacks, weaknesses, unfixed_code })
+        Ok(Protection { backend, backend_reason, hardened, keys, private_signal_stacks, weaknesses, unfixed_code })
     }
 }
 
 impl fmt::Display for Protection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "memory is guarded by protection keys ({} for domains), and code and system calls are checked",
-            self.keys
-        )?;
+        match self.backend {
+            Backend::Process => f.write_str("the domain runs in a child process")?,
+            _ => write!(f, "memory is guarded by protection keys ({} for domains)", self.keys)?,
+        }
+        write!(f, ", because {}; code and system calls are checked", self.backend_reason)?;
         if self.hardened {
             f.write_str("; hardened, so the host's code is checked too")?;
         }

@@ -259,7 +259,7 @@ impl Domain {
         let shared = self.instance.as_ref().map(|instance| instance.shared());
         let memory = shared.filter(|shared| !shared.is_orphaned()).map(|shared| shared.memory());
         let unfixed_code: Vec<String> = memory.map(|m| m.unfixed_code()).unwrap_or_default();
-        Protection::of(runtime::get()?, self.options.settings.hardened, unfixed_code)
+        Protection::of(runtime::get()?, &self.options.settings, unfixed_code)
     }
 
     /// The domain's counters.

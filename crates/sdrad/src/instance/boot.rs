@@ -15,6 +15,7 @@ use sdrad_sys::Entry;
 use super::context::Context;
 use super::task::{Halt, Mode, Task};
 use super::{Executable, Instance, Shared};
+use crate::backend::Backend;
 use crate::builder::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::inside;
@@ -50,17 +51,20 @@ const INHERITED: [u64; 14] = [
     libc::AT_PLATFORM,
 ];
 
-pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
+pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Error> {
     let runtime: &'static Runtime = runtime::get()?;
     let host_tid: c_int = thread::with_keys_open()?.tid.load(Relaxed);
     let program: &Program = &runtime.program;
     let start_up: StartUp = StartUp::new(program)?;
-    let arena: Arena = Arena::reserve(settings.address_space, settings.stack_size).map_err(
+    let mut arena: Arena = Arena::reserve(settings.address_space, settings.stack_size).map_err(
         |errno| match settings.stack_size > Settings::DEFAULT.address_space {
             true => Error::no_mapping(errno).help("lower `Builder::stack_size`"),
             false => Error::no_mapping(errno),
         },
     )?;
+    if backend == Backend::Process {
+        arena.share_with_child(runtime)?;
+    }
     let stack_size: usize =
         os::page_up(settings.stack_size) + MAIN_FRAMES + os::page_up(start_up.size());
     let stack: Range<usize> = os::span(arena.usable.start, stack_size);
@@ -83,7 +87,7 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
         caller: Arc::clone(&seat),
         shift: base.wrapping_sub(program.executable.range.start),
         stack_top: OnceLock::new(),
-        memory: Mutex::new(Memory::new(arena.clone(), runtime.keys.monitor(), settings.hardened)),
+        memory: Mutex::new(Memory::new(arena.clone(), runtime.host_key(), settings.hardened)),
         process: Mutex::default(),
         threads: Mutex::default(),
         arena,
@@ -98,6 +102,7 @@ pub fn boot(settings: &Settings) -> Result<Box<Instance>, Error> {
             mode: Mode::Boot,
             timeout: None,
             rules: None,
+            remote: None,
             state: ThreadState::default(),
         },
         entry: Entry::default(),
@@ -174,6 +179,7 @@ fn load(
 
     let memory: &mut Memory = &mut shared.memory();
     let mut map = || -> Result<(usize, usize), Refusal> {
+        memory.open_mailbox()?;
         memory.map(stack, WRITABLE, None)?;
         map_image(memory, &program.executable, &executable, base)?;
         memory.start_heap(base + program.executable.range.len() + GAP);

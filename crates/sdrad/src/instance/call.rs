@@ -177,6 +177,11 @@ impl Instance {
         if self.shared().is_orphaned() || thread::with_keys_open().is_err() {
             return error;
         }
+        if let Err(killed) = self.shared().check_process()
+            && !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stale)
+        {
+            return killed;
+        }
         if self.task.state.is_touched() {
             let in_thread: bool = self.stop_threads().is_some() || error.is_from_thread();
             error = error.with_last_words(self.shared().process().last_words.take());

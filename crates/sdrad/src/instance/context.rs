@@ -14,6 +14,7 @@ use crate::runtime::machine;
 /// The part of an XSAVE area that `FXSAVE` would write.
 pub const LEGACY_SIZE: usize = 512;
 const MXCSR_OFFSET: usize = 24;
+const X87_INITIAL: u64 = 0x37f;
 const MXCSR_INITIAL: u32 = 0x1f80;
 const X87_AND_SSE: u64 = 0b11;
 
@@ -56,7 +57,7 @@ impl Context {
         unsafe { slice::from_raw_parts(self.raw.xsave.cast(), size_of_val(&*self.area)) }
     }
 
-    fn floats_mut(&mut self) -> &mut [u8] {
+    pub fn floats_mut(&mut self) -> &mut [u8] {
         self.raw.only_sse = 0;
         // SAFETY: as in `floats`.
         unsafe { slice::from_raw_parts_mut(self.raw.xsave.cast(), size_of_val(&*self.area)) }
@@ -66,6 +67,7 @@ impl Context {
     pub fn clear_floats(&mut self) {
         // A header of zeros marks every component as initial.
         self.floats_mut()[LEGACY_SIZE..][..64].fill(0);
+        self.floats_mut()[..8].copy_from_slice(&X87_INITIAL.to_le_bytes());
         self.floats_mut()[MXCSR_OFFSET..][..4].copy_from_slice(&MXCSR_INITIAL.to_le_bytes());
         self.raw.xfeatures |= X87_AND_SSE;
     }

@@ -21,7 +21,7 @@ use crate::os::{self, FileId};
 use crate::policy::{Policy, Rules};
 use crate::runtime::seat::Seat;
 use crate::runtime::{Runtime, arenas, host_code, thread, watchdog};
-use crate::{inside, monitor};
+use crate::{backend, inside, monitor};
 use task::{Mode, Task};
 
 /// What the threads of an instance, and the key cache, all see.
@@ -83,9 +83,11 @@ impl Shared {
     }
 
     /// Whether the child of a `fork` has all of it: no call was in progress, and
-    /// it has no thread or lock, which the child would lack, and no buffer, which it would share.
+    /// it has no thread or lock, which the child would lack, and no buffer or child process, which it
+    /// would share.
     pub fn survives_fork(&self) -> bool {
         self.caller.call().is_none()
+            && self.arena.remote.is_none()
             && self.threads.try_lock().is_ok_and(|mut threads| threads.forget_ended())
             && self.process.try_lock().is_ok_and(|process| !process.descriptors.holds_locks())
             && self.memory.try_lock().is_ok_and(|memory| !memory.has_buffers())
@@ -96,6 +98,11 @@ impl Shared {
         self.orphaned.store(true, Relaxed);
         self.caller.flag();
         self.arena.clear(&self.arena.whole).is_ok()
+    }
+
+    /// Fails if it ran in a child process, and that has ended.
+    pub fn check_process(&self) -> Result<(), Error> {
+        self.arena.remote.as_ref().map_or(Ok(()), |remote| remote.process.check())
     }
 
     /// Fails if it is hardened, and the host has since loaded code that is not safe.
@@ -142,12 +149,15 @@ impl Instance {
         thread::armed_for(settings.hardened)?;
         // A bad rule should not cost a boot.
         settings.policy.as_ref().map(Policy::compile).transpose()?;
+        let runtime: &Runtime = crate::runtime::get()?;
+        let (backend, _) = backend::choose(runtime, settings)?;
         if settings.hardened {
-            host_code::harden(crate::runtime::get()?)?;
+            host_code::harden(runtime)?;
         }
-        let mut instance: Box<Instance> = match spare::take(settings) {
+        let mut spares = std::iter::from_fn(|| spare::take(settings));
+        let mut instance: Box<Instance> = match spares.find(|it| it.shared().check_process().is_ok()) {
             Some(instance) => instance,
-            None => boot::boot(settings)?,
+            None => boot::boot(settings, backend)?,
         };
         instance.shared().check_host_code()?;
         instance.configure(settings)?;
@@ -269,6 +279,9 @@ impl Instance {
         self.baseline.restore(&mut self.task);
         self.task.seat.end_call();
         self.calls_at_reset = self.calls;
+        if self.shared().arena.remote.as_ref().is_some_and(|remote| remote.process.has_ended()) {
+            return self.shared().check_process();
+        }
         restored.map_err(Error::no_mapping).and_then(|()| self.shared().check_host_code())
     }
 }
@@ -288,8 +301,10 @@ impl Drop for Instance {
         }
         monitor::stop_threads(shared);
         shared.process().children.clear();
-        let mut cache = os::lock(&shared.runtime.keys.cache);
-        if host_code::is_started() && shared.arena.clear(&shared.arena.usable).is_ok() {
+        let cache = shared.runtime.keys.as_ref().ok().map(|keys| os::lock(&keys.cache));
+        if let Some(remote) = &shared.arena.remote {
+            remote.process.end();
+        } else if host_code::is_started() && shared.arena.clear(&shared.arena.usable).is_ok() {
             // See `Memory::disarm_checks`: another instance may get these addresses.
             host_code::interrupt_hardened_domains();
         }
@@ -297,6 +312,6 @@ impl Drop for Instance {
         // SAFETY: its threads are gone, and the lock keeps the key cache away
         // until it has forgotten the instance.
         unsafe { shared.arena.unmap() };
-        cache.release(shared);
+        cache.into_iter().for_each(|mut cache| cache.release(shared));
     }
 }

@@ -13,6 +13,7 @@ use super::context::Context;
 use crate::error::{Error, ErrorKind};
 use crate::monitor::{self, ThreadState};
 use crate::policy::Rules;
+use crate::remote::RemoteThread;
 use crate::runtime::keys::CLOCK;
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
@@ -48,6 +49,8 @@ pub struct Task {
     /// Nothing for the standard policy, and during the boot.
     pub rules: Option<Arc<Rules>>,
     pub state: ThreadState,
+    /// Its thread in the instance's child process, from when it first runs there.
+    pub remote: Option<RemoteThread>,
 }
 
 /// Marks the seat as running, and returns the PKRU, or 0 without a key.
@@ -63,11 +66,13 @@ impl Task {
         Arc::ptr_eq(&self.seat, &self.shared.caller)
     }
 
-    /// Holds the instance's key, until the seat's state next changes.
+    /// Holds the instance's key, until the seat's state next changes. Returns the PKRU, or 0
+    /// for an instance in a child process.
     #[inline]
     pub fn pin(&self) -> Result<u32, Error> {
         match claim_key(&self.shared, &self.seat) {
-            0 => self.shared.runtime.keys.lend(&self.shared, &self.seat),
+            0 if self.shared.arena.remote.is_some() => thread::with_keys_open().map(|_| 0),
+            0 => self.shared.runtime.keys()?.lend(&self.shared, &self.seat),
             pkru => Ok(pkru),
         }
     }
@@ -116,10 +121,30 @@ impl Task {
             Ok(pkru) => pkru,
             Err(halt) => return self.leave(Err(halt)),
         };
+        if pkru == 0 {
+            return match self.remotely(|it, context, seat| it.enter(context, seat, entry, [function, argument])) {
+                Ok(value) => self.complete(value),
+                Err(error) => self.leave(Err(error.into())),
+            };
+        }
         // SAFETY: `ready` has armed the thread, and the seat holds the key.
         let value: usize =
             unsafe { sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument) };
         self.complete(value)
+    }
+
+    /// Runs the thread in the instance's child process, in place of the gate.
+    #[cold]
+    fn remotely(
+        &mut self,
+        run: impl FnOnce(&mut RemoteThread, &mut Context, &Seat) -> Result<usize, Error>,
+    ) -> Result<usize, Error> {
+        let thread: &mut RemoteThread = match (&mut self.remote, &self.shared.arena.remote) {
+            (Some(thread), _) => thread,
+            (empty, Some(remote)) => empty.insert(RemoteThread::take(remote)?),
+            (None, None) => unreachable!("an instance has a key or a process"),
+        };
+        run(thread, &mut self.context, &self.seat)
     }
 
     #[cold]
@@ -169,9 +194,12 @@ impl Task {
             if self.seat.is_alerted() {
                 continue;
             }
-            // SAFETY: the thread is armed, the seat holds the key, and the
-            // floating-point state came from the kernel or from `clear_floats`.
-            let value: usize = unsafe { sdrad_sys::sdrad_gate_resume(&mut self.context.raw, pkru) };
+            let value: usize = match pkru {
+                0 => self.remotely(RemoteThread::resume)?,
+                // SAFETY: the thread is armed, the seat holds the key, and the
+                // floating-point state came from the kernel or from `clear_floats`.
+                _ => unsafe { sdrad_sys::sdrad_gate_resume(&mut self.context.raw, pkru) },
+            };
             if self.context.raw.signal == 0 {
                 return Ok(value);
             }

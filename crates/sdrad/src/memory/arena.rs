@@ -13,8 +13,12 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::ptr;
+use std::sync::Arc;
 
+use crate::error::Error;
 use crate::os::{self, Errno, PAGE};
+use crate::remote::Remote;
+use crate::runtime::Runtime;
 
 /// Wide enough that an oversized frame lands in it.
 const GUARD: usize = 16 << 20;
@@ -22,13 +26,15 @@ const SMALLEST: usize = 64 << 20;
 const MREMAP_TO: usize = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
 
 /// The addresses stay reserved until [`Arena::unmap`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Arena {
     pub whole: Range<usize>,
     /// What the domain may map, unmap and protect.
     pub usable: Range<usize>,
     pub buffers: Range<usize>,
     pub store: Range<usize>,
+    /// The child process that has all but the store mapped too.
+    pub remote: Option<Arc<Remote>>,
 }
 
 impl Arena {
@@ -40,7 +46,15 @@ impl Arena {
         let ninth: usize = os::page_down(whole.len() / 9);
         let buffers: Range<usize> = os::span(whole.start + 4 * ninth, ninth);
         let usable: Range<usize> = whole.start + GUARD..buffers.start;
-        Ok(Arena { store: buffers.end..whole.end, buffers, usable, whole })
+        Ok(Arena { store: buffers.end..whole.end, buffers, usable, whole, remote: None })
+    }
+
+    /// Starts the child process that runs the instance. After an error the addresses are gone.
+    pub fn share_with_child(&mut self, runtime: &'static Runtime) -> Result<(), Error> {
+        // SAFETY: the arena is new, and has no clone.
+        let remote: Remote = Remote::start(runtime, self).inspect_err(|_| unsafe { self.unmap() })?;
+        self.remote = Some(Arc::new(remote));
+        Ok(())
     }
 
     pub fn mailbox(&self) -> Range<usize> {
@@ -63,18 +77,33 @@ impl Arena {
         range
     }
 
+    /// The child process in which a change to `range` must be made too.
+    fn mirror(&self, range: &Range<usize>) -> Option<&Remote> {
+        let is_shared: bool = self.checked(range).start < self.store.start;
+        self.remote.as_deref().filter(|remote| is_shared && remote.process.is_ours())
+    }
+
     pub fn protect(&self, range: &Range<usize>, protection: c_int, key: u32) -> Result<(), Errno> {
+        if let Some(remote) = self.mirror(range) {
+            return remote.protect(range, protection, key);
+        }
         // SAFETY: `checked` confines it to the arena, into which no reference points.
         unsafe { os::protect(self.checked(range), protection, key) }
     }
 
     pub fn advise(&self, range: &Range<usize>, advice: c_int) -> Result<(), Errno> {
+        if let Some(remote) = self.mirror(range) {
+            return if advice == libc::MADV_DONTNEED { remote.discard(range) } else { Ok(()) };
+        }
         // SAFETY: as in `protect`.
         unsafe { os::advise(self.checked(range), advice) }
     }
 
     /// Turns `range` back into inaccessible zero pages.
     pub fn clear(&self, range: &Range<usize>) -> Result<(), Errno> {
+        if let Some(remote) = self.mirror(range) {
+            return remote.clear(range);
+        }
         let flags: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED) as usize;
         let start: usize = self.checked(range).start;
         // SAFETY: as in `protect`.
@@ -83,8 +112,6 @@ impl Arena {
     }
 
     /// Maps a file, or shared zero pages, over `range`, and gives them `key`.
-    /// A fixed `mmap` that fails can leave a hole, so the mapping is made
-    /// elsewhere and moved in.
     pub fn map(
         &self,
         range: &Range<usize>,
@@ -92,25 +119,10 @@ impl Arena {
         protection: c_int,
         key: u32,
     ) -> Result<(), Errno> {
-        let (start, length): (usize, usize) = (self.checked(range).start, range.len());
-        let staging: usize = if source.patches.is_empty() { 0 } else { super::WRITABLE as usize };
-        let arguments: [usize; 6] =
-            [0, length, staging, source.flags as usize, source.fd as usize, source.offset];
-        // SAFETY: the first mapping is new and ours, and each patch lies within it. The
-        // move is as in `protect`.
-        unsafe {
-            let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
-            let patched: bool = source.patches.iter().all(|(address, bytes)| {
-                os::encloses(range, &os::span(*address, bytes.len()))
-                    && copy(staged.start + (address - start), os::address_of(*bytes), bytes.len())
-            });
-            (patched.then_some(()).ok_or(Errno(libc::EIO)))
-                .and_then(|()| os::protect(&staged, protection, key))
-                .and_then(|()| {
-                    os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
-                })
-                .inspect_err(|_| os::unmap(&staged))
-                .map(drop)
+        match self.mirror(range) {
+            Some(remote) => remote.map(range, source, protection, key),
+            // SAFETY: as in `protect`, since `mirror` has checked the range.
+            None => unsafe { map_over(range, source, protection, key) },
         }
     }
 
@@ -128,7 +140,7 @@ impl Arena {
             os::syscall(libc::SYS_mremap, &arguments)
                 .map(|start| os::span(start, range.len()))
                 .and_then(|alias| {
-                    os::protect(&alias, protection, 0)
+                    os::protect(&alias, protection, if key == os::NO_KEY { key } else { 0 })
                         .inspect_err(|_| os::unmap(&alias))
                         .map(|()| alias)
                 })
@@ -147,9 +159,9 @@ impl Arena {
             let moves: usize = libc::MREMAP_MAYMOVE as usize;
             let staged: usize = os::syscall(libc::SYS_mremap, &[from, 0, length, moves])?;
             os::syscall(libc::SYS_mremap, &[staged, length, length, MREMAP_TO, start])
-                .inspect_err(|_| os::unmap(&os::span(staged, length)))
-                .map(drop)
+                .inspect_err(|_| os::unmap(&os::span(staged, length)))?;
         }
+        self.mirror(to).map_or(Ok(()), |remote| remote.alias(from, to))
     }
 
     /// Copies the private pages of `from` to `to`. Returns `false` if that faults.
@@ -184,6 +196,33 @@ impl Arena {
         unsafe { os::unmap(&self.whole) }
     }
 }
+
+/// A fixed `mmap` that fails can leave a hole, so the mapping is made elsewhere and moved in.
+///
+/// # Safety
+/// `range` is in an arena, into which no reference points.
+pub unsafe fn map_over(range: &Range<usize>, source: &Source<'_>, protection: c_int, key: u32) -> Result<(), Errno> {
+        let (start, length): (usize, usize) = (range.start, range.len());
+        let staging: usize = if source.patches.is_empty() { 0 } else { super::WRITABLE as usize };
+        let arguments: [usize; 6] =
+            [0, length, staging, source.flags as usize, source.fd as usize, source.offset];
+        // SAFETY: the first mapping is new and ours, and each patch lies within it. The
+        // move is passed on to the caller.
+        unsafe {
+            let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
+            let patched: bool = source.patches.iter().all(|(address, bytes)| {
+                os::encloses(range, &os::span(*address, bytes.len()))
+                    && copy(staged.start + (address - start), os::address_of(*bytes), bytes.len())
+            });
+            (patched.then_some(()).ok_or(Errno(libc::EIO)))
+                .and_then(|()| os::protect(&staged, protection, key))
+                .and_then(|()| {
+                    os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
+                })
+                .inspect_err(|_| os::unmap(&staged))
+                .map(drop)
+        }
+    }
 
 /// What to map: the file arguments of `mmap`, and bytes to write before the domain sees it.
 #[derive(Clone, Copy)]

@@ -342,10 +342,14 @@ impl Memory {
         Arc::make_mut(&mut self.layout.objects).push(object);
     }
 
+    pub fn open_mailbox(&self) -> Result<(), Errno> {
+        self.arena.protect(&self.arena.mailbox(), WRITABLE, self.key)
+    }
+
     /// Gives every accessible page `key`.
     pub fn retag(&mut self, key: u32) -> Result<(), Errno> {
         self.key = key;
-        self.arena.protect(&self.arena.mailbox(), WRITABLE, key)?;
+        self.open_mailbox()?;
         self.buffers.iter().try_for_each(|buffer| self.arena.protect(buffer, WRITABLE, key))?;
         self.apply(&self.arena.usable)
     }

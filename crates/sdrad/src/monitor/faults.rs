@@ -18,10 +18,10 @@ use crate::report::place::{self, Access, Place};
 use crate::runtime::host_code;
 
 const SEGV_ACCERR: c_int = 2;
-const SEGV_PKUERR: c_int = 4;
-const PAGE_FAULT: usize = 14;
-const ERROR_WRITE: usize = 1 << 1;
-const ERROR_FETCH: usize = 1 << 4;
+pub const SEGV_PKUERR: c_int = 4;
+pub const PAGE_FAULT: usize = 14;
+pub const ERROR_WRITE: usize = 1 << 1;
+pub const ERROR_FETCH: usize = 1 << 4;
 /// How close to the stack pointer a bad access counts as an overflow.
 const NEAR_STACK: usize = 64 << 10;
 

@@ -7,7 +7,7 @@ mod call;
 mod control;
 mod descriptors;
 mod enforce;
-mod faults;
+pub mod faults;
 mod identity;
 pub mod locks;
 mod mappings;
@@ -38,7 +38,7 @@ pub use table::{Support, support};
 pub use threads::{Threads, caller_tid, join_threads, stop_threads, thread_failure};
 use transmit::LastWords;
 
-const SYS_USER_DISPATCH: c_int = 2;
+pub const SYS_USER_DISPATCH: c_int = 2;
 const SYSCALL_LENGTH: usize = 2;
 
 /// What the kernel would keep for a process, kept for a domain.

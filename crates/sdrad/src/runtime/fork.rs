@@ -11,7 +11,7 @@ use super::{Runtime, arenas, host_code, machine, objects, surveys, watchdog};
 use crate::error::Error;
 use crate::instance::spare;
 use crate::monitor::locks;
-use crate::os;
+use crate::{os, remote};
 
 /// The process that the runtime's threads and keys were set up for.
 static OWNER: Mutex<libc::pid_t> = Mutex::new(0);
@@ -40,7 +40,8 @@ extern "C" fn prepare() {
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),
         Box::new(os::lock(&host_code::HOST_CODE)),
-        Box::new(os::lock(&runtime.keys.cache)),
+        Box::new(runtime.keys.as_ref().ok().map(|keys| os::lock(&keys.cache))),
+        Box::new(os::lock(&remote::LAUNCHER)),
         Box::new(os::lock(&runtime.slots.free)),
         Box::new(os::lock(&runtime.program.libraries)),
         Box::new(os::lock(&objects::LOADED)),
@@ -81,10 +82,10 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     }
     // SAFETY: `OWNER` keeps every other thread out of the runtime.
     unsafe { sdrad_sys::sdrad_actions_claim() };
-    machine::register_barrier()?;
+    machine::register_barrier().or_else(|error| runtime.keys.as_ref().map_or(Ok(()), |_| Err(error)))?;
     for shared in arenas::instances() {
-        if !shared.survives_fork() && shared.orphan() {
-            os::lock(&runtime.keys.cache).release(&shared);
+        if !shared.survives_fork() && shared.orphan() && let Ok(keys) = &runtime.keys {
+            os::lock(&keys.cache).release(&shared);
         }
     }
     watchdog::restart(|seat| seat.call().is_none())?;

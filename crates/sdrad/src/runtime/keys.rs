@@ -94,6 +94,11 @@ impl Keys {
         self.signal.as_ref().unwrap_or(&self.monitor).0
     }
 
+    /// Whether the signal stacks are out of every domain's reach.
+    pub fn guard_signal_stacks(&self) -> bool {
+        self.signal.is_none()
+    }
+
     pub fn for_domains(&self) -> usize {
         self.domain.len()
     }

@@ -27,24 +27,34 @@ pub fn kernel_lacks(feature: &str, errno: Errno) -> Error {
         .help("use Linux 5.11 or later, and allow the call in any seccomp filter")
 }
 
-/// Fails unless every mechanism that containment rests on is there.
-pub fn check() -> Result<(), Error> {
+pub fn has_fsgsbase() -> bool {
+    os::auxiliary(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0
+}
+
+/// Fails unless all is there that a domain behind a protection key needs, besides [`check`].
+pub fn check_for_keys() -> Result<(), Error> {
     let ospke: bool = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & (1 << 4) != 0;
     if !ospke {
         return Err(no_keys("the CPU does not report OSPKE"));
     }
-    if os::auxiliary(libc::AT_HWCAP2) & HWCAP2_FSGSBASE == 0 {
+    if !has_fsgsbase() {
         return Err(kernel_lacks("the FSGSBASE instructions", Errno(libc::ENOTSUP)));
     }
     // SAFETY: turns dispatch off on a thread that has not turned it on.
     unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH]) }
         .map_err(|errno| kernel_lacks("Syscall User Dispatch", errno))?;
+    register_barrier()
+}
+
+/// Fails unless all is there that the monitor rests on.
+pub fn check() -> Result<(), Error> {
     // SAFETY: a size of zero fails before the kernel reads any pointer.
     let opened: Result<usize, Errno> = unsafe { os::syscall(libc::SYS_openat2, &[]) };
     if let Err(errno @ Errno(libc::ENOSYS | libc::EPERM)) = opened {
         return Err(kernel_lacks("openat2", errno));
     }
-    register_barrier()?;
+    // Without it, interrupting a call takes longer.
+    let _ = register_barrier();
     // SAFETY: this value only asks.
     let personality: c_int = unsafe { libc::personality(0xffff_ffff) };
     if personality != -1 && personality & libc::READ_IMPLIES_EXEC != 0 {
@@ -78,7 +88,8 @@ pub fn install_glibc_handlers() -> Result<(), Error> {
 pub fn xsave_size() -> usize {
     // CPUID traps in a virtual machine.
     static SIZE: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-    *SIZE.get_or_init(|| __cpuid_count(0xd, 0).ebx as usize)
+    let has_xsave = || __cpuid(1).ecx & (1 << 27) != 0;
+    *SIZE.get_or_init(|| if has_xsave() { __cpuid_count(0xd, 0).ebx as usize } else { 512 + 64 })
 }
 
 pub fn pkru_offset() -> u32 {

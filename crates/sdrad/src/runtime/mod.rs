@@ -23,9 +23,21 @@ use program::Program;
 use thread::Slots;
 
 pub struct Runtime {
-    pub keys: Keys,
+    /// Or why this process cannot use any.
+    pub keys: Result<Keys, Error>,
     pub program: Program,
     slots: Slots,
+}
+
+impl Runtime {
+    pub fn keys(&self) -> Result<&Keys, Error> {
+        self.keys.as_ref().map_err(Error::again)
+    }
+
+    /// The key for memory that no domain in this process may reach.
+    pub fn host_key(&self) -> u32 {
+        self.keys.as_ref().map_or(os::NO_KEY, Keys::monitor)
+    }
 }
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
@@ -48,8 +60,8 @@ pub fn get() -> Result<&'static Runtime, Error> {
     machine::check()?;
     let program: Program = Program::inspect()?;
     machine::install_glibc_handlers()?;
-    let keys: Keys = Keys::allocate()?;
-    let slots: Slots = Slots::publish(&keys)?;
+    let keys: Result<Keys, Error> = machine::check_for_keys().and_then(|()| Keys::allocate());
+    let slots: Slots = Slots::publish(keys.as_ref().ok())?;
     fork::install();
     Ok(RUNTIME.get_or_init(|| Runtime { keys, program, slots }))
 }

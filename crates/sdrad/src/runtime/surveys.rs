@@ -25,29 +25,29 @@ const CHUNK: usize = 256 << 10;
 /// Tells one state of a file from the next: its size, and the time of its last change.
 type Version = (i64, Duration);
 
+/// The addresses of the code, the place of its detours, and whether it gets shortcuts.
+type Layout = (Range<u64>, u64, bool);
+
 pub struct Known {
     pub survey: Survey,
     version: Version,
     /// For libc, the system calls that are to reach the monitor with no signal.
     approaches: Vec<Approach>,
     /// The last rewrite, by its sites and the place of its detours. Instances are laid out alike.
-    rewrite: Mutex<Option<(Range<u64>, u64, Arc<Rewrite>)>>,
+    rewrite: Mutex<Option<(Layout, Arc<Rewrite>)>>,
 }
 
 impl Known {
-    /// The changes to the code at `addresses`, with new code at `detours`.
-    pub fn rewrite(&self, addresses: Range<u64>, detours: u64) -> Arc<Rewrite> {
+    pub fn rewrite(&self, layout: Layout) -> Arc<Rewrite> {
         // A lock that a `fork` has left taken only costs time.
         let mut last = self.rewrite.try_lock().ok();
-        if let Some((old_addresses, old_detours, rewrite)) =
-            last.as_deref().and_then(Option::as_ref)
-            && (old_addresses, *old_detours) == (&addresses, detours)
-        {
+        if let Some((old, rewrite)) = last.as_deref().and_then(Option::as_ref) && *old == layout {
             return Arc::clone(rewrite);
         }
+        let (addresses, detours, shortcuts): Layout = layout.clone();
         let sites: &[Site] = &self.survey.sites;
         let rank = |end: u64| sites.partition_point(|site| site.pattern.start < end);
-        let within = self.approaches.iter().filter(|it| addresses.contains(&it.instructions.start));
+        let within = self.approaches.iter().filter(|it| shortcuts && addresses.contains(&it.instructions.start));
         let rewrite: Arc<Rewrite> = Arc::new(sdrad_scan::rewrite_with_shortcuts(
             &sites[rank(addresses.start)..rank(addresses.end)],
             &within.cloned().collect::<Vec<Approach>>(),
@@ -56,7 +56,7 @@ impl Known {
             Role::Domain,
         ));
         if let Some(last) = &mut last {
-            **last = Some((addresses, detours, Arc::clone(&rewrite)));
+            **last = Some((layout, Arc::clone(&rewrite)));
         }
         rewrite
     }

@@ -45,7 +45,7 @@ pub struct Slots {
 
 impl Slots {
     /// Hands the slots to the signal entry, and installs it.
-    pub fn publish(keys: &Keys) -> Result<Slots, Error> {
+    pub fn publish(keys: Option<&Keys>) -> Result<Slots, Error> {
         let stacks: Range<usize> =
             os::reserve(MOST_THREADS * STACK_SLOT, 64 * STACK_SLOT).map_err(Error::no_mapping)?;
         let count: usize = stacks.len() / STACK_SLOT;
@@ -69,9 +69,9 @@ impl Slots {
                 threads,
                 stacks: stacks.start,
                 stacks_size: stacks.len(),
-                keep_mask: keys.keep_mask(),
-                pkru_offset: machine::pkru_offset(),
-                open_faults: keys.signal_stacks() == keys.monitor(),
+                keep_mask: keys.map_or(!0, Keys::keep_mask),
+                pkru_offset: keys.map_or(0, |_| machine::pkru_offset()),
+                open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });
             sdrad_sys::sdrad_actions_adopt_all();
             arenas::add(&stacks, Weak::new());
@@ -122,6 +122,11 @@ pub fn if_armed(hardened: bool) -> Option<&'static Thread> {
     CURRENT.get().filter(|thread| thread.armed.load(Relaxed) > u8::from(hardened))
 }
 
+/// Whether no kick has arrived that the monitor has yet to take note of.
+pub fn is_calm(thread: &Thread) -> bool {
+    thread.attention.load(Relaxed) == 0
+}
+
 /// As [`armed`], and also lets the thread reach the memory of instances. The
 /// gate does that on every exit.
 pub fn with_keys_open() -> Result<&'static Thread, Error> {
@@ -138,7 +143,7 @@ fn arm() -> Result<&'static Thread, Error> {
     let slots: &Slots = &runtime.slots;
     let thread: &'static Thread = match CURRENT.get() {
         Some(thread) => thread,
-        None => slots.take(runtime.keys.signal_stacks())?,
+        None => slots.take(runtime.keys.as_ref().map_or(os::NO_KEY, Keys::signal_stacks))?,
     };
     CURRENT.set(Some(thread));
     let block: usize = os::address_of(thread);
@@ -167,18 +172,20 @@ fn arm() -> Result<&'static Thread, Error> {
         sdrad_sys::sdrad_open_keys();
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         sdrad_sys::sdrad_thread_attach(thread);
-        let selector: usize = os::address_of(&thread.selector);
-        os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector])
-            .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))?;
+        if runtime.keys.is_ok() {
+            let selector: usize = os::address_of(&thread.selector);
+            os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector])
+                .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))?;
+            leave_rseq()?;
+        }
     }
-    leave_rseq()?;
     thread.armed.store(1 + u8::from(HARDENED.get()), Relaxed);
     Ok(thread)
 }
 
 /// The kernel writes a thread's rseq area when it preempts the thread, and kills
 /// the process if it cannot. Inside a domain it cannot.
-fn leave_rseq() -> Result<(), Error> {
+pub fn leave_rseq() -> Result<(), Error> {
     #[repr(align(32))]
     struct Area(#[expect(dead_code, reason = "only the kernel uses it")] [u8; 32]);
 
@@ -215,6 +222,7 @@ extern "C" fn retire(_: *mut c_void) {
     let released: Result<usize, Errno> = unsafe {
         sdrad_sys::sdrad_thread_attach(ptr::null());
         os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH])
+            .or_else(|errno| runtime.keys.as_ref().map_or(Ok(0), |_| Err(errno)))
             .and_then(|_| os::syscall(libc::SYS_sigaltstack, &[os::address_of(&disable)]))
     };
     if released.is_ok() {

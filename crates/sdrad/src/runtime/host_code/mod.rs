@@ -71,7 +71,7 @@ fn complaint() -> Error {
 }
 
 fn start(runtime: &Runtime) -> Result<(), Error> {
-    if runtime.keys.signal_stacks() != runtime.keys.monitor() {
+    if !runtime.keys()?.guard_signal_stacks() {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "this kernel cannot keep signal frames out of a hardened domain's reach",

@@ -1,0 +1,68 @@
+//! Host: chooses what keeps a domain apart from the host.
+
+use std::ffi::OsString;
+use std::sync::OnceLock;
+
+use crate::builder::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::runtime::Runtime;
+
+const VARIABLE: &str = "SDRAD_BACKEND";
+
+/// What keeps a domain apart from the host. See [`Builder::backend`](crate::Builder::backend).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Protection keys where they work, and otherwise a process. The environment variable
+    /// `SDRAD_BACKEND` overrides this with `pku` or `process`. It is read once.
+    #[default]
+    Auto,
+    /// Protection keys, in the host's own process.
+    Pku,
+    /// A child process for each domain. It needs no special CPU, and is much slower.
+    Process,
+}
+
+/// Why a domain has the back end that it has.
+#[derive(Clone, Copy)]
+pub enum Reason {
+    Asked,
+    Variable,
+    Machine,
+}
+
+fn from_environment() -> Result<Backend, Error> {
+    static VALUE: OnceLock<Result<Backend, OsString>> = OnceLock::new();
+    let read = || -> Result<Backend, OsString> {
+        let value: OsString = std::env::var_os(VARIABLE).unwrap_or_default();
+        match value.as_encoded_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+            b"" | b"auto" => Ok(Backend::Auto),
+            b"pku" => Ok(Backend::Pku),
+            b"process" => Ok(Backend::Process),
+            _ => Err(value),
+        }
+    };
+    VALUE.get_or_init(read).clone().map_err(|value| {
+        Error::new(ErrorKind::Unsupported, format!("{VARIABLE} is {value:?}"))
+            .help("set it to `pku`, `process` or `auto`, or unset it")
+    })
+}
+
+/// The back end for `settings`, which is never `Auto`.
+pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason), Error> {
+    let (backend, reason): (Backend, Reason) = match settings.backend {
+        Backend::Auto => match from_environment()? {
+            Backend::Auto if runtime.keys.is_ok() || settings.hardened => (Backend::Pku, Reason::Machine),
+            Backend::Auto => (Backend::Process, Reason::Machine),
+            backend => (backend, Reason::Variable),
+        },
+        backend => (backend, Reason::Asked),
+    };
+    if backend == Backend::Pku {
+        runtime.keys()?;
+    } else if settings.hardened {
+        return Err(Error::new(ErrorKind::Unsupported, "the process back end cannot be hardened")
+            .help("use `Backend::Pku` on a machine with protection keys, or do without `hardened`"));
+    }
+    Ok((backend, reason))
+}

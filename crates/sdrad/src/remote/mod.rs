@@ -1,0 +1,51 @@
+//! Host: the child process in which an instance runs when it has no protection key.
+//!
+//! Only the instance's instructions run there. Its memory is a file that both processes map
+//! at the same addresses, and each of its traps comes back to the same monitor, which makes
+//! its system calls in the host. So all that is built on the monitor means the same.
+
+mod channel;
+mod host_pages;
+mod launch;
+mod mirror;
+mod process;
+mod thread;
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+
+use crate::error::Error;
+use crate::memory::arena::Arena;
+use crate::runtime::Runtime;
+use host_pages::HostPages;
+pub use launch::LAUNCHER;
+use mirror::Overlays;
+use process::Process;
+pub use thread::RemoteThread;
+
+pub struct Remote {
+    pub process: Process,
+    /// Holds the instance's memory and the copies of host pages, each at its address.
+    memory: OwnedFd,
+    /// What the child has mapped for good, where no host page can go.
+    kept: Vec<Range<usize>>,
+    overlays: Mutex<Overlays>,
+    host_pages: Mutex<HostPages>,
+}
+
+impl Remote {
+    /// Starts a child, and backs `arena`, which is still empty, with memory that it shares.
+    pub fn start(runtime: &'static Runtime, arena: &Arena) -> Result<Remote, Error> {
+        let memory: OwnedFd = launch::memory_file()?;
+        let process: Process = Process::start(runtime, &memory)?;
+        let mut kept: Vec<Range<usize>> = launch::strip(runtime, &process)?;
+        kept.push(arena.whole.clone());
+        let remote: Remote =
+            Remote { process, memory, kept, overlays: Mutex::default(), host_pages: Mutex::default() };
+        let shared: Range<usize> = arena.whole.start..arena.store.start;
+        remote.rebase(&shared, libc::PROT_NONE, runtime.host_key()).map_err(Error::no_mapping)?;
+        launch::confine(&remote.process)?;
+        Ok(remote)
+    }
+}

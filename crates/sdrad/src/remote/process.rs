@@ -1,0 +1,224 @@
+//! Host: the life of a child process, and the system calls that its first thread makes for us.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use sdrad_sys::child::SLOT;
+
+use super::channel::Channel;
+use super::launch;
+use crate::error::{Error, ErrorKind};
+use crate::memory::WRITABLE;
+use crate::os::{self, Errno};
+use crate::runtime::{Runtime, arenas, machine};
+
+/// The first thread, the caller's, and those that the domain starts.
+const SLOTS: usize = 1024;
+/// How often a wait looks whether the child is still there.
+pub const CHECK: Duration = Duration::from_millis(20);
+/// A child that takes this long over one memory call is stopped, or has damaged its channel.
+const PATIENCE: Duration = Duration::from_secs(60);
+const GONE: Errno = Errno(libc::ESRCH);
+
+/// A thread of the child that is not running the domain.
+#[derive(Clone, Copy)]
+pub struct Idle {
+    pub channel: Channel,
+    pub tid: c_int,
+}
+
+enum Life {
+    /// The id stays this child's until it is reaped, which happens only under the lock.
+    Alive(c_int),
+    /// With the signal that ended it.
+    Ended(Option<c_int>),
+}
+
+pub struct Process {
+    /// The child of a `fork` must leave it alone.
+    owner: c_int,
+    life: Mutex<Life>,
+    reservation: Range<usize>,
+    pub slots: Range<usize>,
+    control: Mutex<Channel>,
+    /// The idle threads, and how many slots are in use.
+    threads: Mutex<(Vec<Idle>, usize)>,
+}
+
+impl Process {
+    pub fn start(runtime: &'static Runtime, memory: &OwnedFd) -> Result<Process, Error> {
+        let reservation: Range<usize> =
+            os::map_anonymous((SLOTS + 1) * SLOT, libc::PROT_NONE).map_err(Error::no_mapping)?;
+        arenas::add(&reservation, Weak::new());
+        let slots: Range<usize> = os::span(reservation.start.next_multiple_of(SLOT), SLOTS * SLOT);
+        let control: Channel = Channel(slots.start);
+        let flags: usize = (libc::MAP_SHARED | libc::MAP_FIXED) as usize;
+        let fd: usize = memory.as_raw_fd() as usize;
+        let share: [usize; 6] = [slots.start, slots.len(), WRITABLE as usize, flags, fd, slots.start];
+        let process: Process = Process {
+            owner: os::pid(),
+            life: Mutex::new(Life::Ended(None)),
+            reservation,
+            slots,
+            control: Mutex::new(control),
+            threads: Mutex::new((Vec::new(), 1)),
+        };
+        // SAFETY: the range is in our new reservation.
+        unsafe {
+            os::syscall(libc::SYS_mmap, &share)
+                .and_then(|_| os::protect(&process.slots, WRITABLE, runtime.host_key()))
+                .map_err(Error::no_mapping)?;
+        }
+        let stack: usize = control.open(false);
+        *os::lock(&process.life) = Life::Alive(launch::fork(control, stack)?);
+        // The child has no use for the host's key, so it maps its slots afresh.
+        (process.wait_for(control).and_then(|()| process.call(libc::SYS_mmap, &share)))
+            .map_err(launch::failed("start"))?;
+        Ok(process)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.owner == os::pid()
+    }
+
+    fn wait_for(&self, channel: Channel) -> Result<(), Errno> {
+        let start: Instant = Instant::now();
+        loop {
+            channel.sleep(CHECK, false);
+            if channel.is_back() {
+                return Ok(());
+            }
+            if start.elapsed() > PATIENCE {
+                self.end();
+            }
+            self.check().map_err(|_| GONE)?;
+        }
+    }
+
+    /// Makes a system call in the child. Missing arguments are zero.
+    pub fn call(&self, number: c_long, arguments: &[usize]) -> Result<usize, Errno> {
+        self.call_with(|_| Vec::new(), number, |_| arguments.to_vec())
+    }
+
+    /// As [`Process::call`], with data. Both closures get the address that it has in the child.
+    pub fn call_with(
+        &self,
+        data: impl FnOnce(usize) -> Vec<u64>,
+        number: c_long,
+        arguments: impl FnOnce(usize) -> Vec<usize>,
+    ) -> Result<usize, Errno> {
+        let control = os::lock(&self.control);
+        if matches!(*os::lock(&self.life), Life::Ended(_)) {
+            return Err(GONE);
+        }
+        let (mut call, arguments): ([usize; 7], Vec<usize>) =
+            ([number as usize, 0, 0, 0, 0, 0, 0], arguments(control.scratch()));
+        call[1..=arguments.len()].copy_from_slice(&arguments);
+        control.stage(&data(control.scratch()));
+        control.ask(call);
+        control.give(0);
+        self.wait_for(*control)?;
+        os::check(control.result())
+    }
+
+    pub fn take_thread(&self) -> Result<Idle, Error> {
+        let (idle, used) = &mut *os::lock(&self.threads);
+        if let Some(thread) = idle.pop() {
+            return Ok(thread);
+        }
+        if *used == SLOTS {
+            let what: String = format!("domain started more than {} threads", SLOTS - 2);
+            return Err(Error::new(ErrorKind::ResourceLimit, what)
+                .help("the process back end has room for no more; use fewer threads"));
+        }
+        let channel: Channel = Channel(self.slots.start + *used * SLOT);
+        let flags: c_int =
+            libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+        let stack: usize = channel.open(machine::has_fsgsbase());
+        let tid: usize = (self.call(libc::SYS_clone, &[flags as usize, stack]))
+            .and_then(|tid| self.wait_for(channel).map(|()| tid))
+            .map_err(|errno| Error::no_thread(&std::io::Error::from_raw_os_error(errno.0)))?;
+        *used += 1;
+        Ok(Idle { channel, tid: tid as c_int })
+    }
+
+    pub fn give_thread(&self, thread: Idle) {
+        os::lock(&self.threads).0.push(thread);
+    }
+
+    /// Stops the domain code that `thread` runs.
+    pub fn kick(&self, thread: Idle) {
+        let life = os::lock(&self.life);
+        let Life::Alive(pid) = *life else { return };
+        let arguments: [usize; 3] = [pid as usize, thread.tid as usize, libc::SIGURG as usize];
+        // SAFETY: the call takes no pointer, and the process is our child.
+        let sent: Result<usize, Errno> = unsafe { os::syscall(libc::SYS_tgkill, &arguments) };
+        drop(life);
+        // A host that has given up its privileges since may not signal the child.
+        if sent == Err(Errno(libc::EPERM)) {
+            let _ = self.call(libc::SYS_tgkill, &arguments);
+        }
+    }
+
+    /// Fails if the child has ended, and then leaves no zombie.
+    pub fn check(&self) -> Result<(), Error> {
+        let mut life = os::lock(&self.life);
+        life.reap(libc::WNOHANG);
+        let Life::Ended(signal) = *life else { return Ok(()) };
+        let how: String = signal.map_or("ended".into(), |it| format!("was killed by signal {it}"));
+        Err(Error::new(ErrorKind::Killed, format!("domain's process {how}"))
+            .help("look for a `kill`, or for the out-of-memory killer in the kernel's log"))
+    }
+
+    /// Whether a check has found that the child has ended.
+    pub fn has_ended(&self) -> bool {
+        matches!(*os::lock(&self.life), Life::Ended(_))
+    }
+
+    pub fn end(&self) {
+        let mut life = os::lock(&self.life);
+        // SAFETY: the call takes no pointer, and the process is our child.
+        if let Life::Alive(pid) = *life && unsafe { libc::kill(pid, libc::SIGKILL) } != 0 {
+            let control: Channel = Channel(self.slots.start);
+            control.ask([libc::SYS_exit_group as usize, 0, 0, 0, 0, 0, 0]);
+            control.give(0);
+        }
+        life.reap(0);
+    }
+}
+
+impl Life {
+    fn reap(&mut self, options: c_int) {
+        let Life::Alive(pid) = *self else { return };
+        let mut status: MaybeUninit<c_int> = MaybeUninit::zeroed();
+        // It has no exit signal, so only a wait that asks for such children sees it.
+        let options: usize = (options | libc::__WALL) as usize;
+        let arguments: [usize; 3] = [pid as usize, os::address_of_mut(&mut status), options];
+        loop {
+            // SAFETY: the kernel writes one integer to `status`, which starts as zero.
+            let (reaped, status) = unsafe { (os::syscall(libc::SYS_wait4, &arguments), status.assume_init()) };
+            match reaped {
+                Ok(0) => return,
+                Err(Errno(libc::EINTR)) => {}
+                _ => return *self = Life::Ended(libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))),
+            }
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.is_ours() {
+            self.end();
+        }
+        arenas::remove(&self.reservation);
+        // SAFETY: the reservation is ours, and each user of a channel has kept `self` alive.
+        unsafe { os::unmap(&self.reservation) };
+    }
+}

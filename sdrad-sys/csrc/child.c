@@ -1,0 +1,144 @@
+/*
+ * In the child process of a domain that has no protection key.
+ *
+ * The child keeps nothing of the host but its read-only segments, so this code
+ * uses no libc, no TLS and no writable global. Each thread has a slot of shared
+ * memory, with its channel at the start and its stack at the end. The first
+ * thread makes system calls for the host. The others wait in a signal handler,
+ * and run the domain by returning from it.
+ */
+#include "sdrad.h"
+
+#include <asm/prctl.h>
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+
+#define SLOT (1 << 16)
+#define CHANNEL (1 << 14)
+#define TURN_CHILD 1
+#define TURN_ASLEEP 2
+#define SW_BYTES_OFFSET 464
+#define USER_SEGMENTS 0x002b000000000033
+
+/* src/child.rs mirrors and documents it. */
+struct channel {
+    atomic_uint turn;
+    uint32_t spin;
+    int32_t id;
+    uint8_t fresh;
+    uint8_t has_fsgsbase;
+    int32_t signal;
+    int32_t code;
+    uint32_t arch;
+    uintptr_t address;
+    uintptr_t fs;
+    uintptr_t loaded_fs;
+    long result;
+    long call[7];
+    greg_t regs[NGREG];
+    _Alignas(512) char xsave[CHANNEL - 512];
+};
+_Static_assert(sizeof(struct channel) == CHANNEL, "channel size");
+_Static_assert(offsetof(struct channel, regs) == 120, "channel.regs");
+
+HIDDEN long sdrad_child_syscall(const long call[7]);
+HIDDEN _Noreturn void sdrad_child_return(void);
+
+static long call4(long number, long a, long b, long c, long d)
+{
+    const long call[7] = {number, a, b, c, d, 0, 0};
+    return sdrad_child_syscall(call);
+}
+
+static void copy(void *to, const void *from, size_t length)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}
+
+static struct channel *own_channel(void)
+{
+    return (struct channel *)((uintptr_t)__builtin_frame_address(0) & -SLOT);
+}
+
+/* Gives the host its turn, and waits for the next. */
+static void exchange(struct channel *channel)
+{
+    uint64_t until = __builtin_ia32_rdtsc() + channel->spin;
+    if (atomic_exchange(&channel->turn, 0) & TURN_ASLEEP)
+        call4(SYS_futex, (long)&channel->turn, FUTEX_WAKE, 1, 0);
+    for (unsigned turn; !((turn = channel->turn) & TURN_CHILD);) {
+        if (__builtin_ia32_rdtsc() < until)
+            __builtin_ia32_pause();
+        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP))
+            call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP, 0);
+    }
+}
+
+HIDDEN int sdrad_child_main(struct channel *channel)
+{
+    call4(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0);
+    /* The host may have died before that took effect. */
+    if (call4(SYS_getppid, 0, 0, 0, 0) != channel->id)
+        return 1;
+    for (;;) {
+        exchange(channel);
+        channel->result = sdrad_child_syscall(channel->call);
+    }
+}
+
+HIDDEN _Noreturn void sdrad_child_thread(void)
+{
+    char *slot = (char *)own_channel();
+    stack_t stack = {.ss_sp = slot + CHANNEL, .ss_size = SLOT - CHANNEL};
+    uint64_t mask = ~OWN_SIGNALS;
+    call4(SYS_sigaltstack, (long)&stack, 0, 0, 0);
+    call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
+    sdrad_child_return();
+}
+
+static void load_fs(struct channel *channel)
+{
+    if (channel->has_fsgsbase)
+        __asm__ volatile("wrfsbase %0" : : "r"(channel->fs));
+    else if (channel->fs != channel->loaded_fs)
+        call4(SYS_arch_prctl, ARCH_SET_FS, (long)(channel->loaded_fs = channel->fs), 0, 0);
+}
+
+HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
+{
+    struct channel *channel = own_channel();
+    greg_t *regs = uc->uc_mcontext.gregs;
+    char *floats = (char *)uc->uc_mcontext.fpregs;
+    const struct _fpx_sw_bytes *layout = (const void *)(floats + SW_BYTES_OFFSET);
+    size_t size = layout->magic1 == FP_XSTATE_MAGIC1 ? layout->xstate_size : XSAVE_HEADER;
+    size = size < sizeof channel->xsave ? size : sizeof channel->xsave;
+
+    copy(channel->regs, regs, sizeof channel->regs);
+    if (regs[REG_RIP] != (greg_t)sdrad_child_return)
+        copy(channel->xsave, floats, size);
+    if (channel->has_fsgsbase)
+        __asm__ volatile("rdfsbase %0" : "=r"(channel->fs));
+    channel->signal = signal;
+    channel->code = info->si_code;
+    channel->arch = info->si_arch;
+    channel->address = (uintptr_t)info->si_addr;
+    /* This may be the domain's own doing, so that the next call must load it again. */
+    if (signal != SIGSYS && regs[REG_RIP] != (greg_t)sdrad_child_return)
+        channel->loaded_fs = ~(uintptr_t)0;
+
+    exchange(channel);
+
+    copy(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
+    regs[REG_CSGSFS] = USER_SEGMENTS;
+    if (channel->fresh) {
+        *(volatile uint64_t *)floats = X87_INITIAL;
+        uc->uc_mcontext.fpregs->mxcsr = MXCSR_INITIAL;
+        if (size > XSAVE_HEADER)
+            *(volatile uint64_t *)(floats + XSAVE_HEADER) = 0;
+    } else {
+        copy(floats, channel->xsave, SW_BYTES_OFFSET);
+        copy(floats + XSAVE_HEADER, channel->xsave + XSAVE_HEADER, size - XSAVE_HEADER);
+    }
+    load_fs(channel);
+}

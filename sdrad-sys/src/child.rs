@@ -1,0 +1,72 @@
+//! The core's part in the child process of a domain that has no protection key.
+
+use core::ffi::{c_int, c_void};
+use core::mem::{offset_of, size_of};
+use core::sync::atomic::AtomicU32;
+
+use crate::REGISTERS;
+
+/// The size and alignment of one thread's shared memory: its [`Channel`], and then its stack.
+pub const SLOT: usize = 1 << 16;
+/// In [`Channel::turn`]: the child has the channel.
+pub const TURN_CHILD: u32 = 1;
+/// In [`Channel::turn`]: the other side waits on the word as a futex.
+pub const TURN_ASLEEP: u32 = 2;
+/// The room in [`Channel::xsave`].
+pub const XSAVE_ROOM: usize = (1 << 14) - 512;
+
+/// What the host and one thread of the child tell each other. The domain can write it.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Channel {
+    /// Whose turn it is.
+    pub turn: AtomicU32,
+    /// For how many cycles the child polls before it sleeps.
+    pub spin: u32,
+    /// For the first thread, the host's process id.
+    pub id: c_int,
+    /// Nonzero if the thread goes on with initial floating-point state, and not with `xsave`.
+    pub fresh: u8,
+    /// Nonzero if `WRFSBASE` works.
+    pub has_fsgsbase: u8,
+    /// The signal that stopped the thread.
+    pub signal: c_int,
+    /// `si_code`.
+    pub code: c_int,
+    /// `si_arch`.
+    pub arch: u32,
+    /// `si_addr`.
+    pub address: usize,
+    /// The FS base.
+    pub fs: usize,
+    _loaded_fs: usize,
+    /// What the first thread's system call returned.
+    pub result: isize,
+    /// The number and arguments of that call.
+    pub call: [usize; 7],
+    /// Indexed by libc's `REG_*` constants.
+    pub regs: [usize; REGISTERS],
+    _padding: [u8; 512 - 120 - 8 * REGISTERS],
+    /// The floating-point state, as in a signal frame.
+    pub xsave: [u8; XSAVE_ROOM],
+}
+
+// The same numbers as in csrc/child.c.
+const _: () = assert!(size_of::<Channel>() == 1 << 14 && offset_of!(Channel, regs) == 120);
+
+unsafe extern "C" {
+    /// The child's first thread. It makes the system calls in its channel.
+    pub safe fn sdrad_child_main(channel: *mut c_void) -> c_int;
+    /// The address after the one `syscall` that the child may run.
+    pub fn sdrad_child_allowed();
+    /// The address to put on top of a new thread's stack.
+    pub fn sdrad_child_start();
+    /// The child's signal handler.
+    pub fn sdrad_child_signal();
+    /// Its `sa_restorer`.
+    pub fn sdrad_child_restorer();
+    /// Calls r11, and then stops at [`sdrad_child_return`].
+    pub fn sdrad_child_enter();
+    /// Where a thread stops that has left the domain.
+    pub fn sdrad_child_return();
+}
