@@ -52,7 +52,9 @@ fn from_environment() -> Result<Backend, Error> {
 pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason), Error> {
     let (backend, reason): (Backend, Reason) = match settings.backend {
         Backend::Auto => match from_environment()? {
-            Backend::Auto if runtime.keys.is_ok() || settings.hardened => (Backend::Pku, Reason::Machine),
+            Backend::Auto if runtime.keys.is_ok() || settings.hardened => {
+                (Backend::Pku, Reason::Machine)
+            }
             Backend::Auto => (Backend::Process, Reason::Machine),
             backend => (backend, Reason::Variable),
         },
@@ -62,7 +64,9 @@ pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason
         runtime.keys()?;
     } else if settings.hardened {
         return Err(Error::new(ErrorKind::Unsupported, "the process back end cannot be hardened")
-            .help("use `Backend::Pku` on a machine with protection keys, or do without `hardened`"));
+            .help(
+                "use `Backend::Pku` on a machine with protection keys, or do without `hardened`",
+            ));
     }
     Ok((backend, reason))
 }

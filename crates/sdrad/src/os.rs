@@ -155,7 +155,8 @@ pub unsafe fn protect(range: &Range<usize>, protection: c_int, key: u32) -> Resu
 /// Whether the process has any mapping at `address`.
 pub fn is_mapped(address: usize) -> bool {
     // SAFETY: this request changes nothing.
-    unsafe { syscall(libc::SYS_msync, &[page_down(address), PAGE, libc::MS_ASYNC as usize]) }.is_ok()
+    unsafe { syscall(libc::SYS_msync, &[page_down(address), PAGE, libc::MS_ASYNC as usize]) }
+        .is_ok()
 }
 
 /// Runs `madvise` on `range`.

@@ -73,7 +73,15 @@ impl Protection {
             host_code::harden(runtime)?;
             weaknesses.extend(host_code::open_ends());
         }
-        Ok(Protection { backend, backend_reason, hardened, keys, private_signal_stacks, weaknesses, unfixed_code })
+        Ok(Protection {
+            backend,
+            backend_reason,
+            hardened,
+            keys,
+            private_signal_stacks,
+            weaknesses,
+            unfixed_code,
+        })
     }
 }
 

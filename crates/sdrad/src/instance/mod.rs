@@ -155,10 +155,11 @@ impl Instance {
             host_code::harden(runtime)?;
         }
         let mut spares = std::iter::from_fn(|| spare::take(settings));
-        let mut instance: Box<Instance> = match spares.find(|it| it.shared().check_process().is_ok()) {
-            Some(instance) => instance,
-            None => boot::boot(settings, backend)?,
-        };
+        let mut instance: Box<Instance> =
+            match spares.find(|it| it.shared().check_process().is_ok()) {
+                Some(instance) => instance,
+                None => boot::boot(settings, backend)?,
+            };
         instance.shared().check_host_code()?;
         instance.configure(settings)?;
         (instance.calls, instance.calls_at_reset) = (0, 0);

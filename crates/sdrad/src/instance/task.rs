@@ -122,7 +122,9 @@ impl Task {
             Err(halt) => return self.leave(Err(halt)),
         };
         if pkru == 0 {
-            return match self.remotely(|it, context, seat| it.enter(context, seat, entry, [function, argument])) {
+            return match self
+                .remotely(|it, context, seat| it.enter(context, seat, entry, [function, argument]))
+            {
                 Ok(value) => self.complete(value),
                 Err(error) => self.leave(Err(error.into())),
             };

@@ -52,7 +52,8 @@ impl Arena {
     /// Starts the child process that runs the instance. After an error the addresses are gone.
     pub fn share_with_child(&mut self, runtime: &'static Runtime) -> Result<(), Error> {
         // SAFETY: the arena is new, and has no clone.
-        let remote: Remote = Remote::start(runtime, self).inspect_err(|_| unsafe { self.unmap() })?;
+        let remote: Remote =
+            Remote::start(runtime, self).inspect_err(|_| unsafe { self.unmap() })?;
         self.remote = Some(Arc::new(remote));
         Ok(())
     }
@@ -201,28 +202,33 @@ impl Arena {
 ///
 /// # Safety
 /// `range` is in an arena, into which no reference points.
-pub unsafe fn map_over(range: &Range<usize>, source: &Source<'_>, protection: c_int, key: u32) -> Result<(), Errno> {
-        let (start, length): (usize, usize) = (range.start, range.len());
-        let staging: usize = if source.patches.is_empty() { 0 } else { super::WRITABLE as usize };
-        let arguments: [usize; 6] =
-            [0, length, staging, source.flags as usize, source.fd as usize, source.offset];
-        // SAFETY: the first mapping is new and ours, and each patch lies within it. The
-        // move is passed on to the caller.
-        unsafe {
-            let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
-            let patched: bool = source.patches.iter().all(|(address, bytes)| {
-                os::encloses(range, &os::span(*address, bytes.len()))
-                    && copy(staged.start + (address - start), os::address_of(*bytes), bytes.len())
-            });
-            (patched.then_some(()).ok_or(Errno(libc::EIO)))
-                .and_then(|()| os::protect(&staged, protection, key))
-                .and_then(|()| {
-                    os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
-                })
-                .inspect_err(|_| os::unmap(&staged))
-                .map(drop)
-        }
+pub unsafe fn map_over(
+    range: &Range<usize>,
+    source: &Source<'_>,
+    protection: c_int,
+    key: u32,
+) -> Result<(), Errno> {
+    let (start, length): (usize, usize) = (range.start, range.len());
+    let staging: usize = if source.patches.is_empty() { 0 } else { super::WRITABLE as usize };
+    let arguments: [usize; 6] =
+        [0, length, staging, source.flags as usize, source.fd as usize, source.offset];
+    // SAFETY: the first mapping is new and ours, and each patch lies within it. The
+    // move is passed on to the caller.
+    unsafe {
+        let staged: Range<usize> = os::span(os::syscall(libc::SYS_mmap, &arguments)?, length);
+        let patched: bool = source.patches.iter().all(|(address, bytes)| {
+            os::encloses(range, &os::span(*address, bytes.len()))
+                && copy(staged.start + (address - start), os::address_of(*bytes), bytes.len())
+        });
+        (patched.then_some(()).ok_or(Errno(libc::EIO)))
+            .and_then(|()| os::protect(&staged, protection, key))
+            .and_then(|()| {
+                os::syscall(libc::SYS_mremap, &[staged.start, length, length, MREMAP_TO, start])
+            })
+            .inspect_err(|_| os::unmap(&staged))
+            .map(drop)
     }
+}
 
 /// What to map: the file arguments of `mmap`, and bytes to write before the domain sees it.
 #[derive(Clone, Copy)]

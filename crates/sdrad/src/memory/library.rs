@@ -63,8 +63,11 @@ impl Memory {
         let mut size: usize = library.known.room();
         let (detours, rewrite): (usize, Arc<Rewrite>) = loop {
             let at: usize = self.find_room_near(code.start, size, range)?.start;
-            let rewrite: Arc<Rewrite> =
-                library.known.rewrite((addresses.clone(), at.wrapping_sub(bias) as u64, self.arena.remote.is_none()));
+            let rewrite: Arc<Rewrite> = library.known.rewrite((
+                addresses.clone(),
+                at.wrapping_sub(bias) as u64,
+                self.arena.remote.is_none(),
+            ));
             if rewrite.detours.len() <= size {
                 break (at, rewrite);
             }

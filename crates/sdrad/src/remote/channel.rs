@@ -85,8 +85,15 @@ impl Channel {
         let mark = |turn: u32| (turn & TURN_CHILD != 0).then_some(WAITING);
         if self.turn().fetch_update(SeqCst, SeqCst, mark).is_ok() {
             let limit: [usize; 2] = [0, limit.subsec_nanos() as usize];
-            let call: [usize; 7] =
-                [SYS_futex as usize, self.0, FUTEX_WAIT as usize, WAITING as usize, os::address_of(&limit), 0, 0];
+            let call: [usize; 7] = [
+                SYS_futex as usize,
+                self.0,
+                FUTEX_WAIT as usize,
+                WAITING as usize,
+                os::address_of(&limit),
+                0,
+                0,
+            ];
             // SAFETY: the call reads the word and `limit`. A thread that may be kicked is armed.
             unsafe {
                 match kickable {
@@ -125,7 +132,9 @@ impl Channel {
         if !fresh {
             let floats: &[u8] = context.floats();
             // SAFETY: the length fits both, and no reference points into the slot.
-            unsafe { arena::copy(self.scratch(), os::address_of(floats), floats.len().min(XSAVE_ROOM)) };
+            unsafe {
+                arena::copy(self.scratch(), os::address_of(floats), floats.len().min(XSAVE_ROOM))
+            };
         }
     }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rangemap::RangeSet;
 
 use super::Remote;
+use super::launch::ADDRESSES;
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::{arenas, objects};
 
@@ -44,7 +45,9 @@ impl Remote {
     pub(super) fn fetch(&self, address: usize, executes: bool) -> Result<bool, Errno> {
         let page: Range<usize> = os::span(os::page_down(address), PAGE);
         let is_open = |range: &Range<usize>| -> bool {
-            !arenas::touches(range) && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
+            range.end <= ADDRESSES
+                && !arenas::touches(range)
+                && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
         };
         if page.is_empty() || !is_open(&page) || (executes && !is_hosts_code(address)) {
             return Ok(false);
@@ -74,13 +77,21 @@ impl Remote {
     pub(super) fn renew(&self) -> Result<(), Errno> {
         let pages: &mut HostPages = &mut os::lock(&self.host_pages);
         pages.paid += pages.size() / PAGE + pages.mapped.len();
-        if pages.paid > RENT * pages.mapped.len() { self.drop_pages(pages) } else { self.copy_again(pages) }
+        if pages.paid > RENT * pages.mapped.len() {
+            self.drop_pages(pages)
+        } else {
+            self.copy_again(pages)
+        }
     }
 
     /// Lets a call that waits for a flag in the host see it change.
     pub(super) fn renew_if_due(&self) -> Result<(), Errno> {
         let pages: &mut HostPages = &mut os::lock(&self.host_pages);
-        if pages.due.is_some_and(|due| due <= Instant::now()) { self.copy_again(pages) } else { Ok(()) }
+        if pages.due.is_some_and(|due| due <= Instant::now()) {
+            self.copy_again(pages)
+        } else {
+            Ok(())
+        }
     }
 
     /// Call this when the child has left the domain.

@@ -19,7 +19,7 @@ use crate::os::{self, Errno, PAGE};
 use crate::runtime::worker::Worker;
 use crate::runtime::{Runtime, objects, thread};
 
-const ADDRESSES: usize = 1 << 47;
+pub const ADDRESSES: usize = 1 << 47;
 const SA_RESTORER: c_int = 0x0400_0000;
 
 type Order = (Channel, usize, SyncSender<Result<c_int, Error>>);
@@ -33,8 +33,10 @@ pub fn failed(step: &'static str) -> impl Fn(Errno) -> Error {
         libc::ENOMEM => Error::no_mapping(errno),
         libc::EMFILE | libc::ENFILE => Error::no_descriptor(),
         libc::EAGAIN => Error::no_thread(&std::io::Error::from_raw_os_error(errno.0)),
-        _ => Error::new(ErrorKind::Unsupported, format!("cannot {step} a domain's process: {errno}"))
-            .help("the process back end needs `clone`, `memfd_create` and seccomp filters"),
+        _ => {
+            Error::new(ErrorKind::Unsupported, format!("cannot {step} a domain's process: {errno}"))
+                .help("the process back end needs `clone`, `memfd_create` and seccomp filters")
+        }
     }
 }
 
@@ -44,8 +46,9 @@ pub fn memory_file() -> Result<OwnedFd, Error> {
     // SAFETY: `limit` is a live `rlimit`.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
     if limit.rlim_cur < ADDRESSES as u64 {
-        return Err(Error::new(ErrorKind::Unsupported, "the size of files is limited")
-            .help("the process back end keeps its memory in a sparse file; use `ulimit -f unlimited`"));
+        return Err(Error::new(ErrorKind::Unsupported, "the size of files is limited").help(
+            "the process back end keeps its memory in a sparse file; use `ulimit -f unlimited`",
+        ));
     }
     let file: File = os::memory_file(c"sdrad").map_err(failed("give memory to"))?.into();
     file.set_len(ADDRESSES as u64).map_err(|error| failed("give memory to")(error.into()))?;
@@ -60,7 +63,9 @@ pub fn fork(control: Channel, stack: usize) -> Result<c_int, Error> {
         None => {
             let (orders, inbox) = mpsc::channel::<Order>();
             Worker::spawn(c"sdrad-launcher", move || {
-                inbox.iter().for_each(|(control, stack, reply)| drop(reply.send(clone(control, stack))));
+                inbox
+                    .iter()
+                    .for_each(|(control, stack, reply)| drop(reply.send(clone(control, stack))));
             })?;
             let mut launcher = os::lock(&LAUNCHER);
             // The parent's channel may have been in use when this process was forked from it.
@@ -89,7 +94,8 @@ fn clone(control: Channel, stack: usize) -> Result<c_int, Error> {
     let pid: Result<c_int, Errno> = unsafe {
         let block: [usize; 4] = [set_mask, os::address_of(&all), os::address_of_mut(&mut mask), 8];
         let _ = os::syscall(libc::SYS_rt_sigprocmask, &block);
-        let pid: c_int = libc::clone(main, stack as *mut c_void, libc::CLONE_FILES, control.0 as *mut c_void);
+        let pid: c_int =
+            libc::clone(main, stack as *mut c_void, libc::CLONE_FILES, control.0 as *mut c_void);
         let errno: Errno = std::io::Error::last_os_error().into();
         let _ = os::syscall(libc::SYS_rt_sigprocmask, &[set_mask, os::address_of(&mask), 0, 8]);
         if pid < 0 { Err(errno) } else { Ok(pid) }
@@ -107,7 +113,8 @@ fn kernel_pages() -> Result<&'static [Range<usize>], Error> {
         let name: &[u8] = mapping.path.as_os_str().as_encoded_bytes();
         name.starts_with(b"[vdso") || name.starts_with(b"[vvar")
     };
-    let all: Vec<objects::Mapping> = objects::mappings().map_err(|it| failed("start")(it.into()))?;
+    let all: Vec<objects::Mapping> =
+        objects::mappings().map_err(|it| failed("start")(it.into()))?;
     Ok(PAGES.get_or_init(|| all.into_iter().filter(is_kernels).map(|it| it.range).collect()))
 }
 
@@ -155,7 +162,8 @@ pub fn confine(process: &Process) -> Result<(), Error> {
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_TRAP),
     ];
     let program = |data: usize| [&[filter.len() as u64, data as u64 + 16][..], &filter].concat();
-    let install = |data: usize| vec![libc::PR_SET_SECCOMP as usize, libc::SECCOMP_MODE_FILTER as usize, data];
+    let install =
+        |data: usize| vec![libc::PR_SET_SECCOMP as usize, libc::SECCOMP_MODE_FILTER as usize, data];
     let name = |_| vec![u64::from_le_bytes(*b"sdrad-do"), u64::from_le_bytes(*b"main\0\0\0\0")];
     let _ = process.call_with(name, libc::SYS_prctl, |data| vec![libc::PR_SET_NAME as usize, data]);
     (process.call(libc::SYS_prctl, &[libc::PR_SET_NO_NEW_PRIVS as usize, 1]))

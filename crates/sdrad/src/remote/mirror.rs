@@ -34,14 +34,16 @@ impl Remote {
     pub(super) fn punch(&self, range: &Range<usize>) -> Result<(), Errno> {
         let mode: usize = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE) as usize;
         // SAFETY: the call takes no pointer, and the file is ours.
-        unsafe { os::syscall(libc::SYS_fallocate, &[self.fd(), mode, range.start, range.len()]) }.map(drop)
+        unsafe { os::syscall(libc::SYS_fallocate, &[self.fd(), mode, range.start, range.len()]) }
+            .map(drop)
     }
 
     /// Copies the host's view of `from` into the base at `to`. Returns how much was readable.
     pub(super) fn copy_to_base(&self, from: &Range<usize>, to: usize) -> Result<usize, Errno> {
         let mut done: usize = 0;
         while done < from.len() {
-            let arguments: [usize; 4] = [self.fd(), from.start + done, from.len() - done, to + done];
+            let arguments: [usize; 4] =
+                [self.fd(), from.start + done, from.len() - done, to + done];
             // SAFETY: the kernel only reads the range, and stops where it cannot.
             match unsafe { os::syscall(libc::SYS_pwrite64, &arguments) } {
                 Ok(0) | Err(Errno(libc::EFAULT)) => break,
@@ -56,10 +58,21 @@ impl Remote {
         self.memory.as_raw_fd() as usize
     }
 
-    pub(super) fn map_in_child(&self, range: &Range<usize>, source: &Source<'_>, protection: c_int) -> Result<(), Errno> {
+    pub(super) fn map_in_child(
+        &self,
+        range: &Range<usize>,
+        source: &Source<'_>,
+        protection: c_int,
+    ) -> Result<(), Errno> {
         let flags: usize = (source.flags | MAP_FIXED) as usize;
-        let arguments: [usize; 6] =
-            [range.start, range.len(), protection as usize, flags, source.fd as usize, source.offset];
+        let arguments: [usize; 6] = [
+            range.start,
+            range.len(),
+            protection as usize,
+            flags,
+            source.fd as usize,
+            source.offset,
+        ];
         self.process.call(libc::SYS_mmap, &arguments).map(drop)
     }
 
@@ -67,20 +80,34 @@ impl Remote {
         Source::file(MAP_SHARED, self.memory.as_raw_fd(), address)
     }
 
-    fn map_in_both(&self, range: &Range<usize>, source: &Source<'_>, protection: c_int, key: u32) -> Result<(), Errno> {
+    fn map_in_both(
+        &self,
+        range: &Range<usize>,
+        source: &Source<'_>,
+        protection: c_int,
+        key: u32,
+    ) -> Result<(), Errno> {
         // SAFETY: see the `impl`.
         unsafe { arena::map_over(range, source, protection & !PROT_EXEC, key) }?;
         // If the two views differ, the instance cannot go on.
         self.map_in_child(range, source, protection).inspect_err(|_| self.process.end())
     }
 
-    pub(super) fn rebase(&self, range: &Range<usize>, protection: c_int, key: u32) -> Result<(), Errno> {
+    pub(super) fn rebase(
+        &self,
+        range: &Range<usize>,
+        protection: c_int,
+        key: u32,
+    ) -> Result<(), Errno> {
         self.map_in_both(range, &self.base(range.start), protection, key)
     }
 
     fn overlays_in(&self, range: &Range<usize>) -> Vec<(Range<usize>, Overlay)> {
         let overlays = os::lock(&self.overlays);
-        overlays.overlapping(range).map(|(piece, kind)| (os::overlap(piece, range), *kind)).collect()
+        overlays
+            .overlapping(range)
+            .map(|(piece, kind)| (os::overlap(piece, range), *kind))
+            .collect()
     }
 
     /// Makes the private overlays within `range` part of the base.
@@ -119,10 +146,18 @@ impl Remote {
         self.punch(range)
     }
 
-    pub fn map(&self, range: &Range<usize>, source: &Source<'_>, protection: c_int, key: u32) -> Result<(), Errno> {
+    pub fn map(
+        &self,
+        range: &Range<usize>,
+        source: &Source<'_>,
+        protection: c_int,
+        key: u32,
+    ) -> Result<(), Errno> {
         let plain: Source<'_> = Source { patches: &[], ..*source };
-        let kind: Overlay = if source.flags & MAP_SHARED != 0 { Overlay::Shared } else { Overlay::Private };
-        let rights: c_int = if kind == Overlay::Shared { protection } else { protection & !PROT_WRITE };
+        let kind: Overlay =
+            if source.flags & MAP_SHARED != 0 { Overlay::Shared } else { Overlay::Private };
+        let rights: c_int =
+            if kind == Overlay::Shared { protection } else { protection & !PROT_WRITE };
         if source.flags & MAP_ANONYMOUS == 0 {
             self.map_in_both(range, &plain, rights, key)?;
             os::lock(&self.overlays).insert(range.clone(), kind);
@@ -130,12 +165,18 @@ impl Remote {
         } else if kind == Overlay::Shared {
             let file: File = os::memory_file(c"sdrad-shared")?.into();
             file.set_len(range.len() as u64)?;
-            return self.map(range, &Source::file(MAP_SHARED, file.as_raw_fd(), 0), protection, key);
+            return self.map(
+                range,
+                &Source::file(MAP_SHARED, file.as_raw_fd(), 0),
+                protection,
+                key,
+            );
         } else {
             self.clear(range)?;
         }
 
-        let pages = |(at, bytes): &(usize, &[u8])| os::page_down(*at)..os::page_up(at + bytes.len());
+        let pages =
+            |(at, bytes): &(usize, &[u8])| os::page_down(*at)..os::page_up(at + bytes.len());
         for run in source.patches.iter().map(pages).collect::<RangeSet<usize>>() {
             os::encloses(range, &run).then_some(()).ok_or(Errno(libc::EIO))?;
             self.absorb(&run, rights, key)?;

@@ -41,8 +41,13 @@ impl Remote {
         let process: Process = Process::start(runtime, &memory)?;
         let mut kept: Vec<Range<usize>> = launch::strip(runtime, &process)?;
         kept.push(arena.whole.clone());
-        let remote: Remote =
-            Remote { process, memory, kept, overlays: Mutex::default(), host_pages: Mutex::default() };
+        let remote: Remote = Remote {
+            process,
+            memory,
+            kept,
+            overlays: Mutex::default(),
+            host_pages: Mutex::default(),
+        };
         let shared: Range<usize> = arena.whole.start..arena.store.start;
         remote.rebase(&shared, libc::PROT_NONE, runtime.host_key()).map_err(Error::no_mapping)?;
         launch::confine(&remote.process)?;

@@ -60,7 +60,8 @@ impl Process {
         let control: Channel = Channel(slots.start);
         let flags: usize = (libc::MAP_SHARED | libc::MAP_FIXED) as usize;
         let fd: usize = memory.as_raw_fd() as usize;
-        let share: [usize; 6] = [slots.start, slots.len(), WRITABLE as usize, flags, fd, slots.start];
+        let share: [usize; 6] =
+            [slots.start, slots.len(), WRITABLE as usize, flags, fd, slots.start];
         let process: Process = Process {
             owner: os::pid(),
             life: Mutex::new(Life::Ended(None)),
@@ -138,8 +139,11 @@ impl Process {
                 .help("the process back end has room for no more; use fewer threads"));
         }
         let channel: Channel = Channel(self.slots.start + *used * SLOT);
-        let flags: c_int =
-            libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+        let flags: c_int = libc::CLONE_VM
+            | libc::CLONE_FS
+            | libc::CLONE_FILES
+            | libc::CLONE_SIGHAND
+            | libc::CLONE_THREAD;
         let stack: usize = channel.open(machine::has_fsgsbase());
         let tid: usize = (self.call(libc::SYS_clone, &[flags as usize, stack]))
             .and_then(|tid| self.wait_for(channel).map(|()| tid))
@@ -184,7 +188,9 @@ impl Process {
     pub fn end(&self) {
         let mut life = os::lock(&self.life);
         // SAFETY: the call takes no pointer, and the process is our child.
-        if let Life::Alive(pid) = *life && unsafe { libc::kill(pid, libc::SIGKILL) } != 0 {
+        if let Life::Alive(pid) = *life
+            && unsafe { libc::kill(pid, libc::SIGKILL) } != 0
+        {
             let control: Channel = Channel(self.slots.start);
             control.ask([libc::SYS_exit_group as usize, 0, 0, 0, 0, 0, 0]);
             control.give(0);
@@ -202,11 +208,15 @@ impl Life {
         let arguments: [usize; 3] = [pid as usize, os::address_of_mut(&mut status), options];
         loop {
             // SAFETY: the kernel writes one integer to `status`, which starts as zero.
-            let (reaped, status) = unsafe { (os::syscall(libc::SYS_wait4, &arguments), status.assume_init()) };
+            let (reaped, status) =
+                unsafe { (os::syscall(libc::SYS_wait4, &arguments), status.assume_init()) };
             match reaped {
                 Ok(0) => return,
                 Err(Errno(libc::EINTR)) => {}
-                _ => return *self = Life::Ended(libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))),
+                _ => {
+                    return *self =
+                        Life::Ended(libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)));
+                }
             }
         }
     }

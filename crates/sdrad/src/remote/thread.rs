@@ -12,8 +12,8 @@ use super::host_pages::RENEWAL;
 use super::process::{CHECK, Idle};
 use crate::error::Error;
 use crate::instance::context::Context;
-use crate::monitor::faults::{ERROR_FETCH, ERROR_WRITE, PAGE_FAULT, SEGV_PKUERR};
 use crate::monitor::SYS_USER_DISPATCH;
+use crate::monitor::faults::{ERROR_FETCH, ERROR_WRITE, PAGE_FAULT, SEGV_PKUERR};
 use crate::os::{self, Errno};
 use crate::runtime::seat::Seat;
 use crate::runtime::{arenas, thread};
@@ -37,7 +37,11 @@ pub struct RemoteThread {
 
 impl RemoteThread {
     pub fn take(remote: &Arc<Remote>) -> Result<RemoteThread, Error> {
-        Ok(RemoteThread { thread: remote.process.take_thread()?, remote: Arc::clone(remote), misses: 0 })
+        Ok(RemoteThread {
+            thread: remote.process.take_thread()?,
+            remote: Arc::clone(remote),
+            misses: 0,
+        })
     }
 
     /// As `sdrad_gate_enter`.
@@ -51,7 +55,8 @@ impl RemoteThread {
         context.raw.regs.fill(0);
         context[REG_RIP] = (child::sdrad_child_enter as *const ()).addr();
         (context[REG_R11], context[REG_RSP], context.raw.fs) = (entry.call, entry.stack, entry.fs);
-        (context[REG_RSI], context[REG_RDI], context[REG_EFL]) = (function, argument, FLAGS_INITIAL);
+        (context[REG_RSI], context[REG_RDI], context[REG_EFL]) =
+            (function, argument, FLAGS_INITIAL);
         self.remote.renew().map_err(|errno| self.explain(errno))?;
         self.run(context, seat, true)
     }
@@ -68,7 +73,11 @@ impl RemoteThread {
         self.thread.channel.load(context);
         if context[REG_RIP] == (child::sdrad_child_return as *const ()).addr() {
             context.raw.signal = 0;
-            return self.remote.trim().map(|()| context[REG_RAX]).map_err(|errno| self.explain(errno));
+            return self
+                .remote
+                .trim()
+                .map(|()| context[REG_RAX])
+                .map_err(|errno| self.explain(errno));
         }
         self.thread.channel.load_floats(context);
         match (context.raw.signal, context.raw.code) {
@@ -118,7 +127,9 @@ impl RemoteThread {
             if channel.is_back() {
                 return Ok(());
             }
-            if kicked.is_some_and(|at| at.elapsed() > PATIENCE) || self.remote.renew_if_due().is_err() {
+            if kicked.is_some_and(|at| at.elapsed() > PATIENCE)
+                || self.remote.renew_if_due().is_err()
+            {
                 process.end();
             }
             process.check()?;

@@ -82,9 +82,13 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     }
     // SAFETY: `OWNER` keeps every other thread out of the runtime.
     unsafe { sdrad_sys::sdrad_actions_claim() };
-    machine::register_barrier().or_else(|error| runtime.keys.as_ref().map_or(Ok(()), |_| Err(error)))?;
+    machine::register_barrier()
+        .or_else(|error| runtime.keys.as_ref().map_or(Ok(()), |_| Err(error)))?;
     for shared in arenas::instances() {
-        if !shared.survives_fork() && shared.orphan() && let Ok(keys) = &runtime.keys {
+        if !shared.survives_fork()
+            && shared.orphan()
+            && let Ok(keys) = &runtime.keys
+        {
             os::lock(&keys.cache).release(&shared);
         }
     }

@@ -41,13 +41,18 @@ impl Known {
     pub fn rewrite(&self, layout: Layout) -> Arc<Rewrite> {
         // A lock that a `fork` has left taken only costs time.
         let mut last = self.rewrite.try_lock().ok();
-        if let Some((old, rewrite)) = last.as_deref().and_then(Option::as_ref) && *old == layout {
+        if let Some((old, rewrite)) = last.as_deref().and_then(Option::as_ref)
+            && *old == layout
+        {
             return Arc::clone(rewrite);
         }
         let (addresses, detours, shortcuts): Layout = layout.clone();
         let sites: &[Site] = &self.survey.sites;
         let rank = |end: u64| sites.partition_point(|site| site.pattern.start < end);
-        let within = self.approaches.iter().filter(|it| shortcuts && addresses.contains(&it.instructions.start));
+        let within = self
+            .approaches
+            .iter()
+            .filter(|it| shortcuts && addresses.contains(&it.instructions.start));
         let rewrite: Arc<Rewrite> = Arc::new(sdrad_scan::rewrite_with_shortcuts(
             &sites[rank(addresses.start)..rank(addresses.end)],
             &within.cloned().collect::<Vec<Approach>>(),
