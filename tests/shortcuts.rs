@@ -258,3 +258,48 @@ fn allocating_after_a_reset_needs_no_system_call() {
     }
     assert_eq!(domain.stats().system_calls, 0);
 }
+
+#[test]
+fn repeated_write_to_a_broken_pipe_is_an_errno() {
+    in_child(|| {
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let errnos = inside(|| {
+            let (_, writer) = std::io::pipe().unwrap();
+            [1_u8; 3].map(|byte| {
+                failure(unsafe { libc::write(writer.as_raw_fd(), (&raw const byte).cast(), 1) })
+            })
+        });
+        assert_eq!(errnos, [libc::EPIPE; 3]);
+    })
+    .assert_finished();
+}
+
+#[test]
+fn repeated_call_that_waits_gives_up_its_key_and_gets_another() {
+    in_child(|| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let fd = reader.as_raw_fd();
+        let mut domain = Domain::builder().policy(Policy::deny_all().lend(reader)).build().unwrap();
+        writer.write_all(b"a").unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut others: Vec<Domain> = (0..12).map(|_| Domain::new()).collect();
+                for byte in b"bcd" {
+                    std::thread::sleep(Duration::from_millis(50));
+                    others.iter_mut().for_each(|other| other.call(|| ()).unwrap());
+                    writer.write_all(&[*byte]).unwrap();
+                }
+            });
+            let next = |_| unsafe {
+                let (mut entry, mut byte) =
+                    (libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 0_u8);
+                assert_eq!(libc::poll(&mut entry, 1, -1), 1);
+                assert_eq!(libc::read(fd, (&raw mut byte).cast(), 1), 1);
+                byte
+            };
+            assert_eq!(domain.call(|| [0; 4].map(next)).unwrap(), *b"abcd");
+        });
+        assert!(domain.stats().key_misses > 2);
+    })
+    .assert_finished();
+}

@@ -16,7 +16,11 @@
  * neither write nor move. In an instance's copy of this code they are
  * rewritten like any other.
  */
+#include <sys/syscall.h>
+
 #include "layout.h"
+
+#define MSG_ZEROCOPY 0x4000000
 
 .macro save_register reg
     push \reg
@@ -248,7 +252,113 @@ label sdrad_gate_calling_end
     stmxcsr [rcx + XSAVE_MXCSR]
     mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_SSE
     mov byte ptr [rax + CONTEXT_ONLY_SSE], 1
+
+    /*
+     * The context is complete, so the monitor can take over at any point. But
+     * a call that it has just approved the like of is made right here. Only
+     * rax, rcx, rdx and r11 have been used.
+     */
+    cmp qword ptr [rax + RECENT_SEAT], 0
+    je sdrad_gate_exit_end
+    mov r11d, edx
+    mov rdx, [rax + CONTEXT_RDX]
+    cmp r11d, SYS_poll
+    je .Lpoll
+    cmp r11d, SYS_getppid
+    je .Lapproved
+    cmp r11d, SYS_getuid
+    je .Lapproved
+    mov ecx, edi
+    and ecx, 3
+    cmp edi, [rax + RECENT_DESCRIPTORS + 4 * rcx]
+    jne sdrad_gate_exit_end
+    mov rcx, rsi
+    add rcx, rdx
+    jc sdrad_gate_exit_end
+    cmp r11d, SYS_write
+    je .Lsource
+    cmp r11d, SYS_sendto
+    je .Lsend
+    cmp r11d, SYS_pwrite64
+    je .Lsource
+    cmp r11d, SYS_read
+    je .Ltarget
+    cmp r11d, SYS_pread64
+    je .Ltarget
+    cmp r11d, SYS_recvfrom
+    jne sdrad_gate_exit_end
+    test r8, r8
+    jnz sdrad_gate_exit_end
+.Ltarget:
+    .irp n, 0, 1, 2, 3
+    cmp rsi, [rax + RECENT_TARGETS + 16 * \n]
+    jb 1f
+    cmp rcx, [rax + RECENT_TARGETS + 16 * \n + 8]
+    jbe .Lapproved
+1:
+    .endr
     jmp sdrad_gate_exit_end
+
+.Lpoll:
+    cmp rsi, 1
+    jne sdrad_gate_exit_end
+    test rdi, rdi
+    jz sdrad_gate_exit_end
+    cmp rdi, [rax + RECENT_POLL_ENTRY]
+    jne sdrad_gate_exit_end
+    /* A misaligned load could fault, since the domain may have set AC. */
+    test dil, 3
+    jnz sdrad_gate_exit_end
+    mov ecx, [rdi]
+    and ecx, 3
+    mov ecx, [rax + RECENT_DESCRIPTORS + 4 * rcx]
+    cmp ecx, [rdi]
+    jne sdrad_gate_exit_end
+    jmp .Lapproved
+
+.Lsend:
+    test r8, r8
+    jnz sdrad_gate_exit_end
+    test r10d, MSG_ZEROCOPY
+    jnz sdrad_gate_exit_end
+.Lsource:
+    cmp rsi, [rax + RECENT_OWN]
+    jb sdrad_gate_exit_end
+    cmp rcx, [rax + RECENT_OWN + 8]
+    ja sdrad_gate_exit_end
+
+.Lapproved:
+    /* It holds no key while it waits. */
+    mov rcx, [rax + RECENT_SEAT]
+    mov byte ptr [rcx + SEAT_STATE], STATE_IN_MONITOR
+    mov eax, r11d
+    /* A signal from here up to the SYSCALL leaves the call to the monitor. */
+label sdrad_gate_repeat
+    cmp byte ptr THREAD(ATTENTION), 0
+    jne sdrad_gate_exit_end
+    syscall
+label sdrad_gate_repeat_end
+    mov r11, THREAD(CONTEXT)
+    mov [r11 + CONTEXT_RAX], rax
+    mov rcx, [r11 + RECENT_SEAT]
+    inc qword ptr [rcx + SEAT_CALLS]
+    mov byte ptr [rcx + SEAT_STATE], STATE_RUNNING
+    mov dword ptr [r11 + CONTEXT_SIGNAL], TRAP_INTERRUPTED
+    cmp byte ptr [rcx + SEAT_ALERT], 0
+    jne sdrad_gate_exit_end
+    cmp byte ptr THREAD(ARMED), 0
+    je sdrad_gate_exit_end
+    mov dword ptr [r11 + CONTEXT_SIGNAL], 0
+    mov rcx, [r11 + CONTEXT_RIP]
+    mov gs:[THREAD_RESUME], rax
+    mov gs:[THREAD_RESUME + 8 * 1], rcx
+    mov gs:[THREAD_RESUME + 8 * 2], rdx
+    mov qword ptr gs:[THREAD_RESUME + 8 * 3], FLAGS_INITIAL
+    mov rax, [r11 + CONTEXT_RSP]
+    mov gs:[THREAD_RESUME + 8 * 4], rax
+    mov gs:[THREAD_RESUME + 8 * 5], rcx
+    mov r11d, FLAGS_INITIAL
+    jmp .Lresume
 
 2:  fxsave64 [rcx]
     mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_X87 | XFEATURE_SSE
@@ -316,6 +426,7 @@ label sdrad_site_restore
     mov rbp, [rdi + CONTEXT_RBP]
     mov rbx, [rdi + CONTEXT_RBX]
     mov rdi, [rdi + CONTEXT_RDI]
+.Lresume:
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
 
     /* A signal between here and the _end label leaves the context as it is. */

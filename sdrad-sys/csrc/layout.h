@@ -7,6 +7,7 @@
 
 #define THREAD_SELECTOR 0
 #define THREAD_ATTENTION 1
+#define THREAD_ARMED 2
 #define THREAD_DOMAIN_PKRU 4
 #define THREAD_HOST_PKRU 8
 #define THREAD_HOST_SP 16
@@ -48,6 +49,17 @@
 #define CONTEXT_ARCH 232
 #define CONTEXT_SCRUB 236
 #define CONTEXT_ONLY_SSE 237
+#define RECENT_SEAT 240
+#define RECENT_DESCRIPTORS 248
+#define RECENT_POLL_ENTRY 264
+#define RECENT_OWN 272
+#define RECENT_TARGETS 288
+
+#define SEAT_STATE 0
+#define SEAT_ALERT 1
+#define SEAT_CALLS 8
+#define STATE_IN_MONITOR 1
+#define STATE_RUNNING 2
 
 #define XSAVE_MXCSR 24
 #define XSAVE_XMM 160
@@ -58,6 +70,7 @@
 
 /* What the kernel reports of a system call that it trapped. */
 #define TRAP_SIGNAL 31
+#define TRAP_INTERRUPTED 23
 #define TRAP_CODE 2
 #define TRAP_ARCH 0xc000003e
 

@@ -26,6 +26,7 @@ struct sdrad_context {
     uint32_t arch;
     uint8_t scrub;
     uint8_t only_sse;
+    /* Only the gate reads what follows. */
 };
 
 struct sdrad_thread {

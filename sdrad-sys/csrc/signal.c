@@ -19,7 +19,7 @@ HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
     sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
     sdrad_gate_calling[], sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[],
-    sdrad_copy_failed[], sdrad_signal_noted[];
+    sdrad_copy_failed[], sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
 
 struct delivery {
@@ -274,8 +274,11 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);
+    } else if (within(uc, sdrad_gate_repeat, sdrad_gate_repeat_end)) {
+        jump(uc, sdrad_gate_exit_end);
     } else if ((BIT(signal) & SYSCALL_SIGNALS) &&
-               within(uc, sdrad_syscall_end, sdrad_syscall_end + 1)) {
+               (within(uc, sdrad_syscall_end, sdrad_syscall_end + 1) ||
+                within(uc, sdrad_gate_repeat_end, sdrad_gate_repeat_end + 1))) {
         /* The domain sees EPIPE or EFBIG, and the host sees nothing. */
         ours = info->si_pid == raw_getpid();
     }

@@ -53,6 +53,30 @@ pub struct Context {
     pub scrub: u8,
     /// Nonzero if all but the SSE registers in `xsave` are initial, and need not be loaded.
     pub only_sse: u8,
+    /// What the gate may repeat.
+    pub recent: Recent,
+}
+
+/// What the monitor has lately approved, so that the gate may make the like without it.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Recent {
+    /// The thread's state byte, alert byte and, at offset 8, count of calls. 0 turns it off.
+    pub seat: usize,
+    /// Each at its number modulo four, or -1.
+    pub descriptors: [c_int; 4],
+    /// The address of a `pollfd` in private memory, or 0.
+    pub poll_entry: usize,
+    /// The start and end of what a call may read.
+    pub own: [usize; 2],
+    /// The same for what it may write.
+    pub targets: [[usize; 2]; 4],
+}
+
+impl Recent {
+    /// Leaves every call to the monitor.
+    pub const NOTHING: Recent =
+        Recent { seat: 0, descriptors: [-1; 4], poll_entry: 0, own: [0; 2], targets: [[0; 2]; 4] };
 }
 
 /// The gate's trusted state for one thread. The thread's GS base points at it.
@@ -147,6 +171,11 @@ const _: () = {
     assert!(offset_of!(Thread, this) == 40);
     assert!(offset_of!(Thread, shortcut) == 96);
     assert!(offset_of!(Context, only_sse) == 237);
+    assert!(offset_of!(Context, recent.seat) == 240);
+    assert!(offset_of!(Context, recent.descriptors) == 248);
+    assert!(offset_of!(Context, recent.poll_entry) == 264);
+    assert!(offset_of!(Context, recent.own) == 272);
+    assert!(offset_of!(Context, recent.targets) == 288);
     assert!(offset_of!(Context, fs) == 184);
     assert!(offset_of!(Context, xfeatures) == 200);
     assert!(offset_of!(Runtime, keep_mask) == 24);

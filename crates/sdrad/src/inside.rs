@@ -100,10 +100,24 @@ pub extern "C" fn main() -> c_int {
         // So this one grows the heap. Calls then have room, and need not ask the kernel.
         libc::free(black_box(libc::malloc(SPARE_HEAP)));
         drop(black_box(Vec::<u8>::with_capacity(SPARE_HEAP)));
+        fill_size_classes(libc::sbrk(0).addr());
         flush(0);
         libc::syscall(SYS_SDRAD_READY, libc::__errno_location());
     }
     0
+}
+
+/// An allocator such as jemalloc sets up each size at its first use, and would do that again
+/// after every reset. glibc's, whose blocks lie below `program_break`, has no need.
+fn fill_size_classes(program_break: usize) {
+    let mut size: usize = 8;
+    while size <= 8 << 10 {
+        let block: Vec<u8> = black_box(Vec::with_capacity(size));
+        if block.as_ptr().addr() < program_break {
+            return;
+        }
+        size += (size.next_power_of_two() / 8).max(8);
+    }
 }
 
 fn note_panic(info: &PanicHookInfo<'_>) {

@@ -113,7 +113,7 @@ pub fn measure(case: &Case, address: SocketAddr, records: &mut Records) -> Resul
         columns: vec![
             ("Direct ops/s", direct.per_second()),
             ("Domain ops/s", domain.per_second()),
-            ("Helper process", format!("{:.3}×", helper.throughput_over(&direct).median)),
+            ("Helper process", helper.throughput_over(&direct).to_string()),
             ("Direct p50/p99/p99.9", direct.percentiles()),
             ("Domain p50/p99/p99.9", domain.percentiles()),
             ("Helper p50/p99/p99.9", helper.percentiles()),

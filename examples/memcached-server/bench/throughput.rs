@@ -83,7 +83,7 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, 
         helper_ratios.push(ratio(HELPER));
     }
     os::pin(&cpus);
-    (Estimate::of(ratios), columns(tallies, median(helper_ratios), share))
+    (Estimate::of(ratios), columns(tallies, Estimate::of(helper_ratios), share))
 }
 
 impl Side {
@@ -139,7 +139,7 @@ impl Side {
     }
 }
 
-fn columns(mut tallies: [Tally; 3], helper_ratio: f64, server_cpus: usize) -> [String; 9] {
+fn columns(mut tallies: [Tally; 3], helper_ratio: Estimate, server_cpus: usize) -> [String; 9] {
     let [first, second, third]: [String; 3] =
         tallies.each_mut().map(|Tally { latencies, .. }| {
             latencies.sort_unstable();
@@ -152,7 +152,7 @@ fn columns(mut tallies: [Tally; 3], helper_ratio: f64, server_cpus: usize) -> [S
     [
         rate(PROTECTED),
         rate(UNPROTECTED),
-        format!("{helper_ratio:.3}"),
+        helper_ratio.to_string(),
         first,
         second,
         third,

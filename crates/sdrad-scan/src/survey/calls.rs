@@ -15,6 +15,7 @@ use crate::site::{Approach, Window};
 
 /// The length of a near jump.
 const JUMP: u64 = 5;
+const CHUNK: u64 = 64 << 10;
 const MOST_INSTRUCTIONS: usize = 8;
 
 /// Lists the approaches to the `syscall`s of a file, but for those that are plainly for a
@@ -28,24 +29,34 @@ pub fn system_calls(
     let mut atlas: Atlas<'_> = Atlas::new(&elf, &image);
     let mut found: Vec<Approach> = Vec::new();
     for (offsets, start) in &image.segments {
-        let code: Vec<u8> = image.read(&(*start..start + (offsets.end - offsets.start)))?;
-        let mut rest: &[u8] = &code;
-        // This is the standard library's optimised search, also in a debug build.
-        while rest.skip_until(0x05).is_ok_and(|length| length > 0) {
-            let end: usize = code.len() - rest.len();
-            let is_candidate: bool = match code[..end] {
-                [.., 0xb8, a, b, 0, 0, 0x0f, 0x05] => wanted(u32::from_le_bytes([a, b, 0, 0])),
-                // The return from a signal handler, which unwinders know by its bytes.
-                [.., 0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05] => false,
-                [.., 0x0f, 0x05] => true,
-                _ => false,
-            };
-            if is_candidate {
-                found.extend(approach(&mut atlas, start + end as u64 - 2, &wanted));
+        let end: u64 = start + (offsets.end - offsets.start);
+        for chunk in (*start..end).step_by(CHUNK as usize) {
+            let from: u64 = chunk.saturating_sub(LONGEST as u64).max(*start);
+            let code: Vec<u8> = image.read(&(from..end.min(chunk + CHUNK)))?;
+            for after in candidates(&code, (chunk - from) as usize, &wanted) {
+                found.extend(approach(&mut atlas, from + after as u64 - 2, &wanted));
             }
         }
     }
     Ok(found)
+}
+
+/// The offset after each `syscall` pattern that ends beyond `skip`, and may be wanted.
+fn candidates(code: &[u8], skip: usize, wanted: impl Fn(u32) -> bool) -> Vec<usize> {
+    let (mut found, mut rest): (Vec<usize>, &[u8]) = (Vec::new(), &code[skip..]);
+    // This is the standard library's optimised search, also in a debug build.
+    while rest.skip_until(0x05).is_ok_and(|length| length > 0) {
+        let end: usize = code.len() - rest.len();
+        let is_candidate: bool = match code[..end] {
+            [.., 0xb8, a, b, 0, 0, 0x0f, 0x05] => wanted(u32::from_le_bytes([a, b, 0, 0])),
+            // The return from a signal handler, which unwinders know by its bytes.
+            [.., 0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05] => false,
+            [.., 0x0f, 0x05] => true,
+            _ => false,
+        };
+        found.extend(is_candidate.then_some(end));
+    }
+    found
 }
 
 fn approach(atlas: &mut Atlas<'_>, call: u64, wanted: impl Fn(u32) -> bool) -> Option<Approach> {

@@ -268,6 +268,7 @@ impl Domain {
         if let Some(instance) = &self.instance {
             stats.calls += instance.calls;
             stats.system_calls += instance.shared().system_calls.load(Relaxed);
+            stats.system_calls += instance.shared().caller.repeats.load(Relaxed);
             stats.key_misses += instance.shared().key_misses.load(Relaxed);
         }
         stats

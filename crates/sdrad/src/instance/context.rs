@@ -45,6 +45,7 @@ impl Context {
             arch: 0,
             scrub: 0,
             only_sse: 0,
+            recent: sdrad_sys::Recent::NOTHING,
         };
         let mut context: Context = Context { raw, area };
         context.clear_floats();

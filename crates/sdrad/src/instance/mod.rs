@@ -153,6 +153,7 @@ impl Instance {
         instance.configure(settings)?;
         (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);
+        instance.shared().caller.repeats.store(0, Relaxed);
         instance.shared().key_misses.store(0, Relaxed);
         Ok(instance)
     }
@@ -183,7 +184,8 @@ impl Instance {
         if let Some(timeout) = settings.timeout {
             watchdog::watch(&shared.caller, timeout)?;
         }
-        shared.memory().limit = settings.memory_limit;
+        thread::with_keys_open()?;
+        shared.memory().set_limit(settings.memory_limit).map_err(Error::no_mapping)?;
         shared.threads().limit = settings.thread_limit;
         shared.process().descriptors.limit = settings.descriptor_limit;
         shared.process().descriptors.lend(rules.as_ref().map_or(&[], |rules| rules.lent()));

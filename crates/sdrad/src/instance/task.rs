@@ -160,11 +160,9 @@ impl Task {
                 None => thread::armed_for(self.shared.hardened)?,
             };
             let signal: i32 = std::mem::take(&mut self.context.raw.signal);
-            if signal != libc::SIGSYS || self.seat.is_alerted() || !monitor::quick::answer(self) {
-                self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
-                monitor::answer(self, signal)?;
-                monitor::deliver_signals(self)?;
-            }
+            self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
+            monitor::answer(self, signal)?;
+            monitor::deliver_signals(self)?;
             let pkru: u32 = self.pin()?;
             if self.seat.is_alerted() {
                 continue;

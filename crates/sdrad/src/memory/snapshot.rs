@@ -18,9 +18,11 @@ use super::{Backing, Layout, Memory, Refusal, WRITABLE, pieces};
 use crate::os::{self, Errno, PAGE};
 
 /// A larger hot set is cooled by the next reset, which also frees its memory.
-const MOST_HOT: usize = 256;
-/// Every so many resets, hot pages that were not written are cooled.
-const AGE_EVERY: u32 = 1024;
+const MOST_HOT: usize = 1024;
+/// The same under a memory limit, towards which hot pages count.
+const MOST_HOT_LIMITED: usize = 256;
+/// Each time that resets have copied so many pages, those that were not written are cooled.
+const AGE_EVERY: usize = 16 << 10;
 /// The most that one write fault warms.
 const MOST_AHEAD: usize = 2 << 20;
 const STORE_STEP: usize = 1 << 20;
@@ -44,7 +46,8 @@ pub struct Snapshot {
     store_key: u32,
     /// `hot` with each page's copy, or empty if it must be worked out again.
     plan: Vec<(usize, Option<usize>)>,
-    resets: u32,
+    /// The pages that resets have copied since the hot set last aged.
+    copied: usize,
 }
 
 fn within<'a>(
@@ -68,12 +71,17 @@ impl Snapshot {
             spare_store: os::span(arena.store.start, 0),
             store_key,
             plan: Vec::new(),
-            resets: 0,
+            copied: 0,
         }
     }
 
     pub fn cold<'a>(&'a self, range: &'a Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
         within(&self.cold, range)
+    }
+
+    fn is_too_hot(&self, limit: Option<usize>) -> bool {
+        let most: usize = if limit.is_some() { MOST_HOT_LIMITED } else { MOST_HOT };
+        self.hot.iter().map(Range::len).sum::<usize>() > most * PAGE
     }
 
     /// Records the pages of `range`, which are readable and still unchanged.
@@ -222,16 +230,17 @@ impl Memory {
         }
         let snapshot: &mut Snapshot = &mut self.snapshot;
         if snapshot.plan.is_empty() {
-            if snapshot.hot.iter().map(Range::len).sum::<usize>() > MOST_HOT * PAGE {
+            if snapshot.is_too_hot(self.limit) {
                 self.cool_all()?;
                 return self.restore();
             }
             let pages = snapshot.hot.iter().flat_map(|run| run.clone().step_by(PAGE));
             snapshot.plan.extend(pages.map(|page| (page, snapshot.copies.get(&page).copied())));
         }
-        snapshot.resets = snapshot.resets.wrapping_add(1);
+        snapshot.copied += snapshot.plan.len();
         let mut unwritten: RangeSet<usize> = RangeSet::new();
-        if snapshot.resets.is_multiple_of(AGE_EVERY) {
+        if snapshot.copied >= AGE_EVERY {
+            snapshot.copied = 0;
             let is_unwritten = |(page, copy): &&(usize, Option<usize>)| -> bool {
                 Page::read(*page) == copy.map_or(Some(Page::ZEROS), Page::read)
             };
@@ -249,6 +258,12 @@ impl Memory {
             return Err(FAULTED);
         }
         unwritten.iter().try_for_each(|run| self.cool(run))
+    }
+
+    /// Sets the memory limit of an instance that equals its snapshot.
+    pub fn set_limit(&mut self, limit: Option<usize>) -> Result<(), Errno> {
+        self.limit = limit;
+        if limit.is_some() && self.snapshot.is_too_hot(limit) { self.cool_all() } else { Ok(()) }
     }
 
     fn restore_mappings(&mut self) -> Result<(), Errno> {

@@ -139,11 +139,10 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Takes note of what has been checked, for [`quick`](super::quick).
-    pub fn remember(&mut self) {
+    /// The descriptors that it holds, and the last buffer that it was allowed to write.
+    pub fn approved(&self) -> (Vec<c_int>, Range<usize>) {
         let [start, end] = self.last_target.get();
-        self.task.state.recent.add_target(&(start..end));
-        self.held.iter().for_each(|held| self.task.state.recent.add_descriptor(held.number()));
+        (self.held.iter().map(|held| held.number()).collect(), start..end)
     }
 
     pub fn read_into<T: Plain>(&self, address: usize, values: &mut [T]) -> Result<(), Stop> {

@@ -12,7 +12,7 @@ mod identity;
 pub mod locks;
 mod mappings;
 mod open;
-pub mod quick;
+mod quick;
 mod signals;
 mod signatures;
 mod spawn;
@@ -61,7 +61,6 @@ pub struct ThreadState {
     exit_word: usize,
     /// The last call in which the kernel refused it memory.
     starved_in: Option<u64>,
-    recent: quick::Recent,
     /// Whether it has made a system call or run a handler since the last reset. Until the
     /// caller has, the domain has no thread, descriptor or other state in the monitor.
     touched: bool,
@@ -97,7 +96,6 @@ pub struct Baseline {
 impl Baseline {
     /// Also closes the instance's descriptors, which no snapshot can hold.
     pub fn take(task: &mut Task) -> Baseline {
-        task.state.recent = quick::Recent::default();
         let process = task.shared.process();
         let baseline: Baseline = Baseline {
             actions: process.actions.clone(),
@@ -123,6 +121,7 @@ impl Baseline {
     }
 
     fn restore_state(&self, task: &mut Task) {
+        quick::forget(task);
         let mut process = task.shared.process();
         process.children.clear();
         process.descriptors.clear();
@@ -177,7 +176,7 @@ pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
         0 | sdrad_sys::INTERRUPTED => faults::check_mode(task).map_err(Halt::from),
         libc::SIGSYS if task.context.raw.code == SYS_USER_DISPATCH => system_call(task),
         _ => {
-            task.state.recent = quick::Recent::default();
+            quick::forget(task);
             faults::answer(task, signal).map_err(Halt::from)
         }
     };
@@ -197,10 +196,10 @@ pub fn locate_halt(task: &Task, halt: Halt) -> Halt {
 fn dispatch(call: &mut Call<'_>) -> Reply {
     if quick::keeps_recent(call.task, call.number) {
         let reply: Reply = table::dispatch(call);
-        call.remember();
+        quick::remember(call);
         return reply;
     }
-    call.task.state.recent = quick::Recent::default();
+    quick::forget(call.task);
     if call.task.state.is_child() { spawn::in_child(call) } else { table::dispatch(call) }
 }
 
@@ -221,6 +220,7 @@ fn system_call(task: &mut Task) -> Result<(), Halt> {
     }
     let maps: bool = task.mode == Mode::Boot || task.context[REG_RAX] == libc::SYS_mmap as usize;
     let reply: Reply = dispatch(&mut Call::new(task));
+    quick::enable(task);
     if maps && matches!(reply, Err(Stop::Errno(libc::ENOMEM))) {
         task.state.starved_in = task.seat.call();
     }

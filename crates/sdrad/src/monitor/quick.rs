@@ -1,51 +1,24 @@
-//! Host: repeats a frequent system call whose checks have just been made.
+//! Host: lets the gate repeat a frequent system call whose checks have just been made.
 //!
-//! The general path takes locks, and that costs as much as a fast call itself. But until a
-//! domain with one thread makes some other call, its descriptors and its writable pages stay
-//! as they are. Every policy allows these calls on a descriptor that the domain holds.
+//! Leaving the gate and taking the monitor's locks costs as much as a fast call itself. But
+//! until a domain with one thread makes some other call, its descriptors and its writable pages
+//! stay as they are. Every policy allows these calls on a descriptor that the domain holds.
 
-#![allow(unsafe_code, non_upper_case_globals)]
+#![allow(non_upper_case_globals)]
 
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
-use libc::*;
+use libc::{SYS_poll, SYS_pread64, SYS_pwrite64, SYS_read, SYS_recvfrom, SYS_sendto, SYS_write};
+use sdrad_sys::Recent;
 
-use super::table::AUDIT_ARCH_X86_64;
+use super::call::Call;
 use crate::instance::task::{Mode, Task};
-use crate::memory::arena;
+use crate::memory::Backing;
 use crate::os;
 
-/// The descriptors and buffers that the general path has lately approved.
-#[derive(Clone, Default)]
-pub struct Recent {
-    descriptors: [Option<c_int>; 4],
-    /// Whole pages.
-    targets: [Range<usize>; 4],
-}
-
-impl Recent {
-    pub(super) fn add_descriptor(&mut self, fd: c_int) {
-        self.descriptors[fd as usize % 4] = Some(fd);
-    }
-
-    pub(super) fn add_target(&mut self, range: &Range<usize>) {
-        if !self.has_target(range) {
-            self.targets.rotate_right(1);
-            self.targets[0] = os::page_down(range.start)..os::page_up(range.end);
-        }
-    }
-
-    #[inline(always)]
-    fn has_descriptor(&self, fd: c_int) -> bool {
-        self.descriptors[fd as usize % 4] == Some(fd)
-    }
-
-    #[inline(always)]
-    fn has_target(&self, range: &Range<usize>) -> bool {
-        self.targets.iter().any(|target| !target.is_empty() && os::encloses(target, range))
-    }
+pub(super) fn forget(task: &mut Task) {
+    task.context.raw.recent = Recent::NOTHING;
 }
 
 /// Whether what is recent stays true across this call, and may be added to.
@@ -53,67 +26,44 @@ pub(super) fn keeps_recent(task: &Task, number: c_long) -> bool {
     matches!(
         number,
         SYS_read | SYS_pread64 | SYS_recvfrom | SYS_write | SYS_pwrite64 | SYS_sendto | SYS_poll
-    ) && task.mode == Mode::Normal
-        && task.state.child.is_none()
-        && task.is_caller()
+    ) && is_eligible(task)
         && !task.shared.has_threads()
 }
 
-/// Makes the call at which `task` has stopped, if no check is needed. Returns whether it did.
-#[inline(always)]
-pub fn answer(task: &mut Task) -> bool {
-    let raw: &sdrad_sys::Context = &task.context.raw;
-    if raw.code != super::SYS_USER_DISPATCH || raw.arch != AUDIT_ARCH_X86_64 {
-        return false;
+fn is_eligible(task: &Task) -> bool {
+    task.mode == Mode::Normal && !task.state.is_child() && task.is_caller()
+}
+
+/// After any call: the gate may make those that need no check at all.
+pub(super) fn enable(task: &mut Task) {
+    if is_eligible(task) {
+        task.context.raw.recent.seat = os::address_of(&*task.seat);
+        task.context.raw.recent.own =
+            [task.shared.arena.whole.start, task.shared.arena.buffers.end];
     }
-    let (number, recent): (usize, &Recent) = (task.context[REG_RAX], &task.state.recent);
-    let [a, b, c, d, e, f] = task.context.syscall_arguments();
-    let (fd, buffer): (c_int, Range<usize>) = (a as c_int, os::span(b, c));
-    let is_source = || fd != STDERR_FILENO && task.shared.arena.owns(&buffer);
-    let is_known: bool = match number as c_long {
-        SYS_getppid | SYS_getuid | SYS_geteuid => task.state.child.is_none(),
-        SYS_read | SYS_pread64 => recent.has_descriptor(fd) && recent.has_target(&buffer),
-        SYS_recvfrom => e == 0 && recent.has_descriptor(fd) && recent.has_target(&buffer),
-        SYS_write | SYS_pwrite64 => recent.has_descriptor(fd) && is_source(),
-        SYS_sendto => {
-            e == 0 && d as c_int & MSG_ZEROCOPY == 0 && recent.has_descriptor(fd) && is_source()
-        }
-        SYS_poll => return b == 1 && poll_one(task, a, c),
-        _ => false,
+}
+
+/// Takes note of the descriptors that `call` has been allowed to use, and of a buffer that it
+/// has been allowed to write.
+pub(super) fn remember(call: &mut Call<'_>) {
+    let (descriptors, target): (Vec<c_int>, Range<usize>) = call.approved();
+    // The gate reads the entry itself, so nobody else may change or truncate it.
+    let is_private = || -> bool {
+        let pages: Range<usize> = os::page_down(target.start)..os::page_up(target.end);
+        let region = call.shared().memory().whole_region(&pages);
+        region.is_some_and(|it| it.backing == Backing::Anonymous && it.is_writable())
     };
-    // SAFETY: the descriptor and the buffer are the domain's, and it has no other thread.
-    is_known && unsafe { finish(task, &[number, a, b, c, d, e, f]) }
-}
-
-#[inline(always)]
-fn poll_one(task: &mut Task, address: usize, timeout: usize) -> bool {
-    const SIZE: usize = size_of::<pollfd>();
-    let (mut entry, recent): (pollfd, &Recent) =
-        (pollfd { fd: -1, events: 0, revents: 0 }, &task.state.recent);
-    let copy: usize = os::address_of_mut(&mut entry);
-    // SAFETY: the entry is in the domain's memory, any bytes are a valid `pollfd`, and the
-    // kernel gets the monitor's copy, whose descriptor is the domain's.
-    unsafe {
-        let done: bool = recent.has_target(&os::span(address, SIZE))
-            && arena::copy(copy, address, SIZE)
-            && recent.has_descriptor(entry.fd)
-            && finish(task, &[SYS_poll as usize, copy, 1, timeout, 0, 0, 0]);
-        if done && !arena::copy(address, copy, SIZE) {
-            task.context[REG_RAX] = -EFAULT as usize;
-        }
-        done
+    let is_entry: bool = call.number == SYS_poll && target.len() == 8 && is_private();
+    let recent: &mut Recent = &mut call.task.context.raw.recent;
+    // What goes to standard error is overheard.
+    for fd in descriptors.into_iter().filter(|fd| *fd != libc::STDERR_FILENO) {
+        recent.descriptors[fd as usize % recent.descriptors.len()] = fd;
     }
-}
-
-/// # Safety
-/// The call is harmless with the host's rights.
-#[inline(always)]
-unsafe fn finish(task: &mut Task, call: &[usize; 7]) -> bool {
-    // SAFETY: passed on to the caller. The thread is armed, or it would not be here.
-    let result: isize = unsafe { sdrad_sys::sdrad_syscall(call, 0) };
-    if result != sdrad_sys::SYSCALL_RESTART {
-        task.context[REG_RAX] = result as usize;
-        task.shared.system_calls.fetch_add(1, Relaxed);
+    let is_known = |[start, end]: &[usize; 2]| os::encloses(&(*start..*end), &target);
+    if is_entry {
+        recent.poll_entry = target.start;
+    } else if !target.is_empty() && !recent.targets.iter().any(is_known) {
+        recent.targets.rotate_right(1);
+        recent.targets[0] = [os::page_down(target.start), os::page_up(target.end)];
     }
-    result != sdrad_sys::SYSCALL_RESTART
 }

@@ -5,6 +5,7 @@
 //! and then reads the state. So at least one of them sees the other.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, compiler_fence};
@@ -21,13 +22,15 @@ pub enum State {
     Running = 2,
 }
 
-/// The shared side of one thread of an instance.
+/// The shared side of one thread of an instance. The gate knows the first four fields.
 #[derive(Default)]
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub struct Seat {
     state: AtomicU8,
     alert: AtomicBool,
     host_tid: AtomicI32,
+    /// The system calls that the gate has made by itself.
+    pub repeats: AtomicU64,
     /// Counts up when a call starts and when it ends, so it is odd during one.
     call: AtomicU64,
     /// The last call that the watchdog gave up on.
@@ -40,6 +43,8 @@ pub struct Seat {
     pub pending: AtomicU64,
     pub blocked: AtomicU64,
 }
+
+const _: () = assert!(offset_of!(Seat, alert) == 1 && offset_of!(Seat, repeats) == 8);
 
 impl Seat {
     #[inline]
