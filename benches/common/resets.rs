@@ -21,7 +21,7 @@ const CLEAN: u8 = 1;
 #[repr(align(4096))]
 struct Page(AtomicU8);
 
-static PAGES: [Page; 768] = [const { Page(AtomicU8::new(CLEAN)) }; 768];
+static PAGES: [Page; 1536] = [const { Page(AtomicU8::new(CLEAN)) }; 1536];
 
 /// Inside a domain: dirties the stack and `pages - 1` more. Returns whether those were clean.
 fn dirty(pages: usize) -> bool {
@@ -104,14 +104,14 @@ pub fn large_allocation(suite: &mut Suite, program: &str) {
     suite.compare(&name, "", Side::of("the direct call", fill), throwaway);
 }
 
-/// The slope of a call and its reset, within the hot set's 256 pages and beyond them.
+/// The slope of a call and its reset, within the hot set's 1,024 pages and beyond them.
 pub fn further_pages(suite: &mut Suite) {
     // Each side keeps its domain, so that it keeps its hot set.
     let side = |name: &'static str, pages: usize| {
         let mut domain: Domain = Domain::new();
         Side::of(name, move || then_reset(&mut domain, || dirty(pages)))
     };
-    for (few, many) in [(BUDGET, 128), (512, PAGES.len())] {
+    for (few, many) in [(BUDGET, 128), (1152, PAGES.len())] {
         let name: String = format!("Each further dirty page, from {few} to {many}");
         let sides: [Side<'_>; 3] = [Side::bare_signal(), side("few", few), side("many", many)];
         if let Some(turns) = suite.take_turns(&name, sides) {

@@ -15,6 +15,7 @@ mod workload;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use sdrad::Backend;
 use sdrad_measure::Row;
 use sdrad_memcached_client::{Direct, Protocol, Server};
 
@@ -30,10 +31,10 @@ const BUDGET: Duration = Duration::from_secs(140);
 
 /// The name, the mix, the target, and the seconds for each protocol.
 const WORKLOADS: [(&str, Mix, &str, u64); 4] = [
-    ("YCSB A", Mix::Reads(0.5), "", 12),
-    ("YCSB B", Mix::Reads(0.95), "at least 0.97", 24),
-    ("YCSB C", Mix::Reads(1.0), "", 12),
-    ("Multi-get", Mix::MultiGet, "", 15),
+    ("YCSB A", Mix::Reads(0.5), "", 8),
+    ("YCSB B", Mix::Reads(0.95), "at least 0.97", 20),
+    ("YCSB C", Mix::Reads(1.0), "", 8),
+    ("Multi-get", Mix::MultiGet, "", 10),
 ];
 
 fn main() -> ExitCode {
@@ -53,15 +54,26 @@ fn main() -> ExitCode {
 }
 
 fn cases(quick: bool) -> impl Iterator<Item = Case> {
-    WORKLOADS.into_iter().flat_map(move |(name, mix, target, seconds)| {
+    let duration = move |seconds: u64| Duration::from_secs(if quick { 0 } else { seconds });
+    let in_process: Case = Case {
+        name: "YCSB B, text, process back end".into(),
+        target: "",
+        mix: Mix::Reads(0.95),
+        protocol: Protocol::Text,
+        backend: Backend::Process,
+        duration: duration(8),
+    };
+    let usual = WORKLOADS.into_iter().flat_map(move |(name, mix, target, seconds)| {
         [Protocol::Text, Protocol::Binary].map(|protocol| Case {
             name: format!("{name}, {}", helper::name_of(protocol)),
             target,
             mix,
             protocol,
-            duration: if quick { Duration::ZERO } else { Duration::from_secs(seconds) },
+            backend: Backend::Auto,
+            duration: duration(seconds),
         })
-    })
+    });
+    usual.chain([in_process])
 }
 
 fn run(filter: &str, quick: bool) -> Result<()> {

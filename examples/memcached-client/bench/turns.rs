@@ -77,6 +77,7 @@ pub struct Case {
     pub target: &'static str,
     pub mix: Mix,
     pub protocol: Protocol,
+    pub backend: sdrad::Backend,
     pub duration: Duration,
 }
 
@@ -87,7 +88,7 @@ pub fn measure(case: &Case, address: SocketAddr, records: &mut Records) -> Resul
     for stage in 1..=STAGES {
         let clients: [&mut dyn Client; 3] = [
             &mut Direct::new(address, case.protocol),
-            &mut Isolated::new(address, case.protocol)?,
+            &mut Isolated::on(case.backend, address, case.protocol)?,
             &mut Helper::start(address, case.protocol)?,
         ];
         // Even when time has run out, a row has its first stage.

@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::slice;
 
-use sdrad::{Buffer, Domain, Handle, Policy, Stats};
+use sdrad::{Backend, Buffer, Domain, Handle, Policy, Stats};
 
 use crate::connection::Connection;
 use crate::{Client, Error, Protocol, REPLY_LIMIT, Request};
@@ -29,8 +29,17 @@ struct Session {
 impl Isolated {
     /// A client of the server at `address`.
     pub fn new(address: SocketAddr, protocol: Protocol) -> Result<Isolated, Error> {
+        Isolated::on(Backend::Auto, address, protocol)
+    }
+
+    /// The same, with a back end of your choice.
+    pub fn on(
+        backend: Backend,
+        address: SocketAddr,
+        protocol: Protocol,
+    ) -> Result<Isolated, Error> {
         let policy: Policy = Policy::deny_all().allow_connect(address);
-        let domain: Domain = Domain::builder().policy(policy).build()?;
+        let domain: Domain = Domain::builder().backend(backend).policy(policy).build()?;
         Ok(Isolated { address, protocol, session: None, domain })
     }
 

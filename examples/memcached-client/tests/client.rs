@@ -279,7 +279,7 @@ fn quick_benchmark_runs_every_row_and_stores_nothing() {
     let stored = || fs::read(sdrad_measure::folder().join("client.tsv")).ok();
     let before = stored();
     let (code, rows, message) = run(BENCH, &["--quick"]);
-    assert_eq!((code, rows.lines().count()), (Some(0), 8), "{rows}{message}");
+    assert_eq!((code, rows.lines().count()), (Some(0), 9), "{rows}{message}");
     assert_eq!(run(BENCH, &["B, bin", "--quick"]).1, "YCSB B, binary: every value verified\n");
     assert_eq!(stored(), before);
 }
