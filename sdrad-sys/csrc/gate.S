@@ -14,7 +14,7 @@
  * A domain can jump to any byte of this file. So each instruction that changes
  * PKRU is followed by a test against the thread's block, which a domain can
  * neither write nor move. In an instance's copy of this code they are
- * rewritten like any other.
+ * overwritten.
  */
 #include <sys/syscall.h>
 
@@ -406,9 +406,8 @@ begin sdrad_gate_resume
 1:  mov eax, [rdi + CONTEXT_XFEATURES]
     mov edx, [rdi + CONTEXT_XFEATURES + 4]
     and eax, ~XFEATURE_PKRU
-    /* Five bytes, so that an instance's copy has room for a jump. */
 label sdrad_site_restore
-    {disp8} xrstor64 [rcx]
+    xrstor64 [rcx]
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation
 

@@ -21,8 +21,9 @@ use crate::os::{self, Errno, PAGE};
 const MOST_HOT: usize = 1024;
 /// The same under a memory limit, towards which hot pages count.
 const MOST_HOT_LIMITED: usize = 256;
-/// Each time that resets have copied so many pages, those that were not written are cooled.
-const AGE_EVERY: usize = 16 << 10;
+/// Every so many resets, hot pages that were not written are cooled. A large set ages sooner.
+const AGE_EVERY: u32 = 1024;
+const AGE_LARGE_EVERY: u32 = 32;
 /// The most that one write fault warms.
 const MOST_AHEAD: usize = 2 << 20;
 const STORE_STEP: usize = 1 << 20;
@@ -46,8 +47,7 @@ pub struct Snapshot {
     store_key: u32,
     /// `hot` with each page's copy, or empty if it must be worked out again.
     plan: Vec<(usize, Option<usize>)>,
-    /// The pages that resets have copied since the hot set last aged.
-    copied: usize,
+    resets: u32,
 }
 
 fn within<'a>(
@@ -71,7 +71,7 @@ impl Snapshot {
             spare_store: os::span(arena.store.start, 0),
             store_key,
             plan: Vec::new(),
-            copied: 0,
+            resets: 0,
         }
     }
 
@@ -237,10 +237,10 @@ impl Memory {
             let pages = snapshot.hot.iter().flat_map(|run| run.clone().step_by(PAGE));
             snapshot.plan.extend(pages.map(|page| (page, snapshot.copies.get(&page).copied())));
         }
-        snapshot.copied += snapshot.plan.len();
+        snapshot.resets = snapshot.resets.wrapping_add(1);
+        let is_large: bool = snapshot.plan.len() > MOST_HOT_LIMITED;
         let mut unwritten: RangeSet<usize> = RangeSet::new();
-        if snapshot.copied >= AGE_EVERY {
-            snapshot.copied = 0;
+        if snapshot.resets.is_multiple_of(if is_large { AGE_LARGE_EVERY } else { AGE_EVERY }) {
             let is_unwritten = |(page, copy): &&(usize, Option<usize>)| -> bool {
                 Page::read(*page) == copy.map_or(Some(Page::ZEROS), Page::read)
             };

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use rangemap::RangeSet;
-use sdrad_scan::{Approach, Rewrite, Role, Site, Source, Survey};
+use sdrad_scan::{Approach, Patch, Rewrite, Role, Site, Source, Survey};
 
 use crate::os::{self, Errno, FileId};
 
@@ -31,6 +31,9 @@ type Layout = (Range<u64>, u64, bool);
 pub struct Known {
     pub survey: Survey,
     version: Version,
+    /// For the executable, the gate's sites. No instance runs its copy, so they are just
+    /// overwritten, and `survey` leaves them out.
+    gate: Vec<Patch>,
     /// For libc, the system calls that are to reach the monitor with no signal.
     approaches: Vec<Approach>,
     /// The last rewrite, by its sites and the place of its detours. Instances are laid out alike.
@@ -53,13 +56,17 @@ impl Known {
             .approaches
             .iter()
             .filter(|it| shortcuts && addresses.contains(&it.instructions.start));
-        let rewrite: Arc<Rewrite> = Arc::new(sdrad_scan::rewrite_with_shortcuts(
+        let mut rewrite: Rewrite = sdrad_scan::rewrite_with_shortcuts(
             &sites[rank(addresses.start)..rank(addresses.end)],
             &within.cloned().collect::<Vec<Approach>>(),
             &sdrad_sys::JUMP_TO_SHORTCUT,
             detours,
             Role::Domain,
-        ));
+        );
+        rewrite
+            .patches
+            .extend(self.gate.iter().filter(|it| addresses.contains(&it.address)).cloned());
+        let rewrite: Arc<Rewrite> = Arc::new(rewrite);
         if let Some(last) = &mut last {
             **last = Some((layout, Arc::clone(&rewrite)));
         }
@@ -99,12 +106,23 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
     if status.st_size > MOST_BYTES.min(MOST_HOLES + 8 * 512 * status.st_blocks) {
         return None;
     }
-    let survey: Survey =
+    let mut survey: Survey =
         sdrad_scan::survey(Source::File(file)).ok().filter(|s| s.sites.len() <= MOST_SITES)?;
+    let base: Option<usize> = base_if_holds(id, sdrad_sys::sdrad_checked_sites[0]);
+    let in_gate =
+        |site: &mut Site| base.is_some_and(|base| is_gate(base + site.pattern.start as usize));
+    let refuse = |site: Site| Patch {
+        address: site.pattern.start,
+        bytes: sdrad_scan::refusal(site.kind).into(),
+    };
+    let gate: Vec<Patch> = survey.sites.extract_if(.., in_gate).map(refuse).collect();
+    // In a static program, libc is the executable.
+    let is_libc: bool = base_if_holds(id, (libc::getppid as *const ()).addr()).is_some();
     let known: Arc<Known> = Arc::new(Known {
         survey,
+        gate,
         version,
-        approaches: match is_libc(id) {
+        approaches: match is_libc {
             true => sdrad_scan::system_calls(Source::File(file), is_frequent).unwrap_or_default(),
             false => Vec::new(),
         },
@@ -128,10 +146,10 @@ fn is_the_hosts(file: FileId) -> bool {
     super::RUNTIME.get().is_some_and(|runtime| runtime.program.has(file))
 }
 
-/// In a static program that is the executable.
-fn is_libc(file: FileId) -> bool {
-    let address: usize = (libc::getppid as *const ()).addr();
-    super::RUNTIME.get().and_then(|it| it.program.locate(address)).is_some_and(|it| it.0 == file)
+/// Where the host has `file`, if `address` is in it.
+fn base_if_holds(file: FileId, address: usize) -> Option<usize> {
+    let (holder, offset): (FileId, usize) = super::RUNTIME.get()?.program.locate(address)?;
+    (holder == file).then(|| address - offset)
 }
 
 /// Each patch costs every instance a page, so rare calls are left to the trap.
