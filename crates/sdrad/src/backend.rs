@@ -19,7 +19,8 @@ pub enum Backend {
     Auto,
     /// Protection keys, in the host's own process.
     Pku,
-    /// A child process for each domain. It needs no special CPU, and is much slower.
+    /// A child process for each domain. It needs no special CPU, is much slower, and cannot be
+    /// [hardened](crate::Builder::hardened).
     Process,
 }
 

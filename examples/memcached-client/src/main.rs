@@ -21,6 +21,9 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> Result<ExitCode, Box<dyn Error>> {
     let (protocol, address, command): (Protocol, &str, &[&str]) = match arguments {
+        ["--help" | "-h"] => {
+            return Ok(writeln!(io::stdout(), "{USAGE}").map(|()| ExitCode::SUCCESS)?);
+        }
         ["--binary", address, command @ ..] => (Protocol::Binary, address, command),
         [address, command @ ..] => (Protocol::Text, address, command),
         [] => return Err(USAGE.into()),

@@ -164,9 +164,16 @@ fn denial(call: &Call<'_>, want: &Want<'_>) -> Stop {
         argument(want),
         want.rule()
     );
-    Error::new(ErrorKind::SyscallDenied, what)
-        .help("if the library should do this, add that rule to the policy")
-        .into()
+    let help: &str = match want {
+        Want::Lookup(_) | Want::Write(_) => {
+            "if the library should do this, add that rule, or for a temporary name allow writing \
+             its folder; `Policy::learning` finds all rules at once"
+        }
+        _ => {
+            "if the library should do this, add that rule; `Policy::learning` finds all rules at once"
+        }
+    };
+    Error::new(ErrorKind::SyscallDenied, what).help(help).into()
 }
 
 /// The domain chooses paths and names, so they are shown escaped.
@@ -189,7 +196,11 @@ fn argument(want: &Want<'_>) -> String {
         Want::Syscall { args, texts, .. } => match texts.iter().flatten().next() {
             Some(text) => format!(" with {text:?}"),
             None => {
-                format!("({}, {}, {}, ..)", args[0] as c_int, args[1] as c_int, args[2] as c_int)
+                let show = |value: usize| match i32::try_from(value as isize) {
+                    Ok(small) => small.to_string(),
+                    Err(_) => format!("{value:#x}"),
+                };
+                format!("({}, {}, {}, ..)", show(args[0]), show(args[1]), show(args[2]))
             }
         },
     }

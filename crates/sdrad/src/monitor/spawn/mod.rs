@@ -42,7 +42,10 @@ pub(super) fn start(call: &mut Call<'_>) -> Reply {
     };
     let has_rule: bool = call.task.rules.as_ref().is_some_and(|rules| rules.starts_programs());
     if !has_rule || call.task.mode != Mode::Normal {
-        let help: &str = "name the program with `Policy::allow_exec`, or start it from the host";
+        let help: &str = match call.shared().hardened {
+            true => "a hardened domain cannot; start the program from the host",
+            false => "name the program with `Policy::allow_exec`, or start it from the host",
+        };
         return Err(refuse(call, "start a process", help));
     }
     let shares_memory: bool = flags & VFORK == VFORK;
