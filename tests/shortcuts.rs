@@ -303,3 +303,40 @@ fn repeated_call_that_waits_gives_up_its_key_and_gets_another() {
     })
     .assert_finished();
 }
+
+#[test]
+fn handler_may_fork_during_a_repeated_call() {
+    static CHILD: std::sync::atomic::AtomicI32 = std::sync::atomic::AtomicI32::new(-1);
+    extern "C" fn fork(_: c_int) {
+        CHILD.store(unsafe { libc::fork() }, SeqCst);
+    }
+    for flags in [0, libc::SA_RESTART] {
+        in_child(|| {
+            let (reader, mut writer) = std::io::pipe().unwrap();
+            let (fd, caller) = (reader.as_raw_fd(), unsafe { libc::pthread_self() });
+            let policy = Policy::deny_all().lend(reader);
+            let mut domain = Domain::builder().policy(policy).build().unwrap();
+            common::install(libc::SIGUSR1, fork, flags);
+            writer.write_all(b"ab").unwrap();
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_millis(200));
+                unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
+                common::eventually(|| CHILD.load(SeqCst) > 0);
+                drop(writer);
+            });
+            let result = domain.call(|| {
+                let mut byte = 0_u8;
+                while unsafe { libc::read(fd, (&raw mut byte).cast(), 1) } > 0 {}
+            });
+            if CHILD.load(SeqCst) == 0 {
+                unsafe {
+                    libc::_exit(i32::from(result.map_err(|it| it.kind()) != Err(ErrorKind::Stale)))
+                };
+            }
+            let mut status = -1;
+            unsafe { libc::waitpid(CHILD.load(SeqCst), &mut status, 0) };
+            assert!(result.is_ok() && status == 0, "{result:?} {status}");
+        })
+        .assert_finished();
+    }
+}

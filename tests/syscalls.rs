@@ -558,3 +558,25 @@ fn select_accepts_a_count_beyond_its_set() {
     });
     assert_eq!(ready, 1);
 }
+
+#[test]
+fn socket_option_with_a_negative_length_cannot_write_the_host() {
+    let get = |value: *const i32| unsafe {
+        let (socket, mut length) =
+            (libc::socket(libc::AF_INET6, libc::SOCK_DGRAM, 0), -1_i32 as u32);
+        assert!(socket >= 0);
+        failure(libc::getsockopt(
+            socket,
+            libc::IPPROTO_IPV6,
+            libc::IPV6_TCLASS,
+            value as _,
+            &mut length,
+        ))
+    };
+    let canary = std::sync::atomic::AtomicI32::new(7);
+    in_child(|| {
+        assert_eq!((get(canary.as_ptr()), unsafe { canary.as_ptr().read_volatile() }), (0, 0))
+    })
+    .assert_finished();
+    assert_eq!((inside(|| get(canary.as_ptr())), canary.into_inner()), (libc::EINVAL, 7));
+}

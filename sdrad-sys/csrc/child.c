@@ -61,28 +61,40 @@ static struct channel *own_channel(void)
     return (struct channel *)((uintptr_t)__builtin_frame_address(0) & -SLOT);
 }
 
-/* Gives the host its turn, and waits for the next. */
-static void exchange(struct channel *channel)
+/*
+ * The kernel's signal at the host's death is not sent if the host has given up
+ * its privileges meanwhile, so the first thread also looks for itself.
+ */
+static void end_if_orphaned(long host)
 {
+    if (host && call4(SYS_getppid, 0, 0, 0, 0) != host)
+        call4(SYS_exit_group, 1, 0, 0, 0);
+}
+
+/* Gives the host its turn, and waits for the next. `host` is 0 but in the first thread. */
+static void exchange(struct channel *channel, long host)
+{
+    volatile long second[2] = {1, 0};
     uint64_t until = __builtin_ia32_rdtsc() + channel->spin;
     if (atomic_exchange(&channel->turn, 0) & TURN_ASLEEP)
         call4(SYS_futex, (long)&channel->turn, FUTEX_WAKE, 1, 0);
     for (unsigned turn; !((turn = channel->turn) & TURN_CHILD);) {
         if (__builtin_ia32_rdtsc() < until)
             __builtin_ia32_pause();
-        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP))
-            call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP, 0);
+        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP) &&
+                 call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP,
+                       host ? (long)second : 0) != 0)
+            end_if_orphaned(host);
     }
 }
 
 HIDDEN int sdrad_child_main(struct channel *channel)
 {
     call4(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0);
-    /* The host may have died before that took effect. */
-    if (call4(SYS_getppid, 0, 0, 0, 0) != channel->id)
-        return 1;
+    long host = channel->id;
+    end_if_orphaned(host);
     for (;;) {
-        exchange(channel);
+        exchange(channel, host);
         channel->result = sdrad_child_syscall(channel->call);
     }
 }
@@ -127,7 +139,7 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
     if (signal != SIGSYS && regs[REG_RIP] != (greg_t)sdrad_child_return)
         channel->loaded_fs = ~(uintptr_t)0;
 
-    exchange(channel);
+    exchange(channel, 0);
 
     copy(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
     regs[REG_CSGSFS] = USER_SEGMENTS;

@@ -124,6 +124,7 @@ label sdrad_site_exit
     mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 label sdrad_gate_exit_end
     mov rax, THREAD(HOST_FS)
+.Lrestore_fs:
     wrfsbase rax
 
     ldmxcsr [rsp]
@@ -331,23 +332,27 @@ label sdrad_gate_calling_end
     /* It holds no key while it waits. */
     mov rcx, [rax + RECENT_SEAT]
     mov byte ptr [rcx + SEAT_STATE], STATE_IN_MONITOR
+    /* A handler may fork during the call, and then the child's block is blank. */
+    mov [rsp - 16], rax
+    mov rcx, THREAD(HOST_FS)
+    mov [rsp - 24], rcx
     mov eax, r11d
     /* A signal from here up to the SYSCALL leaves the call to the monitor. */
 label sdrad_gate_repeat
     cmp byte ptr THREAD(ATTENTION), 0
-    jne sdrad_gate_exit_end
+    jne sdrad_gate_repeat_cancel
     syscall
 label sdrad_gate_repeat_end
-    mov r11, THREAD(CONTEXT)
+    mov r11, [rsp - 16]
     mov [r11 + CONTEXT_RAX], rax
     mov rcx, [r11 + RECENT_SEAT]
     inc qword ptr [rcx + SEAT_CALLS]
     mov byte ptr [rcx + SEAT_STATE], STATE_RUNNING
     mov dword ptr [r11 + CONTEXT_SIGNAL], TRAP_INTERRUPTED
     cmp byte ptr [rcx + SEAT_ALERT], 0
-    jne sdrad_gate_exit_end
+    jne sdrad_gate_repeat_cancel
     cmp byte ptr THREAD(ARMED), 0
-    je sdrad_gate_exit_end
+    je sdrad_gate_repeat_cancel
     mov dword ptr [r11 + CONTEXT_SIGNAL], 0
     mov rcx, [r11 + CONTEXT_RIP]
     mov gs:[THREAD_RESUME], rax
@@ -359,6 +364,9 @@ label sdrad_gate_repeat_end
     mov gs:[THREAD_RESUME + 8 * 5], rcx
     mov r11d, FLAGS_INITIAL
     jmp .Lresume
+label sdrad_gate_repeat_cancel
+    mov rax, [rsp - 24]
+    jmp .Lrestore_fs
 
 2:  fxsave64 [rcx]
     mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_X87 | XFEATURE_SSE

@@ -19,7 +19,8 @@ HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
     sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
     sdrad_gate_calling[], sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[],
-    sdrad_copy_failed[], sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[];
+    sdrad_copy_failed[], sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[],
+    sdrad_gate_repeat_cancel[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
 
 struct delivery {
@@ -110,9 +111,11 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
         if (action.flags & SA_RESETHAND)
             sdrad_action_swap(signal, &(struct action){0}, NULL);
         /* The handler may jump out and leave its mask behind. */
-        uint8_t armed = thread ? thread->armed : 0;
-        if (thread)
+        struct sdrad_thread before = {0};
+        if (thread) {
+            before = *thread;
             thread->armed = 0;
+        }
         /* It would leave the signal stack disabled too. */
         stack_t stack = uc->uc_stack;
         bool disarmed = thread && (stack.ss_flags & SS_AUTODISARM);
@@ -126,8 +129,15 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
             set_signal_stack(&stack);
         }
         /* If the handler forked, the child's block is blank and must stay so. */
-        if (thread && thread->self)
-            thread->armed = armed;
+        if (thread && thread->self) {
+            /* It must not call a domain, but if it has, the interrupted call still gets its own. */
+            thread->domain_pkru = before.domain_pkru;
+            thread->host_pkru = before.host_pkru;
+            thread->host_sp = before.host_sp;
+            thread->context = before.context;
+            memcpy(thread->resume, before.resume, sizeof before.resume);
+            thread->armed = before.armed;
+        }
     } else if (action.handler == (uintptr_t)SIG_IGN
                    ? is_fault(signal, info)
                    : (BIT(signal) & (FAULT_SIGNALS | SYSCALL_SIGNALS)) != 0) {
@@ -278,7 +288,7 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);
     } else if (within(uc, sdrad_gate_repeat, sdrad_gate_repeat_end)) {
-        jump(uc, sdrad_gate_exit_end);
+        jump(uc, sdrad_gate_repeat_cancel);
     } else if ((BIT(signal) & SYSCALL_SIGNALS) &&
                (within(uc, sdrad_syscall_end, sdrad_syscall_end + 1) ||
                 within(uc, sdrad_gate_repeat_end, sdrad_gate_repeat_end + 1))) {

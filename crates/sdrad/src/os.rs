@@ -363,3 +363,11 @@ pub fn read_own_memory(address: usize, bytes: &mut [u8]) -> Result<(), Errno> {
     drop(writer);
     Ok(io::Read::read_exact(&mut reader, bytes)?)
 }
+
+/// Fails if a file of this size is over the limit, for which the kernel would send a fatal signal.
+pub fn check_file_size(size: u64) -> Result<(), Errno> {
+    let mut limit: libc::rlimit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if size <= limit.rlim_cur { Ok(()) } else { Err(Errno(libc::EFBIG)) }
+}

@@ -178,7 +178,7 @@ impl Instance {
             return error;
         }
         if let Err(killed) = self.shared().check_process()
-            && !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stale)
+            && !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stale | ErrorKind::Killed)
         {
             return killed;
         }

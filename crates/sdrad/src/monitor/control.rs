@@ -9,6 +9,7 @@ const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: u64 = 0x8901;
 const SIOCSPGRP: u64 = 0x8902;
+const SOL_MPTCP: c_int = 284;
 const TCP_ZEROCOPY_RECEIVE: c_int = 35;
 
 fn signals_host() -> Stop {
@@ -71,6 +72,7 @@ pub(super) fn ioctl(call: &mut Call<'_>) -> Reply {
 
 pub(super) fn socket_option(call: &mut Call<'_>) -> Reply {
     let sets: bool = call.number == libc::SYS_setsockopt;
+    let is_remote: bool = call.shared().arena.remote.is_some();
     if sets {
         call.hold_own(call.int(0))?
     } else {
@@ -79,6 +81,10 @@ pub(super) fn socket_option(call: &mut Call<'_>) -> Reply {
     match (call.int(1), call.int(2)) {
         (libc::SOL_SOCKET, libc::SO_ZEROCOPY) if sets => return Err(zero_copy()),
         (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) => return Err(zero_copy()),
+        // Some of their values hold pointers that the kernel writes, and no key would stop it.
+        (libc::IPPROTO_SCTP | SOL_MPTCP, _) if is_remote => {
+            return Err(Stop::Errno(libc::ENOPROTOOPT));
+        }
         // These make descriptors that the monitor would not know of.
         (libc::SOL_SOCKET, libc::SO_PASSPIDFD | libc::SO_PEERPIDFD) => {
             return Err(Stop::Errno(libc::ENOPROTOOPT));
@@ -87,7 +93,9 @@ pub(super) fn socket_option(call: &mut Call<'_>) -> Reply {
     }
     if !sets {
         let length: c_int = call.read(call.args[4])?;
-        call.target(call.args[3], length.max(0) as usize)?;
+        // The kernel reads the length again, and some options take a negative one as large.
+        // So the value starts in the domain's memory in any case, and cannot run out of that.
+        call.target(call.args[3], usize::try_from(length).map_err(|_| INVALID)?.max(1))?;
         call.target(call.args[4], size_of::<c_int>())?;
     }
     call.pass()

@@ -57,10 +57,16 @@ impl Channel {
     /// Gives the child its turn. After that it polls for `spin` cycles before it sleeps.
     pub fn give(self, spin: u32) {
         field!(self, spin = spin);
+        field!(self, signal = 0);
         if self.turn().swap(TURN_CHILD, SeqCst) & TURN_ASLEEP != 0 {
-            // SAFETY: waking has no effect on memory.
-            let _ = unsafe { os::syscall(SYS_futex, &[self.0, FUTEX_WAKE as usize, 1]) };
+            self.wake();
         }
+    }
+
+    /// A wild store may have erased the mark that the child sleeps, so a long wait repeats this.
+    pub fn wake(self) {
+        // SAFETY: waking has no effect on memory.
+        let _ = unsafe { os::syscall(SYS_futex, &[self.0, FUTEX_WAKE as usize, 1]) };
     }
 
     pub fn is_back(self) -> bool {

@@ -62,7 +62,7 @@ impl Remote {
         let wanted: Range<usize> = if !executes && is_open(&wide) { wide } else { page };
         let length: usize = os::page_down(self.copy_to_base(&wanted, wanted.start)?);
         if length == 0 || !is_open(&wanted) {
-            return self.punch(&wanted).map(|()| false);
+            return pages.mapped.gaps(&wanted).try_for_each(|gap| self.punch(&gap)).map(|()| false);
         }
         let run: Range<usize> = os::span(wanted.start, length);
         let rights: i32 = libc::PROT_READ | if executes { libc::PROT_EXEC } else { 0 };

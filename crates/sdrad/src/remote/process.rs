@@ -99,6 +99,7 @@ impl Process {
                 self.end();
             }
             self.check().map_err(|_| GONE)?;
+            channel.wake();
         }
     }
 
@@ -187,13 +188,16 @@ impl Process {
 
     pub fn end(&self) {
         let mut life = os::lock(&self.life);
-        // SAFETY: the call takes no pointer, and the process is our child.
-        if let Life::Alive(pid) = *life
+        while let Life::Alive(pid) = *life
+            // SAFETY: the call takes no pointer, and the process is our child.
             && unsafe { libc::kill(pid, libc::SIGKILL) } != 0
         {
+            // The answer to another thread's request may overwrite this one.
             let control: Channel = Channel(self.slots.start);
             control.ask([libc::SYS_exit_group as usize, 0, 0, 0, 0, 0, 0]);
             control.give(0);
+            std::thread::sleep(Duration::from_millis(1));
+            life.reap(libc::WNOHANG);
         }
         life.reap(0);
     }

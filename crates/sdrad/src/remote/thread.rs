@@ -10,7 +10,7 @@ use sdrad_sys::{Entry, INTERRUPTED, child};
 use super::Remote;
 use super::host_pages::RENEWAL;
 use super::process::{CHECK, Idle};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::instance::context::Context;
 use crate::monitor::SYS_USER_DISPATCH;
 use crate::monitor::faults::{ERROR_FETCH, ERROR_WRITE, PAGE_FAULT, SEGV_PKUERR};
@@ -71,6 +71,11 @@ impl RemoteThread {
         self.thread.channel.store(context, fresh);
         self.take_turn(seat)?;
         self.thread.channel.load(context);
+        if context.raw.signal == 0 {
+            // The thread has not stopped, so only the end of the process stops it for sure.
+            self.remote.process.end();
+            return Err(Error::new(ErrorKind::Killed, "domain overwrote its channel to the host"));
+        }
         if context[REG_RIP] == (child::sdrad_child_return as *const ()).addr() {
             context.raw.signal = 0;
             return self
@@ -133,6 +138,7 @@ impl RemoteThread {
                 process.end();
             }
             process.check()?;
+            channel.wake();
             pause = CHECK.min(pause * 2);
         }
     }

@@ -197,6 +197,7 @@ pub fn sealed_copy(file: &File, known: &Arc<Known>) -> Result<OwnedFd, Errno> {
     let within_file = |pages: &Range<u64>| pages.start..pages.end.min(known.version.0 as u64);
     let segments = known.survey.segments.iter().map(|(pages, _)| within_file(pages));
     for Range { start, end } in segments.filter(|it| !it.is_empty()).collect::<RangeSet<u64>>() {
+        os::check_file_size(end)?;
         copy.set_len(end)?;
         for offset in (start..end).step_by(CHUNK) {
             let bytes: &mut [u8] = &mut buffer[..CHUNK.min((end - offset) as usize)];
