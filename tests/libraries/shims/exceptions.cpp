@@ -62,3 +62,14 @@ extern "C" void shim_write_in_handler(volatile char *target) {
 extern "C" bool shim_is_handling_exception() {
     return std::current_exception() != nullptr;
 }
+
+// Returns the value that is thrown through `middle`, which calls its argument.
+extern "C" int shim_throw_through(void (*middle)(void (*)()))
+{
+    try {
+        middle([] { throw 42; });
+    } catch (int value) {
+        return value;
+    }
+    return 0;
+}

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use sdrad::Domain;
-use sdrad_fixtures::code::{patterns_in_library, symbol};
+use sdrad_fixtures::code::{SITES, patterns_in_library, symbol};
 use sdrad_libraries::{openssl, text};
 
 /// Checks that `library` has sites in the host and none in a domain, and that `work` agrees.
@@ -40,4 +40,15 @@ fn nettle_hashes_the_same() {
 fn openssl_encrypts_and_signs_the_same() {
     let input = text(2, 100_000);
     check("libcrypto.so.3", c"EVP_sha256", || openssl::round_trip(&input));
+}
+
+#[test]
+fn exception_unwinds_through_a_rewritten_call() {
+    unsafe extern "C" {
+        fn shim_throw_through(middle: usize) -> i32;
+    }
+    let middle = || symbol(SITES, c"site_call");
+    assert!(patterns_in_library(middle()).contains(&(middle() + 2)));
+    check(SITES, c"site_call", || vec![unsafe { shim_throw_through(middle()) } as u8]);
+    assert_eq!(unsafe { shim_throw_through(middle()) }, 42);
 }

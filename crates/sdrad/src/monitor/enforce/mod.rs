@@ -9,7 +9,7 @@ mod opening;
 mod resolve;
 mod sockets;
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, CString};
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
