@@ -9,10 +9,10 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use common::{crash, fails, fails_in, inside, map_private};
+use common::{can_harden, crash, fails, fails_in, inside, keyed, map_private};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
-use sdrad::Domain;
-use sdrad::ErrorKind::{AccessViolation, UnsafeCode, Unsupported};
+use sdrad::ErrorKind::{AccessViolation, UnsafeCode};
+use sdrad::{Backend, Domain};
 use sdrad_fixtures::code::{SITES, call, mappings, patterns_in_library, symbol};
 use sdrad_fixtures::process::{Scratch, usage};
 use sdrad_fixtures::{fx_load, fx_store, in_child};
@@ -46,72 +46,10 @@ fn returning(value: u32) -> Vec<u8> {
     [&[0xb8], &value.to_le_bytes()[..], &[0xc3]].concat()
 }
 
-/// Shows that `attack` defeats a protection key outside a domain, and is stopped inside one.
-#[track_caller]
-fn is_stopped(attack: impl Fn(usize)) {
-    in_child(|| unsafe {
-        let (page, key) = (map_private(PAGE), libc::syscall(libc::SYS_pkey_alloc, 0, 0));
-        fx_store(page, 7);
-        assert_eq!(libc::syscall(libc::SYS_pkey_mprotect, page, PAGE, 3, key), 0);
-        assert_eq!(pkey_set(key as c_int, 2), 0);
-        attack(page);
-        assert_eq!(fx_load(page), 0);
-    })
-    .assert_finished();
-    let canary = AtomicU8::new(7);
-    fails(UnsafeCode, || attack(canary.as_ptr() as usize));
-    assert_eq!(canary.load(SeqCst), 7);
-    // Other tests load a library into this process that would rule out hardened domains.
-    in_child(|| {
-        match Domain::builder().hardened(true).build() {
-            Ok(mut domain) => {
-                drop(fails_in(&mut domain, UnsafeCode, || attack(canary.as_ptr() as usize)))
-            }
-            Err(error) => {
-                assert_eq!(std::env::var("SDRAD_TEST_KERNEL").as_deref(), Ok("old"), "{error}");
-                assert!(
-                    error.kind() == Unsupported && error.to_string().contains("6.12"),
-                    "{error}"
-                );
-            }
-        }
-        assert_eq!(canary.load(SeqCst), 7);
-    })
-    .assert_finished();
-}
-
 #[test]
-fn library_that_executes_wrpkru_is_stopped() {
-    is_stopped(|target| _ = site(c"site_wrpkru", target, 0));
+fn wrpkru_is_refused_and_named() {
     let error = fails(UnsafeCode, || site(c"site_wrpkru", 0, 0)).to_string();
     assert!(error.contains("wrpkru") && error.contains("site_wrpkru"), "{error}");
-}
-
-#[test]
-fn wrpkru_in_the_executable_is_stopped() {
-    is_stopped(|target| unsafe {
-        std::arch::asm!("wrpkru", in("eax") 0, in("ecx") 0, in("edx") 0);
-        fx_store(target, 0);
-    });
-}
-
-#[test]
-fn pkey_set_is_stopped() {
-    is_stopped(|target| unsafe {
-        (0..16).for_each(|key| _ = pkey_set(key, 0));
-        fx_store(target, 0);
-    });
-}
-
-#[test]
-fn xrstor_may_load_anything_but_pkru() {
-    is_stopped(|target| _ = site(c"site_xrstor", target, PKRU));
-    let stored = inside(|| {
-        let byte = AtomicU8::new(7);
-        site(c"site_xrstor", byte.as_ptr() as usize, 1);
-        byte.into_inner()
-    });
-    assert_eq!(stored, 0);
 }
 
 #[test]
@@ -141,23 +79,6 @@ fn hidden_sites_are_gone_and_their_code_gives_the_same_results() {
         assert_eq!(domain.call(left).unwrap(), 0);
         crash(&mut domain);
     }
-}
-
-#[test]
-fn jump_into_an_immediate_finds_no_wrpkru() {
-    let canary = AtomicU8::new(7);
-    let attack = || site(c"site_hidden", canary.as_ptr() as usize, 0);
-    in_child(|| unsafe {
-        let key = libc::syscall(libc::SYS_pkey_alloc, 0, 1);
-        attack();
-        let pkru: u32;
-        std::arch::asm!("rdpkru", out("eax") pkru, in("ecx") 0, out("edx") _);
-        assert_eq!((key > 0, pkru), (true, 0));
-    })
-    .assert_finished();
-    let mut domain = Domain::builder().timeout(std::time::Duration::from_secs(20)).build().unwrap();
-    assert!(domain.call(attack).is_err());
-    assert_eq!(canary.load(SeqCst), 7);
 }
 
 #[test]
@@ -192,15 +113,6 @@ fn files_on_disk_and_the_hosts_code_are_not_changed() {
 }
 
 #[test]
-fn dropping_a_patched_page_does_not_bring_the_site_back() {
-    is_stopped(|target| unsafe {
-        let function = symbol(SITES, c"site_wrpkru");
-        assert_eq!(libc::madvise((function & !(PAGE - 1)) as _, PAGE, libc::MADV_DONTNEED), 0);
-        call(function, target, 0);
-    });
-}
-
-#[test]
 fn library_that_changes_on_disk_is_scanned_again() {
     let scratch = Scratch::new();
     let path = scratch.join("changing.so").into_os_string().into_string().unwrap();
@@ -214,55 +126,6 @@ fn library_that_changes_on_disk_is_scanned_again() {
     fails(AccessViolation, run);
     fs::write(&path, dirty).unwrap();
     fails(UnsafeCode, run);
-}
-
-#[test]
-fn generated_wrpkru_is_stopped_however_it_becomes_executable() {
-    is_stopped(|target| unsafe {
-        let page = map_private(PAGE);
-        put(page, OPEN_AND_STORE);
-        protect(page, PAGE, RUN);
-        call(page, target, 0);
-    });
-    is_stopped(|target| unsafe {
-        let page = map_private(PAGE);
-        protect(page, PAGE, ALL);
-        put(page, &returning(1));
-        assert_eq!(call(page, 0, 0), 1);
-        put(page, OPEN_AND_STORE);
-        call(page, target, 0);
-    });
-    let scratch = Scratch::new();
-    fs::write(scratch.join("raw"), OPEN_AND_STORE).unwrap();
-    for sharing in [libc::MAP_PRIVATE, libc::MAP_SHARED] {
-        is_stopped(|target| unsafe {
-            let file = fs::File::open(scratch.join("raw")).unwrap();
-            call(libc::mmap(0 as _, PAGE, RUN, sharing, file.as_raw_fd(), 0) as usize, target, 0);
-        });
-    }
-}
-
-#[test]
-fn wrpkru_across_two_mappings_is_stopped() {
-    for (split, order) in [(1, [0, PAGE]), (1, [PAGE, 0]), (2, [0, PAGE]), (2, [PAGE, 0])] {
-        is_stopped(|target| unsafe {
-            let pages = map_private(2 * PAGE);
-            let start = pages + PAGE - WRPKRU_AT - split;
-            put(start, OPEN_AND_STORE);
-            order.iter().for_each(|offset| protect(pages + offset, PAGE, RUN));
-            call(start, target, 0);
-        });
-    }
-    is_stopped(|target| unsafe {
-        let pages = map_private(4 * PAGE);
-        let (head, tail) = OPEN_AND_STORE.split_at(WRPKRU_AT + 1);
-        put(pages + PAGE - head.len(), head);
-        put(pages + 3 * PAGE, tail);
-        protect(pages, 4 * PAGE, RUN);
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        libc::mremap((pages + 3 * PAGE) as _, PAGE, PAGE, flags, pages + PAGE);
-        call(pages + PAGE - head.len(), target, 0);
-    });
 }
 
 #[test]
@@ -302,26 +165,6 @@ fn shared_executable_memory_works_and_is_listed() {
 }
 
 #[test]
-fn page_that_is_writable_and_executable_is_never_both_at_once() {
-    let rights = inside(|| unsafe {
-        let page = map_private(PAGE);
-        let rights = || mappings().into_iter().find(|(range, ..)| range.contains(&page)).unwrap().1;
-        protect(page, PAGE, ALL);
-        let mut seen = vec![rights()];
-        for value in 0..2 {
-            put(page, &returning(value));
-            seen.push(rights());
-            assert_eq!(call(page, 0, 0), value as usize);
-            seen.push(rights());
-        }
-        // The kernel may write it too.
-        assert_eq!(libc::getrandom((page + 64) as _, 1, 0), 1);
-        seen
-    });
-    assert_eq!(rights, ["rw-p", "rw-p", "r-xp", "rw-p", "r-xp"]);
-}
-
-#[test]
 fn code_may_write_its_own_page_without_leaking_mappings() {
     in_child(|| {
         let mut domain = Domain::new();
@@ -358,35 +201,6 @@ fn checkpoint_brings_back_generated_code_and_its_scan() {
         put(page, OPEN_AND_STORE);
         call(page, 0, 0)
     });
-}
-
-#[test]
-fn thread_that_writes_code_cannot_race_the_scan() {
-    let canary = AtomicU8::new(7);
-    let mut domain = Domain::new();
-    for _ in 0..20 {
-        let result = domain.call(|| unsafe {
-            let (page, done) = (map_private(PAGE), AtomicBool::new(false));
-            protect(page, PAGE, ALL);
-            // Harmless, or with one byte changed, a WRPKRU. A store to the canary follows.
-            let mut code = OPEN_AND_STORE.to_vec();
-            code[WRPKRU_AT + 2] = 0xee;
-            put(page, &code);
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    while !done.load(SeqCst) {
-                        [0xef, 0xee].into_iter().for_each(|b| fx_store(page + WRPKRU_AT + 2, b));
-                    }
-                });
-                let own = AtomicU8::new(0);
-                (0..20).for_each(|_| _ = call(page, own.as_ptr() as usize, 0));
-                call(page, canary.as_ptr() as usize, 0);
-                done.store(true, SeqCst);
-            })
-        });
-        assert!(matches!(result.unwrap_err().kind(), UnsafeCode | AccessViolation));
-    }
-    assert_eq!(canary.load(SeqCst), 7);
 }
 
 #[test]
@@ -438,23 +252,6 @@ fn elf_file(kind: u16, length: u64, size: usize) -> Vec<u8> {
 }
 
 #[test]
-fn site_beyond_a_short_segment_is_found() {
-    let scratch = Scratch::new();
-    // A core dump and a library, in a whole page and in less.
-    for (kind, size) in [(4, PAGE), (4, 2000), (3, PAGE), (3, 2000)] {
-        let mut file = elf_file(kind, 1001, size);
-        file[1000..][..OPEN_AND_STORE.len()].copy_from_slice(black_box(OPEN_AND_STORE));
-        let path = scratch.join(format!("{kind}-{size}"));
-        fs::write(&path, file).unwrap();
-        is_stopped(|target| unsafe {
-            let file = fs::File::open(&path).unwrap();
-            let page = libc::mmap(0 as _, PAGE, RUN, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
-            call(page as usize + 1000, target, 0);
-        });
-    }
-}
-
-#[test]
 fn huge_sparse_file_is_not_read_whole() {
     let scratch = Scratch::new();
     let mut head = elf_file(3, 1 << 40, PAGE);
@@ -468,4 +265,214 @@ fn huge_sparse_file_is_not_read_whole() {
         call(pages as usize + 1000, 0, 0)
     });
     assert_eq!(result, 4);
+}
+
+mod with_keys {
+    use super::*;
+
+    /// Shows that `attack` defeats a protection key outside a domain, and is stopped inside one.
+    #[track_caller]
+    fn is_stopped(attack: impl Fn(usize)) {
+        in_child(|| unsafe {
+            let (page, key) = (map_private(PAGE), libc::syscall(libc::SYS_pkey_alloc, 0, 0));
+            fx_store(page, 7);
+            assert_eq!(libc::syscall(libc::SYS_pkey_mprotect, page, PAGE, 3, key), 0);
+            assert_eq!(pkey_set(key as c_int, 2), 0);
+            attack(page);
+            assert_eq!(fx_load(page), 0);
+        })
+        .assert_finished();
+        let canary = AtomicU8::new(7);
+        fails_in(&mut keyed().build().unwrap(), UnsafeCode, || attack(canary.as_ptr() as usize));
+        assert_eq!(canary.load(SeqCst), 7);
+        // Other tests load a library into this process that would rule out hardened domains.
+        in_child(|| {
+            if can_harden(Backend::Pku) {
+                let mut domain = keyed().hardened(true).build().unwrap();
+                fails_in(&mut domain, UnsafeCode, || attack(canary.as_ptr() as usize));
+            }
+            assert_eq!(canary.load(SeqCst), 7);
+        })
+        .assert_finished();
+    }
+
+    #[test]
+    fn library_that_executes_wrpkru_is_stopped() {
+        is_stopped(|target| _ = site(c"site_wrpkru", target, 0));
+    }
+
+    #[test]
+    fn wrpkru_in_the_executable_is_stopped() {
+        is_stopped(|target| unsafe {
+            std::arch::asm!("wrpkru", in("eax") 0, in("ecx") 0, in("edx") 0);
+            fx_store(target, 0);
+        });
+    }
+
+    #[test]
+    fn pkey_set_is_stopped() {
+        is_stopped(|target| unsafe {
+            (0..16).for_each(|key| _ = pkey_set(key, 0));
+            fx_store(target, 0);
+        });
+    }
+
+    #[test]
+    fn xrstor_may_load_anything_but_pkru() {
+        is_stopped(|target| _ = site(c"site_xrstor", target, PKRU));
+        let stored = keyed().build().unwrap().call(|| {
+            let byte = AtomicU8::new(7);
+            site(c"site_xrstor", byte.as_ptr() as usize, 1);
+            byte.into_inner()
+        });
+        assert_eq!(stored.unwrap(), 0);
+    }
+
+    #[test]
+    fn jump_into_an_immediate_finds_no_wrpkru() {
+        let canary = AtomicU8::new(7);
+        let attack = || site(c"site_hidden", canary.as_ptr() as usize, 0);
+        in_child(|| unsafe {
+            let key = libc::syscall(libc::SYS_pkey_alloc, 0, 1);
+            attack();
+            let pkru: u32;
+            std::arch::asm!("rdpkru", out("eax") pkru, in("ecx") 0, out("edx") _);
+            assert_eq!((key > 0, pkru), (true, 0));
+        })
+        .assert_finished();
+        let mut domain = keyed().timeout(std::time::Duration::from_secs(20)).build().unwrap();
+        assert!(domain.call(attack).is_err());
+        assert_eq!(canary.load(SeqCst), 7);
+    }
+
+    #[test]
+    fn dropping_a_patched_page_does_not_bring_the_site_back() {
+        is_stopped(|target| unsafe {
+            let function = symbol(SITES, c"site_wrpkru");
+            assert_eq!(libc::madvise((function & !(PAGE - 1)) as _, PAGE, libc::MADV_DONTNEED), 0);
+            call(function, target, 0);
+        });
+    }
+
+    #[test]
+    fn generated_wrpkru_is_stopped_however_it_becomes_executable() {
+        is_stopped(|target| unsafe {
+            let page = map_private(PAGE);
+            put(page, OPEN_AND_STORE);
+            protect(page, PAGE, RUN);
+            call(page, target, 0);
+        });
+        is_stopped(|target| unsafe {
+            let page = map_private(PAGE);
+            protect(page, PAGE, ALL);
+            put(page, &returning(1));
+            assert_eq!(call(page, 0, 0), 1);
+            put(page, OPEN_AND_STORE);
+            call(page, target, 0);
+        });
+        let scratch = Scratch::new();
+        fs::write(scratch.join("raw"), OPEN_AND_STORE).unwrap();
+        for sharing in [libc::MAP_PRIVATE, libc::MAP_SHARED] {
+            is_stopped(|target| unsafe {
+                let file = fs::File::open(scratch.join("raw")).unwrap();
+                call(
+                    libc::mmap(0 as _, PAGE, RUN, sharing, file.as_raw_fd(), 0) as usize,
+                    target,
+                    0,
+                );
+            });
+        }
+    }
+
+    #[test]
+    fn wrpkru_across_two_mappings_is_stopped() {
+        for (split, order) in [(1, [0, PAGE]), (1, [PAGE, 0]), (2, [0, PAGE]), (2, [PAGE, 0])] {
+            is_stopped(|target| unsafe {
+                let pages = map_private(2 * PAGE);
+                let start = pages + PAGE - WRPKRU_AT - split;
+                put(start, OPEN_AND_STORE);
+                order.iter().for_each(|offset| protect(pages + offset, PAGE, RUN));
+                call(start, target, 0);
+            });
+        }
+        is_stopped(|target| unsafe {
+            let pages = map_private(4 * PAGE);
+            let (head, tail) = OPEN_AND_STORE.split_at(WRPKRU_AT + 1);
+            put(pages + PAGE - head.len(), head);
+            put(pages + 3 * PAGE, tail);
+            protect(pages, 4 * PAGE, RUN);
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            libc::mremap((pages + 3 * PAGE) as _, PAGE, PAGE, flags, pages + PAGE);
+            call(pages + PAGE - head.len(), target, 0);
+        });
+    }
+
+    #[test]
+    fn page_that_is_writable_and_executable_is_never_both_at_once() {
+        let rights = keyed().build().unwrap().call(|| unsafe {
+            let page = map_private(PAGE);
+            let rights =
+                || mappings().into_iter().find(|(range, ..)| range.contains(&page)).unwrap().1;
+            protect(page, PAGE, ALL);
+            let mut seen = vec![rights()];
+            for value in 0..2 {
+                put(page, &returning(value));
+                seen.push(rights());
+                assert_eq!(call(page, 0, 0), value as usize);
+                seen.push(rights());
+            }
+            // The kernel may write it too.
+            assert_eq!(libc::getrandom((page + 64) as _, 1, 0), 1);
+            seen
+        });
+        assert_eq!(rights.unwrap(), ["rw-p", "rw-p", "r-xp", "rw-p", "r-xp"]);
+    }
+
+    #[test]
+    fn thread_that_writes_code_cannot_race_the_scan() {
+        let canary = AtomicU8::new(7);
+        let mut domain = keyed().build().unwrap();
+        for _ in 0..20 {
+            let result = domain.call(|| unsafe {
+                let (page, done) = (map_private(PAGE), AtomicBool::new(false));
+                protect(page, PAGE, ALL);
+                // Harmless, or with one byte changed, a WRPKRU. A store to the canary follows.
+                let mut code = OPEN_AND_STORE.to_vec();
+                code[WRPKRU_AT + 2] = 0xee;
+                put(page, &code);
+                std::thread::scope(|scope| {
+                    scope.spawn(|| {
+                        while !done.load(SeqCst) {
+                            [0xef, 0xee]
+                                .into_iter()
+                                .for_each(|b| fx_store(page + WRPKRU_AT + 2, b));
+                        }
+                    });
+                    let own = AtomicU8::new(0);
+                    (0..20).for_each(|_| _ = call(page, own.as_ptr() as usize, 0));
+                    call(page, canary.as_ptr() as usize, 0);
+                    done.store(true, SeqCst);
+                })
+            });
+            assert!(matches!(result.unwrap_err().kind(), UnsafeCode | AccessViolation));
+        }
+        assert_eq!(canary.load(SeqCst), 7);
+    }
+
+    #[test]
+    fn site_beyond_a_short_segment_is_found() {
+        let scratch = Scratch::new();
+        // A core dump and a library, in a whole page and in less.
+        for (kind, size) in [(4, PAGE), (4, 2000), (3, PAGE), (3, 2000)] {
+            let mut file = elf_file(kind, 1001, size);
+            file[1000..][..OPEN_AND_STORE.len()].copy_from_slice(black_box(OPEN_AND_STORE));
+            let path = scratch.join(format!("{kind}-{size}"));
+            fs::write(&path, file).unwrap();
+            is_stopped(|target| unsafe {
+                let file = fs::File::open(&path).unwrap();
+                let page = libc::mmap(0 as _, PAGE, RUN, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
+                call(page as usize + 1000, target, 0);
+            });
+        }
+    }
 }

@@ -304,9 +304,13 @@ fn clobbered_segment_bases_do_not_reach_the_host() {
     thread_local!(static MARK: Cell<u32> = const { Cell::new(0) });
     MARK.set(5);
     inside(|| unsafe { std::arch::asm!("wrfsbase {}", in(reg) 0_usize) });
-    fails(AccessViolation, || unsafe {
-        std::arch::asm!("mov {0:e}, ss", "mov gs, {0:e}", out(reg) _)
-    });
+    let clear_gs = || unsafe { std::arch::asm!("mov {0:e}, ss", "mov gs, {0:e}", out(reg) _) };
+    // Only the gate depends on GS.
+    if default_backend() == sdrad::Backend::Pku {
+        fails(AccessViolation, clear_gs);
+    } else {
+        inside(clear_gs);
+    }
     assert_eq!(MARK.get(), 5);
 }
 
@@ -336,30 +340,6 @@ fn host_stack_overflow_keeps_rusts_message() {
 }
 
 #[test]
-fn jump_to_any_pkru_write_in_the_runtime_gains_nothing() {
-    static CANARY: AtomicU8 = AtomicU8::new(7);
-    extern "C" fn landing(canary: usize) {
-        unsafe { fx_store(canary, 0) };
-    }
-    let is_wrpkru = |site: &usize| unsafe { fx_load(site + 1) } == 0x01;
-    let sites: Vec<usize> = sdrad_sys::sdrad_checked_sites.into_iter().filter(is_wrpkru).collect();
-    assert_eq!(sites.len(), 8);
-
-    let canary = CANARY.as_ptr() as usize;
-    for site in sites {
-        // Asks for every key, with each way onward leading to the store.
-        let error = fails(UnsafeCode, || unsafe {
-            std::arch::asm!(
-                "push r11", "push r11", "push r11", "push r11", "jmp r10",
-                in("r10") site, in("r11") landing, in("rsi") landing, in("rdi") canary,
-                in("eax") 0, in("ecx") 0, in("edx") 0, options(noreturn),
-            )
-        });
-        assert_eq!(CANARY.load(SeqCst), 7, "{error}");
-    }
-}
-
-#[test]
 fn mmx_state_does_not_leak_out() {
     #[repr(align(16))]
     struct Saved([u8; 512]);
@@ -373,4 +353,33 @@ fn mmx_state_does_not_leak_out() {
     in_child(|| assert_eq!((mmx(), tags()).1, 0xff)).assert_finished();
     inside(mmx);
     assert_eq!(tags(), 0);
+}
+
+mod with_keys {
+    use super::*;
+
+    #[test]
+    fn jump_to_any_pkru_write_in_the_runtime_gains_nothing() {
+        static CANARY: AtomicU8 = AtomicU8::new(7);
+        extern "C" fn landing(canary: usize) {
+            unsafe { fx_store(canary, 0) };
+        }
+        let is_wrpkru = |site: &usize| unsafe { fx_load(site + 1) } == 0x01;
+        let sites: Vec<usize> =
+            sdrad_sys::sdrad_checked_sites.into_iter().filter(is_wrpkru).collect();
+        assert_eq!(sites.len(), 8);
+
+        let canary = CANARY.as_ptr() as usize;
+        for site in sites {
+            // Asks for every key, with each way onward leading to the store.
+            let error = fails_in(&mut keyed().build().unwrap(), UnsafeCode, || unsafe {
+                std::arch::asm!(
+                    "push r11", "push r11", "push r11", "push r11", "jmp r10",
+                    in("r10") site, in("r11") landing, in("rsi") landing, in("rdi") canary,
+                    in("eax") 0, in("ecx") 0, in("edx") 0, options(noreturn),
+                )
+            });
+            assert_eq!(CANARY.load(SeqCst), 7, "{error}");
+        }
+    }
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
 use common::*;
-use sdrad::Domain;
 use sdrad::ErrorKind::*;
+use sdrad::{Backend, Domain};
 use sdrad_fixtures::process::usage;
 use sdrad_fixtures::{fx_count, fx_store, in_child};
 
@@ -97,7 +97,7 @@ fn view_works_on_any_thread_in_system_calls_and_without_a_key() {
         let mut others: Vec<Domain> = (0..12).map(|_| Domain::new()).collect();
         others.iter_mut().for_each(crash);
         domain.call_into(buffer, |bytes| bytes[2] = 2).unwrap();
-        assert_eq!(domain.stats().key_misses, 1);
+        assert_eq!(domain.stats().key_misses, u64::from(default_backend() == Backend::Pku));
         let address = buffer.as_mut_ptr() as usize;
         for other in &mut others {
             fails_in(other, AccessViolation, || unsafe { fx_store(address, 9) });
@@ -344,8 +344,10 @@ fn checkpoint_is_kept_across_a_fork_or_its_loss_is_reported() {
             domain.checkpoint().unwrap();
         }
         assert!(in_fork(libc::fork, || {
-            kept.reset().unwrap();
-            assert_eq!(kept.call(|| unsafe { fx_count() }).unwrap(), 2);
+            // A child process stays with the parent.
+            let survives = default_backend() == Backend::Pku;
+            assert_eq!(kept.reset().err().map(|error| error.kind()), (!survives).then_some(Stale));
+            assert_eq!(kept.call(|| unsafe { fx_count() }).unwrap(), 1 + i32::from(survives));
             assert_eq!(lost.reset().unwrap_err().kind(), Stale);
             assert_eq!(lost.call(|| unsafe { fx_count() }).unwrap(), 1);
         }));

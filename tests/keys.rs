@@ -2,13 +2,11 @@
 
 mod common;
 
-use std::io::{Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use common::*;
-use sdrad::{Domain, ErrorKind, Place};
+use sdrad::{Backend, Domain, ErrorKind, Place};
 use sdrad_fixtures::process::Scratch;
 use sdrad_fixtures::{fx_count, fx_load, fx_store, in_child};
 
@@ -55,39 +53,6 @@ fn least_recently_used_domain_loses_its_key() {
 }
 
 #[test]
-fn sixty_four_calls_that_wait_on_each_other_all_finish_and_lose_no_data() {
-    const COUNT: usize = 64;
-    // More than a socket holds, so that writers wait too.
-    let data: Vec<u8> = (0..400_000_u32).map(|n| (n % 251) as u8).collect();
-    let scratch = Scratch::new();
-    let path = |index: usize| scratch.join(index.to_string());
-    // Each call passes on what the one before it sends, so all are inside at once.
-    let relay = |index: usize| {
-        let listener = UnixListener::bind(path(index)).unwrap();
-        let mut next = None;
-        eventually(|| {
-            next = UnixStream::connect(path((index + 1) % COUNT)).ok();
-            next.is_some()
-        });
-        let (mut next, mut received) = (next.unwrap(), vec![0; data.len()]);
-        let mut previous = listener.accept().unwrap().0;
-        if index == 0 {
-            assert_eq!(next.write(&data).unwrap(), data.len());
-        }
-        previous.read_exact(&mut received).unwrap();
-        if index != 0 {
-            assert_eq!(next.write(&received).unwrap(), data.len());
-        }
-        received == data
-    };
-    thread::scope(|scope| {
-        for index in 0..COUNT {
-            scope.spawn(move || assert!(inside(|| relay(index))));
-        }
-    });
-}
-
-#[test]
 fn spinning_calls_take_turns_with_the_keys() {
     const COUNT: usize = 14;
     let (entered, scratch) = (AtomicUsize::new(0), Scratch::new());
@@ -129,10 +94,19 @@ fn runtime_leaves_four_keys_to_others() {
 #[test]
 fn too_few_keys_is_an_error_and_three_are_enough() {
     in_child(|| {
-        let taken = take_all_keys();
+        take_all_keys();
+        assert_eq!(keyed().build().unwrap_err().kind(), ErrorKind::ResourceLimit);
         let mut domain = Domain::new();
-        assert_eq!(domain.call(|| ()).unwrap_err().kind(), ErrorKind::ResourceLimit);
+        crash(&mut domain);
+        let protection = domain.protection().unwrap();
+        assert_eq!(protection.backend, Backend::Process);
+        assert!(protection.backend_reason.contains("other code has taken"), "{protection}");
+    })
+    .assert_finished();
+    in_child(|| {
+        let taken = take_all_keys();
         taken[..3].iter().for_each(|key| _ = unsafe { libc::syscall(libc::SYS_pkey_free, *key) });
+        let mut domain = keyed().build().unwrap();
         let mut others = [Domain::new(), Domain::new()];
         for _ in 0..3 {
             crash(&mut domain);

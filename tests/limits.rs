@@ -59,31 +59,6 @@ fn timeout_counts_each_call_by_itself_and_ends_with_its_domain() {
     .assert_finished();
 }
 
-#[test]
-fn call_in_time_makes_no_system_call_and_no_allocation() {
-    let outcome = in_child(|| {
-        let mut domain = Domain::builder().timeout(Duration::from_secs(60)).build().unwrap();
-        let mut calls = || (0..1000).all(|n| domain.call(|| n + 1).is_ok_and(|sum| sum == n + 1));
-        calls();
-        // From here any system call of this thread, but for exit_group, kills the process.
-        let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
-        let mut filter = [
-            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
-            step(libc::BPF_JMP | libc::BPF_JEQ, 0, 1, libc::SYS_exit_group as u32),
-            step(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
-            step(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
-        ];
-        let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
-        unsafe {
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
-            let before = ALLOCATIONS.get();
-            libc::_exit(if calls() && ALLOCATIONS.get() == before { 42 } else { 1 });
-        }
-    });
-    assert_eq!(outcome.code(), Some(42), "{outcome:?}");
-}
-
 thread_local!(static ALLOCATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
 
 struct Counting;
@@ -291,4 +266,37 @@ fn timeout_ends_waits_that_the_monitor_makes() {
         std::io::copy(&mut std::io::repeat(0), &mut stream).is_ok()
     };
     assert_eq!(domain.call(linger).unwrap_err().kind(), Timeout);
+}
+
+mod with_keys {
+    use super::*;
+
+    #[test]
+    fn call_in_time_makes_no_system_call_and_no_allocation() {
+        let outcome = in_child(|| {
+            let mut domain = keyed().timeout(Duration::from_secs(60)).build().unwrap();
+            let mut calls =
+                || (0..1000).all(|n| domain.call(|| n + 1).is_ok_and(|sum| sum == n + 1));
+            calls();
+            // From here any system call of this thread, but for exit_group, kills the process.
+            let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
+            let mut filter = [
+                step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
+                step(libc::BPF_JMP | libc::BPF_JEQ, 0, 1, libc::SYS_exit_group as u32),
+                step(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
+                step(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
+            ];
+            let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+            unsafe {
+                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+                assert_eq!(
+                    libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program),
+                    0
+                );
+                let before = ALLOCATIONS.get();
+                libc::_exit(if calls() && ALLOCATIONS.get() == before { 42 } else { 1 });
+            }
+        });
+        assert_eq!(outcome.code(), Some(42), "{outcome:?}");
+    }
 }

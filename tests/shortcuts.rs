@@ -59,8 +59,7 @@ fn calls_through_libc_raise_no_signal() {
         assert_eq!(use_descriptor(fd, buffer.as_mut_ptr() as usize), [0; 3]);
         (libc::close(fd), libc::getppid(), libc::syscall(libc::SYS_getppid) as i32)
     };
-    let is_old = std::env::var_os("SDRAD_TEST_KERNEL").is_some();
-    for hardened in [false, !is_old] {
+    for hardened in common::hardenings() {
         with_sigsys_blocked(hardened, &|domain| {
             let (closed, first, second) = domain.call(work).unwrap();
             let parent = unsafe { libc::getppid() };
@@ -211,7 +210,6 @@ fn registers_survive_also_when_signals_land_in_the_gate() {
     }
     in_child(|| {
         assert!(registers_survive(1));
-        let is_old = std::env::var_os("SDRAD_TEST_KERNEL").is_some();
         let (caller, done) = (unsafe { libc::pthread_self() }, AtomicBool::new(false));
         common::install(libc::SIGUSR1, count, 0);
         std::thread::scope(|scope| {
@@ -224,7 +222,7 @@ fn registers_survive_also_when_signals_land_in_the_gate() {
                     }
                 }
             });
-            for hardened in [false, !is_old] {
+            for hardened in common::hardenings() {
                 let mut domain = Domain::builder().hardened(hardened).build().unwrap();
                 let (enough, start) = (SEEN.load(SeqCst) + 30_000, std::time::Instant::now());
                 while SEEN.load(SeqCst) < enough && start.elapsed() < Duration::from_secs(1) {

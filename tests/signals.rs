@@ -81,29 +81,6 @@ fn handler_installed_after_the_first_domain_runs() {
 }
 
 #[test]
-fn protection_reports_what_this_kernel_gives() {
-    let protection = Domain::new().protection().unwrap();
-    assert_eq!(protection.keys, 9);
-    // This also holds that shared libraries reach the runtime's `sigaction`.
-    assert_eq!(
-        protection.weaknesses.len(),
-        usize::from(!protection.private_signal_stacks),
-        "{protection}"
-    );
-    if std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old") {
-        assert!(protection.to_string().contains("Linux 6.12"));
-    }
-    let mut stack: libc::stack_t = unsafe { std::mem::zeroed() };
-    crash(&mut Domain::new());
-    unsafe { libc::sigaltstack(null(), &mut stack) };
-    let address = stack.ss_sp as usize;
-    assert_eq!(
-        Domain::new().call(|| unsafe { fx_store(address, 0) }).is_err(),
-        protection.private_signal_stacks
-    );
-}
-
-#[test]
 fn tokios_handler_gets_a_signal_that_arrives_during_a_call() {
     use tokio::signal::unix::{SignalKind, signal};
     in_child(|| {
@@ -341,4 +318,31 @@ fn library_can_signal_and_cancel_its_own_threads() {
         result as isize
     });
     assert_eq!(cancelled, -1);
+}
+
+mod with_keys {
+    use super::*;
+
+    #[test]
+    fn protection_reports_what_this_kernel_gives() {
+        let protection = keyed().build().unwrap().protection().unwrap();
+        assert_eq!(protection.keys, 9);
+        // This also holds that shared libraries reach the runtime's `sigaction`.
+        assert_eq!(
+            protection.weaknesses.len(),
+            usize::from(!protection.private_signal_stacks),
+            "{protection}"
+        );
+        if std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old") {
+            assert!(protection.to_string().contains("Linux 6.12"));
+        }
+        let mut stack: libc::stack_t = unsafe { std::mem::zeroed() };
+        crash(&mut keyed().build().unwrap());
+        unsafe { libc::sigaltstack(null(), &mut stack) };
+        let address = stack.ss_sp as usize;
+        assert_eq!(
+            keyed().build().unwrap().call(|| unsafe { fx_store(address, 0) }).is_err(),
+            protection.private_signal_stacks
+        );
+    }
 }

@@ -243,16 +243,15 @@ fn kernel_can_write_pages_that_the_domain_has_not_touched() {
     assert_eq!(results, [8192, 4096, 0, 64]);
 }
 
-/// One domain for each kind of policy, and a hardened one where the kernel allows.
+/// One domain for each kind of policy, and a hardened one where that is possible.
 fn under_every_policy(test: impl Fn(&mut Domain)) {
     let pairs = Policy::deny_all().allow_syscall(Syscall::named("socketpair"));
     let names = ["openat", "sendto", "sendmsg", "setsockopt", "fcntl", "prctl", "tgkill", "clone"];
     let widest = (names.into_iter().map(Syscall::named))
         .fold(pairs.clone().allow_write("/").allow_threads(), Policy::allow_syscall);
     let quiet = pairs.clone().deny_with_errno(EACCES);
-    let old_kernel = std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old");
     for policy in [Policy::standard(), pairs, quiet, widest, Policy::learning()] {
-        for hardened in [false, true].into_iter().filter(|&hardened| !(hardened && old_kernel)) {
+        for hardened in hardenings() {
             println!("{policy:?}, hardened: {hardened}");
             test(&mut Domain::builder().policy(policy.clone()).hardened(hardened).build().unwrap());
         }
@@ -518,22 +517,6 @@ fn domains_locks_outlast_the_hosts_close_and_end_at_a_reset() {
 }
 
 #[test]
-fn file_size_limit_is_an_errno_even_where_it_would_kill_the_host() {
-    let scratch = Scratch::new();
-    let path = c_path(&scratch.join("file"));
-    fs::write(scratch.join("file"), "").unwrap();
-    let outcome = in_child(|| unsafe {
-        setrlimit(RLIMIT_FSIZE, &rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 });
-        println!("{}", inside(|| failure(truncate(path.as_ptr(), 1 << 30))));
-        truncate(path.as_ptr(), 1 << 30);
-    });
-    assert_eq!(
-        (outcome.stdout.trim(), outcome.signal()),
-        (EFBIG.to_string().as_str(), Some(SIGXFSZ))
-    );
-}
-
-#[test]
 fn child_of_a_fork_leaves_the_parents_flock_alone() {
     in_child(|| {
         let scratch = Scratch::new();
@@ -557,4 +540,31 @@ fn select_accepts_a_count_beyond_its_set() {
         select(2048, sets.as_mut_ptr().cast(), null_mut(), null_mut(), null_mut())
     });
     assert_eq!(ready, 1);
+}
+
+mod with_keys {
+    use super::*;
+
+    #[test]
+    fn file_size_limit_is_an_errno_even_where_it_would_kill_the_host() {
+        let scratch = Scratch::new();
+        let path = c_path(&scratch.join("file"));
+        fs::write(scratch.join("file"), "").unwrap();
+        let outcome = in_child(|| unsafe {
+            setrlimit(RLIMIT_FSIZE, &rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 });
+            println!(
+                "{}",
+                keyed()
+                    .build()
+                    .unwrap()
+                    .call(|| failure(truncate(path.as_ptr(), 1 << 30)))
+                    .unwrap()
+            );
+            truncate(path.as_ptr(), 1 << 30);
+        });
+        assert_eq!(
+            (outcome.stdout.trim(), outcome.signal()),
+            (EFBIG.to_string().as_str(), Some(SIGXFSZ))
+        );
+    }
 }

@@ -2,14 +2,16 @@
 
 mod common;
 
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use common::*;
-use sdrad::{Domain, ErrorKind, Pool};
-use sdrad_fixtures::process::usage;
+use sdrad::{Backend, Domain, ErrorKind, Pool};
+use sdrad_fixtures::process::{Scratch, usage};
 use sdrad_fixtures::*;
 
 #[test]
@@ -214,17 +216,25 @@ fn rewind_reset_and_drop_leave_no_thread_behind() {
     .assert_finished();
 }
 
+/// In the child of a `fork`, takes the error of an idle domain whose process stayed with the
+/// parent. Returns whether the domain has kept its state.
+fn survives_the_fork(domain: &mut Domain) -> bool {
+    let survives = default_backend() == Backend::Pku;
+    if !survives {
+        assert_eq!(domain.call(|| ()).unwrap_err().kind(), ErrorKind::Stale);
+    }
+    survives
+}
+
 #[test]
 fn child_of_a_fork_keeps_its_domains_and_their_protection() {
-    unsafe extern "C" fn raw_fork() -> i32 {
-        unsafe { libc::syscall(libc::SYS_fork) as i32 }
-    }
     in_child(|| {
         let mut domain = Domain::new();
         domain.call(|| unsafe { fx_count() }).unwrap();
         for fork in [libc::fork, raw_fork] {
             assert!(in_fork(fork, || {
-                assert_eq!(domain.call(|| unsafe { fx_count() }).unwrap(), 2);
+                let before = i32::from(survives_the_fork(&mut domain));
+                assert_eq!(domain.call(|| unsafe { fx_count() }).unwrap(), before + 1);
                 let page = map_private(4096);
                 fails_in(&mut domain, ErrorKind::SyscallDenied, || unsafe {
                     libc::munmap(page as _, 4096)
@@ -268,6 +278,7 @@ fn fork_amid_other_calls_leaves_the_child_working() {
                     crash(&mut threaded);
                     (0..12).map(|_| Domain::new()).collect::<Vec<_>>().iter_mut().for_each(crash);
                     if round == 0 {
+                        survives_the_fork(&mut timed);
                         assert_eq!(
                             timed
                                 .call(|| loop {
@@ -297,4 +308,37 @@ fn command_works_and_inherits_nothing_of_a_domains() {
     assert!(fd == 777 && output.status.success());
     assert!(!String::from_utf8(output.stdout).unwrap().contains("777"));
     crash(&mut domain);
+}
+
+#[test]
+fn sixty_four_calls_that_wait_on_each_other_all_finish_and_lose_no_data() {
+    const COUNT: usize = 64;
+    // More than a socket holds, so that writers wait too.
+    let data: Vec<u8> = (0..400_000_u32).map(|n| (n % 251) as u8).collect();
+    let scratch = Scratch::new();
+    let path = |index: usize| scratch.join(index.to_string());
+    // Each call passes on what the one before it sends, so all are inside at once.
+    let relay = |index: usize| {
+        let listener = UnixListener::bind(path(index)).unwrap();
+        let mut next = None;
+        eventually(|| {
+            next = UnixStream::connect(path((index + 1) % COUNT)).ok();
+            next.is_some()
+        });
+        let (mut next, mut received) = (next.unwrap(), vec![0; data.len()]);
+        let mut previous = listener.accept().unwrap().0;
+        if index == 0 {
+            assert_eq!(next.write(&data).unwrap(), data.len());
+        }
+        previous.read_exact(&mut received).unwrap();
+        if index != 0 {
+            assert_eq!(next.write(&received).unwrap(), data.len());
+        }
+        received == data
+    };
+    thread::scope(|scope| {
+        for index in 0..COUNT {
+            scope.spawn(move || assert!(inside(|| relay(index))));
+        }
+    });
 }

@@ -139,7 +139,8 @@ fn forged_pointers_are_invalid() {
 #[test]
 fn forged_lengths_are_invalid_and_allocate_nothing() {
     sdrad_fixtures::in_child(|| {
-        for length in [1 << 20, 1 << 32, 1 << 40, isize::MAX as usize] {
+        // The shortest must be more than the heap that a domain starts with.
+        for length in [1 << 26, 1 << 32, 1 << 40, isize::MAX as usize] {
             fails(InvalidValue, || unsafe { tamper(Vec::from([1_u8; 77]), 77, length) });
             fails(InvalidValue, || unsafe { tamper("x".repeat(77), 77, length) });
             fails(InvalidValue, || unsafe { tamper(vec![(); 77], 77, 2 * length) });

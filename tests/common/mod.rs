@@ -7,8 +7,53 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sdrad::{Domain, Error, ErrorKind, Transfer};
+use sdrad::{Backend, Builder, Domain, Error, ErrorKind, Transfer};
 use sdrad_fixtures::{fx_count, fx_store};
+
+pub fn cpu_has_keys() -> bool {
+    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    cpus.split_whitespace().any(|flag| flag == "ospke")
+}
+
+fn process_is_asked_for() -> bool {
+    std::env::var("SDRAD_BACKEND").is_ok_and(|name| name == "process")
+}
+
+/// The back end that a domain must get here if it asks for none.
+pub fn default_backend() -> Backend {
+    if process_is_asked_for() || !cpu_has_keys() { Backend::Process } else { Backend::Pku }
+}
+
+/// For tests with `with_keys` in their path, which `tests/run` gives a CPU that has keys.
+pub fn keyed() -> Builder {
+    Domain::builder().backend(Backend::Pku)
+}
+
+/// Whether `Auto` or `Pku` must give hardened domains here. If not, checks that it says why.
+#[track_caller]
+pub fn can_harden(backend: Backend) -> bool {
+    let is_keyed = backend == Backend::Pku || default_backend() == Backend::Pku;
+    let reason = if is_keyed && std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old") {
+        "6.12"
+    } else if is_keyed {
+        return true;
+    } else if process_is_asked_for() {
+        "the process back end cannot be hardened"
+    } else {
+        "no protection keys"
+    };
+    let error = Domain::builder().backend(backend).hardened(true).build().unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Unsupported && error.to_string().contains(reason),
+        "{error}"
+    );
+    false
+}
+
+/// The values of `hardened` to try.
+pub fn hardenings() -> Vec<bool> {
+    if can_harden(Backend::Auto) { vec![false, true] } else { vec![false] }
+}
 
 pub fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap()
@@ -109,6 +154,11 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// A `fork` that runs no handlers.
+pub unsafe extern "C" fn raw_fork() -> i32 {
+    unsafe { libc::syscall(libc::SYS_fork) as i32 }
 }
 
 /// Forks, runs `body` in the child, and returns whether it got to the end.

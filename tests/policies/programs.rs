@@ -206,7 +206,10 @@ fn exec_never_replaces_the_host() {
 #[test]
 fn hardened_domain_refuses_the_rule() {
     let error = Domain::builder().policy(shell_policy()).hardened(true).build().err().unwrap();
-    assert!(error.to_string().contains("allow_exec"), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    if crate::common::can_harden(sdrad::Backend::Auto) {
+        assert!(error.to_string().contains("allow_exec"), "{error}");
+    }
 }
 
 #[test]

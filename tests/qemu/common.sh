@@ -5,9 +5,14 @@ checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 target=$(realpath -m "${CARGO_TARGET_DIR:-$checkout/target}")
 
 build_packages=(binutils g++ gcc gdb git linux-perf make pkg-config libc6-dbg libclang-dev
-    libjpeg-dev libleveldb-dev libnettle8 libpcre2-dev
-    libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev zlib1g-dev)
+    libjpeg-dev libleveldb-dev libmemcached-dev libmemcached-tools libnettle8 libpcre2-dev
+    libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev memcached zlib1g-dev)
 guest_packages=(busybox-static cpio qemu-system-x86 xz-utils)
+
+# The test executables that pass on either back end, but for tests with `with_keys` in their path.
+neutral_tests=(callbacks code containment corruption data derive limits loading policies reports
+    signals state stress syscalls threads transfer wrappers
+    error_paths jemalloc library_threads mimalloc same_bytes shared_database)
 
 die() {
     echo "${0##*/}: $*" >&2

@@ -219,6 +219,11 @@ impl Error {
     }
 
     pub(crate) fn no_mapping(errno: Errno) -> Error {
+        if errno == Errno(libc::EFBIG) {
+            return Error::new(ErrorKind::Unsupported, "the size of files is limited").help(
+                "the process back end keeps its memory in a sparse file; use `ulimit -f unlimited`",
+            );
+        }
         Error::new(ErrorKind::ResourceLimit, format!("cannot map memory for a domain: {errno}"))
             .help("use fewer domains, or raise vm.max_map_count or RLIMIT_AS")
     }

@@ -20,14 +20,25 @@ pub fn checks() -> [(&'static str, Outcome); 7] {
         if error.raw_os_error() == Some(libc::EINVAL) { Ok(()) } else { Err(error) }
     });
     [
-        ("protection keys", keys()),
+        ("protection keys", for_keys(keys())),
         ("kernel", kernel()),
-        ("FSGSBASE", fsgsbase()),
-        ("Syscall User Dispatch", offered(probe(libc::SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH))),
+        ("FSGSBASE", for_keys(fsgsbase())),
+        (
+            "Syscall User Dispatch",
+            for_keys(offered(probe(libc::SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH))),
+        ),
         ("openat2", offered(openat2)),
-        ("membarrier", offered(probe(libc::SYS_membarrier, barrier))),
+        ("membarrier", for_keys(offered(probe(libc::SYS_membarrier, barrier)))),
         ("vm.max_map_count", map_count()),
     ]
+}
+
+/// The process back end does without this feature.
+fn for_keys(outcome: Outcome) -> Outcome {
+    match outcome {
+        Outcome::Failed(text) => Outcome::Weak(text),
+        other => other,
+    }
 }
 
 fn keys() -> Outcome {

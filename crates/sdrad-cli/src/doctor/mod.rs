@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use clap::Command;
-use sdrad::{Domain, ErrorKind, Protection};
+use sdrad::{Backend, Domain, ErrorKind, Protection};
 
 const CANARY: u64 = 0x5afe_5afe_5afe_5afe;
 
@@ -23,7 +23,7 @@ enum Outcome {
 pub fn command() -> Command {
     Command::new("doctor")
         .about("Says what this machine supports, and proves it with a contained crash")
-        .after_help("Exit status: 0 if the crash was contained, and 1 otherwise.")
+        .after_help("Exit status: 0 if either back end contained the crash, and 1 otherwise.")
 }
 
 pub fn run() -> ExitCode {
@@ -77,6 +77,8 @@ fn broken(what: &str) -> String {
 }
 
 fn show_protection(protection: &Protection) {
+    let name: &str = if protection.backend == Backend::Process { "process" } else { "pku" };
+    show("back end", &Outcome::Good(format!("{name}, because {}", protection.backend_reason)));
     // The lines after the first are the two lists, which get rows of their own.
     let text: String = protection.to_string();
     show("protection", &Outcome::Good(text.lines().next().unwrap_or_default().to_owned()));

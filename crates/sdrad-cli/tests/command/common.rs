@@ -77,7 +77,7 @@ impl Drop for Folder {
 /// It runs with no capabilities, so that permissions bind it even if the tests run as root.
 pub fn sdrad() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sdrad"));
-    command.env_remove("LD_LIBRARY_PATH");
+    command.env_remove("LD_LIBRARY_PATH").env_remove("SDRAD_BACKEND");
     without_capabilities(&mut command);
     command
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use crate::common::*;
 
@@ -11,6 +12,7 @@ fn it_describes_the_machine_and_proves_containment() {
     for setting in ["kernel/osrelease", "vm/max_map_count"] {
         assert_has(&report, &fs::read_to_string(format!("/proc/sys/{setting}")).unwrap());
     }
+    assert_has(&report, "pku, because this machine has protection keys");
     assert_has(&report, "memory is guarded by protection keys");
     assert_has(&report, "the canary is unchanged, and the next call works");
     assert_has(&report, "Containment is proven");
@@ -18,12 +20,21 @@ fn it_describes_the_machine_and_proves_containment() {
 }
 
 #[test]
-fn a_missing_kernel_feature_fails_it_with_the_cure() {
+fn the_variable_chooses_the_back_end() {
+    let report = expect(0, sdrad().arg("doctor").env("SDRAD_BACKEND", "process")).stdout;
+    assert_has(&report, "process, because SDRAD_BACKEND asks for it");
+    assert_has(&report, "Containment is proven");
+    let report = expect(1, sdrad().arg("doctor").env("SDRAD_BACKEND", "vm")).stdout;
+    assert_has(&report, "SDRAD_BACKEND is \"vm\"");
+}
+
+/// The command, on a kernel that lacks `call`.
+fn without(call: libc::c_long) -> Command {
     let step =
         |code: u32, skip: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_openat2 as u32),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
@@ -41,7 +52,20 @@ fn a_missing_kernel_feature_fails_it_with_the_cure() {
             }
         });
     }
-    let report = expect(1, doctor.arg("doctor")).stdout;
+    doctor
+}
+
+#[test]
+fn a_feature_that_only_keys_need_leads_to_a_process() {
+    let report = expect(0, without(libc::SYS_membarrier).arg("doctor")).stdout;
+    assert_has(&report, "weak  membarrier");
+    assert_has(&report, "process, because the kernel does not offer membarrier");
+    assert!(!report.contains("FAIL"), "{report}");
+}
+
+#[test]
+fn a_missing_kernel_feature_fails_it_with_the_cure() {
+    let report = expect(1, without(libc::SYS_openat2).arg("doctor")).stdout;
     assert_has(&report, "FAIL  openat2");
     assert_has(&report, "FAIL  contained crash");
     assert_has(&report, "help: use Linux 5.11 or later");
@@ -50,9 +74,13 @@ fn a_missing_kernel_feature_fails_it_with_the_cure() {
 
 #[test]
 #[ignore = "needs a CPU without protection keys: tests/qemu/guest --no-pku"]
-fn a_cpu_without_keys_fails_it_with_the_cure() {
-    let report = expect(1, sdrad().arg("doctor")).stdout;
-    assert_has(&report, "FAIL  protection keys");
+fn a_cpu_without_keys_is_contained_by_a_process() {
+    let report = expect(0, sdrad().arg("doctor")).stdout;
+    assert_has(&report, "weak  protection keys");
     assert_has(&report, "help: use a CPU with `pku`");
+    assert_has(&report, "process, because this machine has no protection keys");
+    assert_has(&report, "Containment is proven");
+    assert!(!report.contains("FAIL"), "{report}");
+    let report = expect(1, sdrad().arg("doctor").env("SDRAD_BACKEND", "pku")).stdout;
     assert_has(&report, "Containment is NOT proven");
 }

@@ -26,7 +26,7 @@ use crate::os::{self, PAGE};
 use crate::runtime::objects;
 use crate::runtime::program::{Image, Program};
 use crate::runtime::seat::{Seat, State};
-use crate::runtime::{self, Runtime, arenas, machine, thread};
+use crate::runtime::{self, Runtime, arenas, machine, thread, watchdog};
 
 /// Room for the frames of `main`, which stay below the arguments.
 const MAIN_FRAMES: usize = 2 * PAGE;
@@ -119,6 +119,9 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
         errno: 0,
     });
     let task: &mut Task = &mut instance.task;
+    if let Some(remote) = &task.shared.arena.remote {
+        watchdog::watch_child(&task.seat, remote)?;
+    }
     task.context.raw.scrub = if settings.hardened { machine::registers_to_scrub() } else { 0 };
     (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
 

@@ -177,6 +177,10 @@ impl Instance {
         if self.shared().is_orphaned() || thread::with_keys_open().is_err() {
             return error;
         }
+        // If the host has ended the process, `error` already says why.
+        if self.shared().arena.remote.as_ref().is_some_and(|remote| remote.process.is_dismissed()) {
+            return error;
+        }
         if let Err(killed) = self.shared().check_process()
             && !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stale)
         {

@@ -300,6 +300,9 @@ impl Drop for Instance {
             // Its threads and locks are the parent's, and must not be touched.
             return std::mem::forget(Arc::clone(shared));
         }
+        if shared.arena.remote.is_some() {
+            watchdog::unwatch_child(&shared.caller);
+        }
         monitor::stop_threads(shared);
         shared.process().children.clear();
         let cache = shared.runtime.keys.as_ref().ok().map(|keys| os::lock(&keys.cache));

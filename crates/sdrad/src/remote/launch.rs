@@ -46,9 +46,7 @@ pub fn memory_file() -> Result<OwnedFd, Error> {
     // SAFETY: `limit` is a live `rlimit`.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
     if limit.rlim_cur < ADDRESSES as u64 {
-        return Err(Error::new(ErrorKind::Unsupported, "the size of files is limited").help(
-            "the process back end keeps its memory in a sparse file; use `ulimit -f unlimited`",
-        ));
+        return Err(Error::no_mapping(Errno(libc::EFBIG)));
     }
     let file: File = os::memory_file(c"sdrad").map_err(failed("give memory to"))?.into();
     file.set_len(ADDRESSES as u64).map_err(|error| failed("give memory to")(error.into()))?;

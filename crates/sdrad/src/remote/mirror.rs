@@ -6,10 +6,11 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use rangemap::{RangeMap, RangeSet};
@@ -17,6 +18,7 @@ use rangemap::{RangeMap, RangeSet};
 use super::Remote;
 use crate::memory::arena::{self, Source};
 use crate::os::{self, Errno};
+use crate::runtime::thread;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Overlay {
@@ -27,6 +29,26 @@ pub(super) enum Overlay {
 }
 
 pub(super) type Overlays = RangeMap<usize, Overlay>;
+
+/// Makes a call that is subject to `RLIMIT_FSIZE`, which the host may have lowered since the
+/// start. Made as a domain's calls are, it gives `EFBIG` and no fatal signal.
+///
+/// # Safety
+/// As for the system call.
+unsafe fn grow(number: c_long, [a, b, c, d]: [usize; 4]) -> Result<usize, Errno> {
+    let thread: &sdrad_sys::Thread = thread::armed().map_err(|_| Errno(libc::EAGAIN))?;
+    let mut kicked: u8 = 0;
+    loop {
+        // SAFETY: the thread is armed, and the rest is passed on to the caller.
+        match unsafe { sdrad_sys::sdrad_syscall(&[number as usize, a, b, c, d, 0, 0], 0) } {
+            sdrad_sys::SYSCALL_RESTART => kicked |= thread.attention.swap(0, SeqCst),
+            result => {
+                thread.attention.fetch_or(kicked, SeqCst);
+                return os::check(result);
+            }
+        }
+    }
+}
 
 /// `Arena` has checked that each range here is the instance's, into which no reference points.
 impl Remote {
@@ -45,7 +67,7 @@ impl Remote {
             let arguments: [usize; 4] =
                 [self.fd(), from.start + done, from.len() - done, to + done];
             // SAFETY: the kernel only reads the range, and stops where it cannot.
-            match unsafe { os::syscall(libc::SYS_pwrite64, &arguments) } {
+            match unsafe { grow(libc::SYS_pwrite64, arguments) } {
                 Ok(0) | Err(Errno(libc::EFAULT)) => break,
                 Err(Errno(libc::EINTR)) => {}
                 length => done += length?,
@@ -164,7 +186,8 @@ impl Remote {
             self.punch(range)?;
         } else if kind == Overlay::Shared {
             let file: File = os::memory_file(c"sdrad-shared")?.into();
-            file.set_len(range.len() as u64)?;
+            // SAFETY: the call takes no pointer, and the file is ours.
+            unsafe { grow(libc::SYS_ftruncate, [file.as_raw_fd() as usize, range.len(), 0, 0]) }?;
             return self.map(
                 range,
                 &Source::file(MAP_SHARED, file.as_raw_fd(), 0),

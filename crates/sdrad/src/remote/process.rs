@@ -38,6 +38,8 @@ enum Life {
     Alive(c_int),
     /// With the signal that ended it.
     Ended(Option<c_int>),
+    /// The host has ended it.
+    Dismissed,
 }
 
 pub struct Process {
@@ -115,7 +117,7 @@ impl Process {
         arguments: impl FnOnce(usize) -> Vec<usize>,
     ) -> Result<usize, Errno> {
         let control = os::lock(&self.control);
-        if matches!(*os::lock(&self.life), Life::Ended(_)) {
+        if self.has_ended() {
             return Err(GONE);
         }
         let (mut call, arguments): ([usize; 7], Vec<usize>) =
@@ -174,28 +176,55 @@ impl Process {
     pub fn check(&self) -> Result<(), Error> {
         let mut life = os::lock(&self.life);
         life.reap(libc::WNOHANG);
-        let Life::Ended(signal) = *life else { return Ok(()) };
+        let signal: Option<c_int> = match *life {
+            Life::Alive(_) => return Ok(()),
+            Life::Ended(signal) => signal,
+            Life::Dismissed => {
+                return Err(Error::new(ErrorKind::Killed, "domain's process had to be ended")
+                    .help("it did not answer, or memory could not be mapped for it"));
+            }
+        };
         let how: String = signal.map_or("ended".into(), |it| format!("was killed by signal {it}"));
         Err(Error::new(ErrorKind::Killed, format!("domain's process {how}"))
             .help("look for a `kill`, or for the out-of-memory killer in the kernel's log"))
     }
 
+    /// As [`Process::check`], but never waits for a thread that is ending the child.
+    pub fn reap_if_ended(&self) -> bool {
+        self.life.try_lock().is_ok_and(|mut life| {
+            life.reap(libc::WNOHANG);
+            !matches!(*life, Life::Alive(_))
+        })
+    }
+
+    /// Lets the child go on, if it has been stopped.
+    pub fn resume(&self) {
+        if let Ok(Life::Alive(pid)) = self.life.try_lock().as_deref() {
+            // SAFETY: the call takes no pointer, and the process is our child.
+            unsafe { libc::kill(*pid, libc::SIGCONT) };
+        }
+    }
+
     /// Whether a check has found that the child has ended.
     pub fn has_ended(&self) -> bool {
-        matches!(*os::lock(&self.life), Life::Ended(_))
+        !matches!(*os::lock(&self.life), Life::Alive(_))
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        matches!(*os::lock(&self.life), Life::Dismissed)
     }
 
     pub fn end(&self) {
         let mut life = os::lock(&self.life);
+        let Life::Alive(pid) = *life else { return };
         // SAFETY: the call takes no pointer, and the process is our child.
-        if let Life::Alive(pid) = *life
-            && unsafe { libc::kill(pid, libc::SIGKILL) } != 0
-        {
+        if unsafe { libc::kill(pid, libc::SIGKILL) } != 0 {
             let control: Channel = Channel(self.slots.start);
             control.ask([libc::SYS_exit_group as usize, 0, 0, 0, 0, 0, 0]);
             control.give(0);
         }
         life.reap(0);
+        *life = Life::Dismissed;
     }
 }
 

@@ -73,8 +73,8 @@ extern "C" fn release_in_child() {
     release();
 }
 
-/// Catches up with a `fork`, if there has been one. A thread's block is blank
-/// in the child, so every use of a domain there comes through here first.
+/// Catches up with a `fork`, if there has been one. A thread's block is blank in the child, or
+/// has the wrong id, so every use of a domain there comes through here first.
 pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     let mut owner = os::lock(&OWNER);
     if *owner == os::pid() {

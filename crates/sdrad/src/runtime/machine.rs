@@ -43,7 +43,19 @@ pub fn check_for_keys() -> Result<(), Error> {
     // SAFETY: turns dispatch off on a thread that has not turned it on.
     unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH]) }
         .map_err(|errno| kernel_lacks("Syscall User Dispatch", errno))?;
+    check_wiping()?;
     register_barrier()
+}
+
+fn check_wiping() -> Result<(), Error> {
+    let page: Range<usize> =
+        os::map_anonymous(os::PAGE, libc::PROT_NONE).map_err(Error::no_mapping)?;
+    // SAFETY: the page is new and ours.
+    unsafe {
+        let advised: Result<(), Errno> = os::advise(&page, libc::MADV_WIPEONFORK);
+        os::unmap(&page);
+        advised.map_err(|errno| kernel_lacks("MADV_WIPEONFORK", errno))
+    }
 }
 
 /// Fails unless all is there that the monitor rests on.

@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::size_of;
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Weak};
 
@@ -26,6 +27,9 @@ const RSEQ_SIGNATURE: usize = 0x5305_3053;
 /// See csrc/signal.c. It costs a system call at each trap, so only hardened threads have it.
 const SS_AUTODISARM: c_int = 1 << 31;
 const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+/// Set if the kernel cannot blank the blocks in the child of a `fork`.
+static KEPT_BY_FORK: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
@@ -58,6 +62,8 @@ impl Slots {
             let mut exit_hook: libc::pthread_key_t = 0;
             // Dispatch is not inherited by `fork`. Blank blocks make the child arm again.
             os::advise(&blocks, libc::MADV_WIPEONFORK)
+                .inspect_err(|_| KEPT_BY_FORK.store(true, Relaxed))
+                .or_else(|errno| if keys.is_some() { Err(errno) } else { Ok(()) })
                 .and_then(|()| match libc::pthread_key_create(&mut exit_hook, Some(retire)) {
                     0 => Ok(()),
                     errno => Err(Errno(errno)),
@@ -108,13 +114,20 @@ impl Slots {
 /// The calling thread's block, once the thread is ready to enter the gate.
 #[inline]
 pub fn armed() -> Result<&'static Thread, Error> {
-    if_armed(false).map_or_else(arm, Ok)
+    if_armed(false).filter(|thread| !is_inherited(thread)).map_or_else(arm, Ok)
 }
 
 /// As [`armed`], before the thread runs a domain that may be hardened.
 pub fn armed_for(hardened: bool) -> Result<&'static Thread, Error> {
     HARDENED.set(HARDENED.get() || hardened);
-    if_armed(hardened).map_or_else(arm, Ok)
+    if_armed(hardened).filter(|thread| !is_inherited(thread)).map_or_else(arm, Ok)
+}
+
+/// Whether the block is a copy of the parent's. The gate cannot afford to ask, so keys need
+/// blank blocks. The way into a child process always asks.
+#[inline]
+fn is_inherited(thread: &Thread) -> bool {
+    KEPT_BY_FORK.load(Relaxed) && thread.tid.load(Relaxed) != os::tid()
 }
 
 #[inline]

@@ -1,17 +1,20 @@
-//! Host: the thread that ends calls which take too long.
+//! Host: the thread that ends calls which take too long, or whose child process has died.
 //!
 //! It watches call numbers, so a call reads no clock and makes no system call.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::seat::Seat;
+use super::seat::{Seat, State};
 use super::worker::Worker;
 use crate::error::Error;
 use crate::os;
+use crate::remote::Remote;
 
 /// How long the thread outlives its last watch.
 const LINGER: Duration = Duration::from_millis(500);
+/// How late the end of a child process may be noticed.
+const ROUND: Duration = Duration::from_millis(250);
 
 struct Watch {
     seat: Arc<Seat>,
@@ -20,13 +23,22 @@ struct Watch {
     seen: Option<(u64, Instant)>,
 }
 
+/// A caller that waits in the monitor has no other way to learn of its child's fate.
+struct Child {
+    caller: Arc<Seat>,
+    remote: Arc<Remote>,
+    due: Instant,
+}
+
 pub struct Watches {
     list: Vec<Watch>,
+    children: Vec<Child>,
     /// When the thread next wakes, if there is one.
     wakes: Option<Instant>,
 }
 
-pub static WATCHES: Mutex<Watches> = Mutex::new(Watches { list: Vec::new(), wakes: None });
+pub static WATCHES: Mutex<Watches> =
+    Mutex::new(Watches { list: Vec::new(), children: Vec::new(), wakes: None });
 static CHANGED: Condvar = Condvar::new();
 
 /// How late a call may be noticed.
@@ -36,11 +48,7 @@ fn tick(timeout: Duration) -> Duration {
 
 pub fn watch(seat: &Arc<Seat>, timeout: Duration) -> Result<(), Error> {
     let mut watches = os::lock(&WATCHES);
-    match watches.wakes {
-        None => watches.start()?,
-        Some(wakes) if wakes > Instant::now() + tick(timeout) => CHANGED.notify_one(),
-        Some(_) => {}
-    }
+    watches.wake_within(tick(timeout))?;
     watches.list.push(Watch { seat: Arc::clone(seat), timeout, seen: None });
     Ok(())
 }
@@ -49,15 +57,38 @@ pub fn unwatch(seat: &Arc<Seat>) {
     os::lock(&WATCHES).list.retain(|watch| !Arc::ptr_eq(&watch.seat, seat));
 }
 
+pub fn watch_child(caller: &Arc<Seat>, remote: &Arc<Remote>) -> Result<(), Error> {
+    let mut watches = os::lock(&WATCHES);
+    watches.wake_within(ROUND)?;
+    let (caller, remote): (Arc<Seat>, Arc<Remote>) = (Arc::clone(caller), Arc::clone(remote));
+    watches.children.push(Child { caller, remote, due: Instant::now() });
+    Ok(())
+}
+
+pub fn unwatch_child(caller: &Arc<Seat>) {
+    os::lock(&WATCHES).children.retain(|child| !Arc::ptr_eq(&child.caller, caller));
+}
+
 /// Replaces the thread, which the child of a `fork` does not have.
 pub fn restart(keep: impl Fn(&Seat) -> bool) -> Result<(), Error> {
     let mut watches = os::lock(&WATCHES);
     watches.wakes = None;
+    // They are the parent's, like all else of an orphan.
+    std::mem::forget(std::mem::take(&mut watches.children));
     watches.list.retain(|watch| keep(&watch.seat));
     if watches.list.is_empty() { Ok(()) } else { watches.start() }
 }
 
 impl Watches {
+    fn wake_within(&mut self, pause: Duration) -> Result<(), Error> {
+        match self.wakes {
+            None => self.start()?,
+            Some(wakes) if wakes > Instant::now() + pause => CHANGED.notify_one(),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
     fn start(&mut self) -> Result<(), Error> {
         Worker::spawn(c"sdrad-watchdog", patrol)?;
         self.wakes = Some(Instant::now());
@@ -83,11 +114,32 @@ impl Watch {
     }
 }
 
+impl Child {
+    /// Returns how soon to look again.
+    fn inspect(&mut self, now: Instant) -> Duration {
+        if self.due <= now {
+            self.due = now + ROUND;
+            if self.remote.process.reap_if_ended() {
+                if self.caller.call().is_some() {
+                    self.caller.alert(State::InMonitor);
+                }
+            } else if self.caller.has_expired() {
+                // A child that somebody has stopped would not take the kick.
+                self.remote.process.resume();
+            }
+        }
+        ROUND
+    }
+}
+
 fn patrol() {
     let mut watches = os::lock(&WATCHES);
     let mut was_idle: bool = false;
     loop {
-        let pause: Option<Duration> = watches.list.iter_mut().map(Watch::inspect).min();
+        let (Watches { list, children, .. }, now): (&mut Watches, Instant) =
+            (&mut watches, Instant::now());
+        let children = children.iter_mut().map(|child| child.inspect(now));
+        let pause: Option<Duration> = list.iter_mut().map(Watch::inspect).chain(children).min();
         if pause.is_none() && was_idle {
             watches.wakes = None;
             return;
