@@ -21,6 +21,7 @@ fn nettle_hashes_the_same() {
     const NETTLE: &str = "libnettle.so.8";
     let input = text(1, 100_000);
     assert!(!patterns_in_library(symbol(NETTLE, c"nettle_sm3_init")).is_empty());
+    // SAFETY: the three functions have these arguments, and the context has room to spare.
     check(NETTLE, c"nettle_sm3_init", || unsafe {
         let [init, update, digest] =
             [c"nettle_sm3_init", c"nettle_sm3_update", c"nettle_sm3_digest"].map(|name| {
@@ -49,6 +50,8 @@ fn exception_unwinds_through_a_rewritten_call() {
     }
     let middle = || symbol(SITES, c"site_call");
     assert!(patterns_in_library(middle()).contains(&(middle() + 2)));
-    check(SITES, c"site_call", || vec![unsafe { shim_throw_through(middle()) } as u8]);
-    assert_eq!(unsafe { shim_throw_through(middle()) }, 42);
+    // SAFETY: the fixture only calls its argument.
+    let caught = || unsafe { shim_throw_through(middle()) };
+    check(SITES, c"site_call", || caught().to_le_bytes().into());
+    assert_eq!(caught(), 42);
 }
