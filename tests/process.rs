@@ -207,7 +207,8 @@ fn domains_start_while_another_thread_holds_the_allocators_lock() {
         start_several();
         assert!(!control.is_finished(), "the lock is held");
         STAGE.store(2, SeqCst);
-        (holder.join().unwrap(), control.join().unwrap());
+        holder.join().unwrap();
+        control.join().unwrap();
     })
     .assert_finished();
 }
