@@ -228,7 +228,7 @@ fn registers_survive_also_when_signals_land_in_the_gate() {
                 while SEEN.load(SeqCst) < enough && start.elapsed() < Duration::from_secs(1) {
                     // Traps too, whose handler a signal can interrupt.
                     let round = |n: u16| {
-                        if n % 8 == 0 {
+                        if n.is_multiple_of(8) {
                             trapped_getppid()
                         }
                         registers_survive(n % 2)
