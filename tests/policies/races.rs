@@ -14,7 +14,8 @@ use crate::world::*;
 
 fn tries() -> u32 {
     // `tests/run` also runs these optimised, and then in full.
-    let is_slow = cfg!(debug_assertions) || std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old");
+    let is_slow =
+        cfg!(debug_assertions) || std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old");
     if is_slow { 2000 } else { 100_000 }
 }
 
