@@ -2,7 +2,7 @@
 
 use std::env;
 
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 12] = [
     "csrc/actions.c",
     "csrc/child.c",
     "csrc/child_entry.S",
@@ -14,6 +14,7 @@ const SOURCES: [&str; 11] = [
     "csrc/redirect.c",
     "csrc/signal.c",
     "csrc/signal_entry.S",
+    "csrc/streams.c",
 ];
 
 fn main() {

@@ -64,8 +64,10 @@
 #define XSAVE_MXCSR 24
 #define XSAVE_XMM 160
 #define XSAVE_HEADER 512
+#define XSAVE_AVX_END 832
 #define XFEATURE_X87 1
 #define XFEATURE_SSE 2
+#define XFEATURE_AVX 4
 #define X87_INITIAL 0x37f
 #define MXCSR_INITIAL 0x1f80
 

@@ -178,7 +178,13 @@ static void run_on_own_stack(int signal, siginfo_t *info, ucontext_t *uc, struct
 static void save_registers(struct sdrad_context *context, const ucontext_t *uc, uintptr_t fs)
 {
     const struct _fpx_sw_bytes *layout = xsave_layout(uc);
+    uint64_t used;
+    memcpy(&used, (const char *)uc->uc_mcontext.fpregs + XSAVE_HEADER, sizeof used);
+    /* A component that is initial is never read back, and nor is PKRU. */
     size_t size = layout->xstate_size;
+    if ((used & ~(XFEATURE_X87 | XFEATURE_SSE | XFEATURE_AVX | XFEATURE_PKRU)) == 0 &&
+        size > XSAVE_AVX_END)
+        size = XSAVE_AVX_END;
     memcpy(context->regs, uc->uc_mcontext.gregs, sizeof context->regs);
     memcpy(context->xsave, uc->uc_mcontext.fpregs,
            size < context->xsave_size ? size : context->xsave_size);

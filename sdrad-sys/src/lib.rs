@@ -236,6 +236,8 @@ unsafe extern "C" {
     /// Where a thread that got `SIGILL` at `ip` goes on, or 0.
     pub fn sdrad_redirect(ip: usize) -> usize;
 
+    /// Whether `fflush` has anything to write. No other thread may open or close a stream.
+    pub fn sdrad_streams_have_output() -> bool;
     /// An instance's `AT_ENTRY`.
     pub fn sdrad_instance_start();
     /// The base frame of a call.

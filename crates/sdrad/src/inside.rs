@@ -150,8 +150,13 @@ pub extern "C-unwind" fn is_panicking(_: usize) -> usize {
 }
 
 pub extern "C-unwind" fn flush(_: usize) -> usize {
-    // SAFETY: null means every stream.
-    unsafe { libc::fflush(ptr::null_mut()) };
+    // SAFETY: null means every stream. A thread that is still running could only make this crash,
+    // which the domain contains.
+    unsafe {
+        if sdrad_sys::sdrad_streams_have_output() {
+            libc::fflush(ptr::null_mut());
+        }
+    }
     let _ = io::stdout().flush();
     status::DONE
 }
