@@ -20,7 +20,8 @@ impl Target {
         folder.library("libsites.so", "");
         folder.cc("target", "-fPIC target.c -L. -lsites -Wl,-rpath,$ORIGIN");
         let mut command = Command::new(folder.path("target"));
-        command.current_dir(&folder.0);
+        // Cargo's search path may hold another library of that name.
+        command.current_dir(&folder.0).env_remove("LD_LIBRARY_PATH");
         // The kernel shows a process only to one that has all of its capabilities.
         without_capabilities(command.arg(mode).stdin(Stdio::piped()).stdout(Stdio::piped()));
         let mut child = command.spawn().unwrap();
