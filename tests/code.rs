@@ -219,22 +219,36 @@ fn unloading_a_library_gives_back_its_detours() {
 
 #[test]
 fn code_that_writes_the_next_page_leaks_nothing_even_with_threads() {
-    let grown = inside(|| unsafe {
+    let churn = || unsafe {
         std::thread::spawn(std::thread::park);
         let pages = map_private(2 * PAGE);
         protect(pages, 2 * PAGE, ALL);
         // mov [rdi], sil; ret
         put(pages, b"\x40\x88\x37\xc3");
         put(pages + PAGE, &returning(0));
-        let before = map_private(64 * PAGE);
         for value in 0..100 {
             call(pages, pages + PAGE + 1, value);
             call(pages, pages + 64, 1);
             assert_eq!(call(pages + PAGE, 0, 0), value);
         }
-        map_private(64 * PAGE) - before
-    });
-    assert!(grown < 80 * PAGE, "{grown}");
+    };
+    in_child(|| {
+        let resident = || -> usize {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            let sizes =
+                status.lines().filter(|it| it.starts_with("RssAnon") || it.starts_with("RssShmem"));
+            sizes
+                .map(|line| line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap())
+                .sum()
+        };
+        let mut domain = Domain::new();
+        domain.call(churn).unwrap();
+        let before = resident();
+        domain.call(churn).unwrap();
+        // A page for each round would be 400 KiB.
+        assert!(resident() < before + 300, "{before} KiB, and then {}", resident());
+    })
+    .assert_finished();
 }
 
 /// A file of `size` bytes with one executable segment, of `length` bytes from its start.
