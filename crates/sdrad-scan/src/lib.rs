@@ -4,6 +4,8 @@
 //! This crate is an internal part of `sdrad`, which pins its exact version. Nothing in
 //! it is stable. All of it runs in the host, and none of it changes a file or a process.
 
+// Elsewhere `sdrad-sys` stops the build, and its message should be the only one.
+#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 #![deny(unsafe_code)]
 
 mod rewrite;
