@@ -367,7 +367,7 @@ mod with_keys {
         let is_wrpkru = |site: &usize| unsafe { fx_load(site + 1) } == 0x01;
         let sites: Vec<usize> =
             sdrad_sys::sdrad_checked_sites.into_iter().filter(is_wrpkru).collect();
-        assert_eq!(sites.len(), 8);
+        assert_eq!(sites.len(), 9);
 
         let canary = CANARY.as_ptr() as usize;
         for site in sites {

@@ -513,6 +513,33 @@ begin sdrad_open_keys
 finish sdrad_open_keys
 
 /*
+ * Sets PKRU to edi for host code, on any thread. Only a GS base that names an
+ * idle block proves at once that this is the host. A domain can clear the base,
+ * so without one it takes a system call, which only a domain finds trapped.
+ */
+begin sdrad_set_pkru
+    mov eax, edi
+    xor ecx, ecx
+    xor edx, edx
+label sdrad_site_set
+    wrpkru
+    mov rsi, [rip + sdrad_runtime + RUNTIME_THREADS]
+    test rsi, rsi
+    jz 2f
+    rdgsbase rcx
+    sub rcx, rsi
+    shl rcx, STACK_SHIFT - THREAD_SHIFT
+    cmp rcx, [rip + sdrad_runtime + RUNTIME_STACKS_SIZE]
+    jae 1f
+    cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+    je 2f
+1:  mov eax, SYS_getpid
+    syscall
+label sdrad_set_pkru_trap
+2:  ret
+finish sdrad_set_pkru
+
+/*
  * Makes a system call for a domain, in a way that a kick cannot miss.
  *
  * In:  rdi = the number and six arguments, esi = PKRU, or 0 for the host's.
@@ -581,5 +608,6 @@ finish sdrad_copy
 label sdrad_checked_sites
     .quad sdrad_site_enter, sdrad_site_exit, sdrad_site_resume, sdrad_site_open
     .quad sdrad_site_lower, sdrad_site_raise, sdrad_site_signal, sdrad_site_shortcut
+    .quad sdrad_site_set
     /* The pattern starts after the REX prefix. */
     .quad sdrad_site_restore + 1

@@ -132,7 +132,9 @@ static inline bool is_function(uintptr_t handler)
 }
 
 HIDDEN extern struct sdrad_runtime sdrad_runtime;
+HIDDEN extern uint32_t sdrad_sealed_keys;
 HIDDEN void sdrad_signal_entry(void);
+HIDDEN void sdrad_set_pkru(uint32_t pkru);
 
 /* actions.c */
 HIDDEN bool sdrad_actions_active(void);

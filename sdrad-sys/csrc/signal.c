@@ -14,6 +14,7 @@
 #include <string.h>
 
 struct sdrad_runtime sdrad_runtime;
+uint32_t sdrad_sealed_keys;
 
 HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],

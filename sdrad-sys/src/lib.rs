@@ -9,7 +9,7 @@ pub mod child;
 
 use core::ffi::{c_int, c_void};
 use core::mem::{offset_of, size_of};
-use core::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
 
 /// How many registers the kernel's `gregset_t` holds.
 pub const REGISTERS: usize = 23;
@@ -191,7 +191,9 @@ unsafe extern "C" {
     /// This copy of the program's [`Instance`].
     pub static mut sdrad_instance: Instance;
     /// Where the core's own `WRPKRU` and `XRSTOR` patterns start.
-    pub safe static sdrad_checked_sites: [usize; 9];
+    pub safe static sdrad_checked_sites: [usize; 10];
+    /// The PKRU bits of the keys that the host keeps closed, or 0 before it has any.
+    pub safe static sdrad_sealed_keys: AtomicU32;
 
     /// Runs `function(argument)` in a domain. Needs an armed thread.
     pub fn sdrad_gate_enter(
@@ -209,6 +211,10 @@ unsafe extern "C" {
     pub fn sdrad_gate_violation();
     /// Opens the runtime's keys. Needs a thread whose GS base is set.
     pub fn sdrad_open_keys();
+    /// Sets PKRU for host code, on any thread.
+    pub fn sdrad_set_pkru(pkru: u32);
+    /// Where a domain that has run [`sdrad_set_pkru`] is stopped.
+    pub fn sdrad_set_pkru_trap();
     /// Makes a system call under `pkru`, or under the host's rights for 0.
     pub fn sdrad_syscall(call: *const [usize; 7], pkru: u32) -> isize;
     /// Copies bytes, and returns `false` if that faults.

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::backend::{self, Backend, Reason};
 use crate::builder::Settings;
 use crate::error::Error;
-use crate::runtime::keys::{DOMAIN_KEYS, Keys};
+use crate::runtime::keys::Keys;
 use crate::runtime::{Runtime, host_code, machine};
 
 /// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
@@ -47,7 +47,8 @@ impl Protection {
             (Reason::Machine, Err(error)) => error.headline().to_string(),
         };
         let own: Option<&Keys> = runtime.keys.as_ref().ok().filter(|_| backend == Backend::Pku);
-        let (keys, hardened): (usize, bool) = (own.map_or(0, Keys::for_domains), settings.hardened);
+        let (keys, hardened): (usize, bool) =
+            (own.map_or(0, |keys| keys.pool.size()), settings.hardened);
         let private_signal_stacks: bool = own.is_none_or(Keys::guard_signal_stacks);
         let mut weaknesses: Vec<String> = Vec::new();
         if !private_signal_stacks {
@@ -57,7 +58,7 @@ impl Protection {
                     .into(),
             );
         }
-        if own.is_some() && keys < DOMAIN_KEYS {
+        if own.is_some_and(Keys::is_short) {
             weaknesses.push(format!(
                 "other code has taken protection keys, so only {keys} domains run at the same instant"
             ));

@@ -3,6 +3,7 @@
 mod boot;
 mod call;
 pub mod context;
+mod rights;
 pub mod spare;
 pub mod task;
 
@@ -96,6 +97,7 @@ impl Shared {
     /// Gives the instance up without taking its locks. Returns whether its key is free now.
     pub fn orphan(&self) -> bool {
         self.orphaned.store(true, Relaxed);
+        self.pkru.store(0, Relaxed);
         self.caller.flag();
         self.arena.clear(&self.arena.whole).is_ok()
     }
@@ -307,7 +309,7 @@ impl Drop for Instance {
         }
         monitor::stop_threads(shared);
         shared.process().children.clear();
-        let cache = shared.runtime.keys.as_ref().ok().map(|keys| os::lock(&keys.cache));
+        let cache = shared.runtime.keys.as_ref().ok().map(|keys| keys.pool.lock());
         if let Some(remote) = &shared.arena.remote {
             remote.process.end();
         } else if host_code::is_started() && shared.arena.clear(&shared.arena.usable).is_ok() {
@@ -318,6 +320,6 @@ impl Drop for Instance {
         // SAFETY: its threads are gone, and the lock keeps the key cache away
         // until it has forgotten the instance.
         unsafe { shared.arena.unmap() };
-        cache.into_iter().for_each(|mut cache| cache.release(shared));
+        cache.into_iter().for_each(|mut cache| cache.release(&**shared));
     }
 }

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::monitor::{self, ThreadState};
 use crate::policy::Rules;
 use crate::remote::RemoteThread;
-use crate::runtime::keys::CLOCK;
+use crate::runtime::pool::CLOCK;
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
 
@@ -72,7 +72,7 @@ impl Task {
     pub fn pin(&self) -> Result<u32, Error> {
         match claim_key(&self.shared, &self.seat) {
             0 if self.shared.arena.remote.is_some() => thread::with_keys_open().map(|_| 0),
-            0 => self.shared.runtime.keys()?.lend(&self.shared, &self.seat),
+            0 => self.shared.obtain_rights(&self.seat),
             pkru => Ok(pkru),
         }
     }

@@ -214,7 +214,7 @@ fn system_call(task: &mut Task) -> Result<(), Halt> {
     // The host's own WRPKRU is followed by a system call, so that a domain ends up here.
     if task.context[REG_RAX] == libc::SYS_getpid as usize
         && !task.shared.arena.usable.contains(&task.context[REG_RIP])
-        && host_code::is_detour(task.context[REG_RIP])
+        && host_code::is_trap(task.context[REG_RIP])
     {
         return Err(faults::jumped_to_host().into());
     }

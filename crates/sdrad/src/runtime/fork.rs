@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 
-use super::{Runtime, arenas, host_code, machine, objects, surveys, watchdog};
+use super::{Runtime, arenas, host_code, machine, objects, sealed, surveys, watchdog};
 use crate::error::Error;
 use crate::instance::spare;
 use crate::monitor::locks;
@@ -40,7 +40,9 @@ extern "C" fn prepare() {
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),
         Box::new(os::lock(&host_code::HOST_CODE)),
-        Box::new(runtime.keys.as_ref().ok().map(|keys| os::lock(&keys.cache))),
+        Box::new(os::lock(&sealed::STARTING)),
+        Box::new(sealed::if_started().map(|pool| pool.lock())),
+        Box::new(runtime.keys.as_ref().ok().map(|keys| keys.pool.lock())),
         Box::new(os::lock(&remote::LAUNCHER)),
         Box::new(os::lock(&runtime.slots.free)),
         Box::new(os::lock(&runtime.program.libraries)),
@@ -89,7 +91,7 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
             && shared.orphan()
             && let Ok(keys) = &runtime.keys
         {
-            os::lock(&keys.cache).release(&shared);
+            keys.pool.lock().release(&*shared);
         }
     }
     watchdog::restart(|seat| seat.call().is_none())?;

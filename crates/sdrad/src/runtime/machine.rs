@@ -31,12 +31,14 @@ pub fn has_fsgsbase() -> bool {
     os::auxiliary(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0
 }
 
+pub fn check_for_pku() -> Result<(), Error> {
+    let ospke: bool = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & (1 << 4) != 0;
+    if ospke { Ok(()) } else { Err(no_keys("the CPU does not report OSPKE")) }
+}
+
 /// Fails unless all is there that a domain behind a protection key needs, besides [`check`].
 pub fn check_for_keys() -> Result<(), Error> {
-    let ospke: bool = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & (1 << 4) != 0;
-    if !ospke {
-        return Err(no_keys("the CPU does not report OSPKE"));
-    }
+    check_for_pku()?;
     if !has_fsgsbase() {
         return Err(kernel_lacks("the FSGSBASE instructions", Errno(libc::ENOTSUP)));
     }

@@ -202,8 +202,10 @@ impl HostCode {
     }
 }
 
-pub fn is_detour(address: usize) -> bool {
-    os::lock(&HOST_CODE).detours.iter().any(|(_, pages)| pages.contains(&address))
+/// Whether a system call before `address` is one that follows a change of rights.
+pub fn is_trap(address: usize) -> bool {
+    address == (sdrad_sys::sdrad_set_pkru_trap as *const ()).addr()
+        || os::lock(&HOST_CODE).detours.iter().any(|(_, pages)| pages.contains(&address))
 }
 
 /// What hardening leaves open in the host, each with its cure.

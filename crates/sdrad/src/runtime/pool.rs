@@ -1,0 +1,163 @@
+//! Host: a few protection keys, with which many tenants take turns.
+//!
+//! A tenant without a key is *parked*: its pages carry a key that is never lent.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use super::keys::Key;
+use crate::error::{Error, ErrorKind};
+use crate::os;
+
+/// How long a running domain keeps its key while others wait for one.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+pub const POLL: Duration = Duration::from_micros(50);
+/// How long to wait for tenants that cannot be interrupted, and may be waiting for us.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Counts key misses. A tenant notes the count when it is used, which orders
+/// tenants by last use with no write to a shared cache line.
+pub static CLOCK: AtomicU64 = AtomicU64::new(0);
+
+/// What a key guards: an instance, or a secret.
+pub trait Tenant: Send + Sync {
+    /// [`CLOCK`] at its last use.
+    fn last_used(&self) -> &AtomicU64;
+    /// Whether a thread has its key open. The answer may be out of date.
+    fn is_busy(&self) -> bool;
+    /// Whether it can give way while it is busy.
+    fn is_interruptible(&self) -> bool;
+    /// Stops using its key, and gives its pages `parked`. Returns `false`, and changes nothing,
+    /// if it has become busy and cannot be interrupted.
+    fn give_way(&self, parked: u32) -> Result<bool, Error>;
+}
+
+struct Loan {
+    holder: Arc<dyn Tenant>,
+    since: Instant,
+}
+
+impl Loan {
+    fn is_to(&self, tenant: &dyn Tenant) -> bool {
+        ptr::addr_eq(&*self.holder, tenant)
+    }
+}
+
+pub struct Pool {
+    parked: Key,
+    keys: Vec<Key>,
+    loans: Mutex<Vec<Option<Loan>>>,
+}
+
+/// A [`Pool`] under its lock. No tenant loses its key while this lives.
+pub struct Loans<'a> {
+    pool: &'a Pool,
+    list: MutexGuard<'a, Vec<Option<Loan>>>,
+}
+
+impl Pool {
+    pub fn new(parked: Key, keys: Vec<Key>) -> Pool {
+        Pool { parked, loans: Mutex::new(keys.iter().map(|_| None).collect()), keys }
+    }
+
+    pub fn parked(&self) -> u32 {
+        self.parked.0
+    }
+
+    /// How many keys it lends.
+    pub fn size(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// The PKRU bits of all its keys.
+    pub fn bits(&self) -> u32 {
+        self.keys.iter().fold(self.parked.bits(), |bits, key| bits | key.bits())
+    }
+
+    pub fn lock(&self) -> Loans<'_> {
+        Loans { pool: self, list: os::lock(&self.loans) }
+    }
+
+    /// Returns the key that `tenant` has, or gets it one. The caller then tags its pages,
+    /// before it drops the lock.
+    pub fn lend(&self, tenant: &Arc<impl Tenant + 'static>) -> Result<(Loans<'_>, u32), Error> {
+        let start: Instant = Instant::now();
+        loop {
+            let mut loans: Loans<'_> = self.lock();
+            if let Some(key) = loans.lend(tenant, &[])? {
+                return Ok((loans, key));
+            }
+            drop(loans);
+            if start.elapsed() > PATIENCE {
+                let what: String = format!(
+                    "all {} keys for secrets and private domains are held by open scopes",
+                    self.size()
+                );
+                return Err(Error::new(ErrorKind::ResourceLimit, what)
+                    .help("keep scopes short, nest fewer, and do not wait for a thread in one"));
+            }
+            thread::sleep(POLL);
+        }
+    }
+}
+
+impl Loans<'_> {
+    /// As [`Pool::lend`], but takes no key from those in `spared`, and gives nothing if no other
+    /// can give way.
+    pub fn lend(
+        &mut self,
+        tenant: &Arc<impl Tenant + 'static>,
+        spared: &[&dyn Tenant],
+    ) -> Result<Option<u32>, Error> {
+        let is_its = |loan: &Option<Loan>| loan.as_ref().is_some_and(|it| it.is_to(&**tenant));
+        if let Some(index) = self.list.iter().position(is_its) {
+            return Ok(Some(self.pool.keys[index].0));
+        }
+        let Some(index) = self.vacate(spared)? else {
+            return Ok(None);
+        };
+        // The loan comes before the tagging: even a failed one may leave pages with the key.
+        self.list[index] = Some(Loan { holder: Arc::clone(tenant) as _, since: Instant::now() });
+        tenant.last_used().store(CLOCK.fetch_add(2, Relaxed) + 1, Relaxed);
+        Ok(Some(self.pool.keys[index].0))
+    }
+
+    /// Frees a key: an unused one, or else the one used least recently. If all
+    /// are busy, the one that has run longest gives way.
+    fn vacate(&mut self, spared: &[&dyn Tenant]) -> Result<Option<usize>, Error> {
+        if let Some(index) = self.list.iter().position(Option::is_none) {
+            return Ok(Some(index));
+        }
+        loop {
+            let loans = || {
+                let all = self.list.iter().flatten().enumerate();
+                all.filter(|(_, loan)| !spared.iter().any(|tenant| loan.is_to(*tenant)))
+            };
+            let idle = (loans().filter(|(_, loan)| !loan.holder.is_busy()))
+                .min_by_key(|(_, loan)| (loan.holder.last_used().load(Relaxed), loan.since));
+            let oldest = || {
+                let busy = loans().filter(|(_, loan)| loan.holder.is_interruptible());
+                busy.min_by_key(|(_, loan)| loan.since)
+            };
+            let Some((index, loan)) = idle.or_else(oldest) else {
+                return Ok(None);
+            };
+            if idle.is_none() && loan.since.elapsed() < TIME_SLICE {
+                thread::sleep(POLL);
+            } else if loan.holder.give_way(self.pool.parked.0)? {
+                self.list[index] = None;
+                return Ok(Some(index));
+            }
+        }
+    }
+
+    /// Takes back the key of a tenant whose memory is gone.
+    pub fn release(&mut self, tenant: &dyn Tenant) {
+        for loan in self.list.iter_mut() {
+            loan.take_if(|loan| loan.is_to(tenant));
+        }
+    }
+}
