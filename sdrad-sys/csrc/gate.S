@@ -5,7 +5,8 @@
  *     | return address |         | ...             |
  *     | rbp            |         | return address  | <- entry.stack - 8
  *     | rbx, r12..r15  |         | base frame      |
- *     | MXCSR, x87 CW  | <- HOST_SP
+ *     | MXCSR, x87 CW, |
+ *     | scrub bits     | <- HOST_SP
  *
  * Every way out of a domain ends at sdrad_gate_exit, which returns to the
  * caller of sdrad_gate_enter or sdrad_gate_resume. The monitor therefore runs
@@ -60,23 +61,39 @@
     stmxcsr [rsp]
     fnstcw [rsp + 4]
     mov THREAD(CONTEXT), rdi
-    mov THREAD(DOMAIN_PKRU), esi
     mov THREAD(HOST_SP), rsp
     xor ecx, ecx
     rdpkru
+    mov r11d, eax
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
-    mov THREAD(HOST_PKRU), eax
-    cmp byte ptr [rdi + CONTEXT_SCRUB], 0
-    je .Lscrubbed\@
+    cmp eax, r11d
+    je .Lopen\@
+    call sdrad_open_keys
+.Lopen\@:
+    mov PORCH(HOST_PKRU), eax
+    mov PORCH(DOMAIN_PKRU), esi
+    movzx eax, byte ptr [rdi + CONTEXT_SCRUB]
+    mov [rsp + FRAME_SCRUB], al
+    test al, SCRUB_ON_ENTRY
+    jz .Lscrubbed\@
     call scrub
 .Lscrubbed\@:
+.endm
+
+/*
+ * The signal entry goes by the block's selector, and the kernel may go by the
+ * porch's. So the porch's says BLOCK only while the block's does.
+ */
+.macro allow_system_calls
+    mov byte ptr PORCH(SELECTOR), SELECTOR_ALLOW
+    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 .endm
 
 /* In: eax = the domain's PKRU, ecx = edx = 0. */
 .macro domain_wrpkru site
 label \site
     wrpkru
-    cmp eax, THREAD(DOMAIN_PKRU)
+    cmp eax, PORCH(DOMAIN_PKRU)
     jne sdrad_gate_violation
 .endm
 
@@ -97,11 +114,13 @@ begin sdrad_gate_enter
     wrfsbase r8
     /* From here a signal may save the registers and resume them as a domain. */
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
-    /* The key may change meanwhile, so a signal starts this stretch again. */
+    /* The key may change meanwhile, so a signal in this stretch goes on at _again. */
 label sdrad_gate_entering
+    mov byte ptr PORCH(SELECTOR), SELECTOR_BLOCK
     cmp byte ptr THREAD(ATTENTION), 0
     jne sdrad_gate_entering_attention
-    mov eax, THREAD(DOMAIN_PKRU)
+label sdrad_gate_entering_again
+    mov eax, PORCH(DOMAIN_PKRU)
     mov rsp, r10
     /* No unwinder may walk from a domain's frames into the host's. */
     .cfi_undefined rip
@@ -112,22 +131,24 @@ label sdrad_gate_entering_end
 
     /* A signal between here and the _end label starts this stretch again. */
 label sdrad_gate_exit
-    mov eax, THREAD(HOST_PKRU)
+    mov eax, PORCH(HOST_PKRU)
     xor ecx, ecx
     xor edx, edx
 label sdrad_site_exit
     wrpkru
-    cmp eax, THREAD(HOST_PKRU)
+    cmp eax, PORCH(HOST_PKRU)
     jne sdrad_gate_violation
     mov rsp, THREAD(HOST_SP)
     host_frame_cfi
-    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+    allow_system_calls
 label sdrad_gate_exit_end
     mov rax, THREAD(HOST_FS)
 .Lrestore_fs:
     wrfsbase rax
+    test byte ptr [rsp + FRAME_SCRUB], SCRUB_ON_EXIT
+    jnz 4f
 
-    ldmxcsr [rsp]
+3:  ldmxcsr [rsp]
     /* For the flags and the x87 control word, reading is much cheaper than loading. */
     fnstcw [rsp - 12]
     pushfq
@@ -167,6 +188,13 @@ label sdrad_gate_exit_end
     .cfi_adjust_cfa_offset -8
     jmp 1b
 
+4:  movzx eax, byte ptr [rsp + FRAME_SCRUB]
+    call scrub
+    .irp reg, esi, edi, r9d, r10d, r11d
+    xor \reg, \reg
+    .endr
+    jmp 3b
+
     /* A kick came after the caller last looked. */
 label sdrad_gate_entering_attention
     ud2
@@ -195,16 +223,16 @@ begin sdrad_gate_shortcut
 
     /* A signal between here and the _end label starts this stretch again. */
 label sdrad_gate_calling
-    mov eax, THREAD(HOST_PKRU)
+    mov eax, PORCH(HOST_PKRU)
 label sdrad_site_shortcut
     wrpkru
-    cmp eax, THREAD(HOST_PKRU)
+    cmp eax, PORCH(HOST_PKRU)
     jne sdrad_gate_violation
     mov rax, rsp
     mov rsp, THREAD(HOST_SP)
 label sdrad_gate_calling_switched
     host_frame_cfi
-    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
+    allow_system_calls
 label sdrad_gate_calling_end
     mov [rsp - 8], rax
     mov rax, THREAD(CONTEXT)
@@ -355,13 +383,13 @@ label sdrad_gate_repeat_end
     je sdrad_gate_repeat_cancel
     mov dword ptr [r11 + CONTEXT_SIGNAL], 0
     mov rcx, [r11 + CONTEXT_RIP]
-    mov gs:[THREAD_RESUME], rax
-    mov gs:[THREAD_RESUME + 8 * 1], rcx
-    mov gs:[THREAD_RESUME + 8 * 2], rdx
-    mov qword ptr gs:[THREAD_RESUME + 8 * 3], FLAGS_INITIAL
+    mov PORCH(RESUME), rax
+    mov PORCH(RESUME + 8 * 1), rcx
+    mov PORCH(RESUME + 8 * 2), rdx
+    mov qword ptr PORCH(RESUME + 8 * 3), FLAGS_INITIAL
     mov rax, [r11 + CONTEXT_RSP]
-    mov gs:[THREAD_RESUME + 8 * 4], rax
-    mov gs:[THREAD_RESUME + 8 * 5], rcx
+    mov PORCH(RESUME + 8 * 4), rax
+    mov PORCH(RESUME + 8 * 5), rcx
     mov r11d, FLAGS_INITIAL
     jmp .Lresume
 label sdrad_gate_repeat_cancel
@@ -381,7 +409,7 @@ finish sdrad_gate_shortcut
 
 .macro stage slot, field
     mov rax, [rdi + \field]
-    mov gs:[THREAD_RESUME + 8 * \slot], rax
+    mov PORCH(RESUME + 8 * \slot), rax
 .endm
 
 /*
@@ -392,14 +420,14 @@ finish sdrad_gate_shortcut
  */
 begin sdrad_gate_resume
     leave_host
-    /* WRPKRU needs rax, rcx and rdx, so they are loaded last, from the block. */
+    /* WRPKRU needs rax, rcx and rdx, so they are loaded last, from the porch. */
     stage 0, CONTEXT_RAX
     stage 1, CONTEXT_RCX
     stage 2, CONTEXT_RDX
     mov rax, [rdi + CONTEXT_FLAGS]
     and eax, FLAGS_DOMAIN
     or eax, FLAGS_INITIAL
-    mov gs:[THREAD_RESUME + 8 * 3], rax
+    mov PORCH(RESUME + 8 * 3), rax
     stage 4, CONTEXT_RSP
     stage 5, CONTEXT_RIP
 
@@ -439,27 +467,27 @@ label sdrad_site_restore
     /* A signal between here and the _end label leaves the context as it is. */
 label sdrad_gate_resuming
     .cfi_undefined rip
+    mov byte ptr PORCH(SELECTOR), SELECTOR_BLOCK
     cmp byte ptr THREAD(ATTENTION), 0
     jne sdrad_gate_attention
-    mov eax, THREAD(DOMAIN_PKRU)
+    mov eax, PORCH(DOMAIN_PKRU)
     xor ecx, ecx
     xor edx, edx
     domain_wrpkru sdrad_site_resume
-    mov rsp, THREAD(SELF)
-    add rsp, THREAD_RESUME
+    mov rsp, PORCH(RESUME_AT)
     pop rax
     pop rcx
     pop rdx
     popfq
     pop rsp
-    jmp gs:[THREAD_RESUME + 8 * 5]
+    jmp PORCH(RESUME + 8 * 5)
     /* A kick came after the monitor last looked. */
 label sdrad_gate_attention
     ud2
 label sdrad_gate_resuming_end
 finish sdrad_gate_resume
 
-/* Clears the registers that still hold the host's data. In: rdi = context. */
+/* Clears the registers that still hold the other side's data. In: al = the scrub bits. */
 .type scrub, @function
 scrub:
     .cfi_startproc
@@ -470,7 +498,6 @@ scrub:
     pxor mm\n, mm\n
     .endr
     emms
-    movzx eax, byte ptr [rdi + CONTEXT_SCRUB]
     test al, SCRUB_AVX
     jz 1f
     vzeroupper
@@ -498,15 +525,15 @@ begin sdrad_gate_violation
     ud2
 finish sdrad_gate_violation
 
-/* Opens the runtime's keys on this thread. */
+/* Opens the runtime's keys on this thread. Out: eax = PKRU, ecx = edx = 0. Also uses r11. */
 begin sdrad_open_keys
     cmp dword ptr [rip + sdrad_runtime + RUNTIME_KEEP_MASK], NO_KEYS
     je 1f
     xor ecx, ecx
     rdpkru
-    mov esi, eax
+    mov r11d, eax
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
-    cmp eax, esi
+    cmp eax, r11d
     je 1f
     host_wrpkru sdrad_site_open
 1:  ret
@@ -519,7 +546,7 @@ finish sdrad_open_keys
  */
 begin sdrad_set_pkru
     mov eax, edi
-    xor ecx, ecx
+3:  xor ecx, ecx
     xor edx, edx
 label sdrad_site_set
     wrpkru
@@ -533,7 +560,13 @@ label sdrad_site_set
     jae 1f
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     je 2f
-1:  mov eax, SYS_getpid
+    /* The kernel kills a process whose selector it cannot read. */
+1:  mov ecx, eax
+    and ecx, [rip + sdrad_runtime + RUNTIME_PORCH_BIT]
+    xor eax, ecx
+    test ecx, ecx
+    jnz 3b
+    mov eax, SYS_getpid
     syscall
 label sdrad_set_pkru_trap
 2:  ret
@@ -608,6 +641,6 @@ finish sdrad_copy
 label sdrad_checked_sites
     .quad sdrad_site_enter, sdrad_site_exit, sdrad_site_resume, sdrad_site_open
     .quad sdrad_site_lower, sdrad_site_raise, sdrad_site_signal, sdrad_site_shortcut
-    .quad sdrad_site_set
+    .quad sdrad_site_set, sdrad_site_base
     /* The pattern starts after the REX prefix. */
     .quad sdrad_site_restore + 1

@@ -2,21 +2,29 @@
 #ifndef SDRAD_LAYOUT_H
 #define SDRAD_LAYOUT_H
 
-/* The gate's trusted state is reached through this macro alone. */
+/* The gate's trusted state is reached through these two macros alone. */
 #define THREAD(field) gs:[THREAD_##field]
+#define PORCH(field) gs:[PORCH_OFFSET + PORCH_##field]
 
 #define THREAD_SELECTOR 0
 #define THREAD_ATTENTION 1
 #define THREAD_ARMED 2
-#define THREAD_DOMAIN_PKRU 4
-#define THREAD_HOST_PKRU 8
-#define THREAD_HOST_SP 16
-#define THREAD_HOST_FS 24
-#define THREAD_CONTEXT 32
-#define THREAD_SELF 40
-#define THREAD_RESUME 48
-#define THREAD_SHORTCUT 96
+#define THREAD_HOST_SP 8
+#define THREAD_HOST_FS 16
+#define THREAD_CONTEXT 24
 #define THREAD_SHIFT 7
+
+/*
+ * What is read with a domain's rights, which need not include key 0. It lies
+ * beyond all blocks, and not at their offset in a page, which would alias.
+ */
+#define PORCH_OFFSET 0x400800
+#define PORCH_SELECTOR 0
+#define PORCH_DOMAIN_PKRU 4
+#define PORCH_HOST_PKRU 8
+#define PORCH_RESUME 16
+#define PORCH_RESUME_AT 64
+#define PORCH_SHORTCUT 72
 
 #define SELECTOR_ALLOW 0
 #define SELECTOR_BLOCK 1
@@ -77,10 +85,14 @@
 #define TRAP_CODE 2
 #define TRAP_ARCH 0xc000003e
 
-/* The registers that the gate clears for a hardened domain, besides those that every CPU has. */
+/* When the gate clears registers, and which, besides those that every CPU has. */
+#define SCRUB_ON_ENTRY 1
+#define SCRUB_ON_EXIT 16
 #define SCRUB_AVX 2
 #define SCRUB_AVX512 4
 #define SCRUB_AMX 8
+/* Where the host's frame keeps those bits. */
+#define FRAME_SCRUB 6
 
 #define ENTRY_CALL 0
 #define ENTRY_STACK 8
@@ -90,6 +102,8 @@
 #define RUNTIME_STACKS 8
 #define RUNTIME_STACKS_SIZE 16
 #define RUNTIME_KEEP_MASK 24
+#define RUNTIME_PORCH_BIT 32
+#define RUNTIME_PROOF 41
 /* The value of that mask in a process that has no protection keys. */
 #define NO_KEYS 0xffffffff
 #define STACK_SHIFT 18

@@ -33,16 +33,20 @@ struct sdrad_thread {
     uint8_t selector;
     uint8_t attention;
     uint8_t armed;
-    uint32_t domain_pkru;
-    uint32_t host_pkru;
     int32_t tid;
     uintptr_t host_sp;
     uintptr_t host_fs;
     struct sdrad_context *context;
-    struct sdrad_thread *self;
-    uint64_t resume[6];
-    uintptr_t shortcut;
 } __attribute__((aligned(1 << THREAD_SHIFT)));
+
+struct sdrad_porch {
+    uint8_t selector;
+    uint32_t domain_pkru;
+    uint32_t host_pkru;
+    uint64_t resume[6];
+    uint64_t *resume_at;
+    uintptr_t shortcut;
+};
 
 struct sdrad_runtime {
     struct sdrad_thread *threads;
@@ -50,26 +54,29 @@ struct sdrad_runtime {
     size_t stacks_size;
     uint32_t keep_mask;
     uint32_t pkru_offset;
+    uint32_t porch_bit;
+    uint32_t view_key;
     bool open_faults;
+    bool proof;
 };
 
 #define AT(type, field, offset) \
     _Static_assert(offsetof(struct type, field) == (offset), #type "." #field)
 AT(sdrad_thread, selector, THREAD_SELECTOR);
 AT(sdrad_thread, attention, THREAD_ATTENTION);
-AT(sdrad_thread, domain_pkru, THREAD_DOMAIN_PKRU);
-AT(sdrad_thread, host_pkru, THREAD_HOST_PKRU);
+AT(sdrad_porch, domain_pkru, PORCH_DOMAIN_PKRU);
+AT(sdrad_porch, host_pkru, PORCH_HOST_PKRU);
 AT(sdrad_thread, host_sp, THREAD_HOST_SP);
 AT(sdrad_thread, host_fs, THREAD_HOST_FS);
 AT(sdrad_thread, context, THREAD_CONTEXT);
-AT(sdrad_thread, self, THREAD_SELF);
-AT(sdrad_thread, resume, THREAD_RESUME);
+AT(sdrad_porch, resume_at, PORCH_RESUME_AT);
+AT(sdrad_porch, resume, PORCH_RESUME);
 AT(sdrad_context, regs[REG_RDI], CONTEXT_RDI);
 AT(sdrad_context, regs[REG_EFL], CONTEXT_FLAGS);
 AT(sdrad_context, fs, CONTEXT_FS);
 AT(sdrad_context, xsave, CONTEXT_XSAVE);
 AT(sdrad_context, xfeatures, CONTEXT_XFEATURES);
-AT(sdrad_thread, shortcut, THREAD_SHORTCUT);
+AT(sdrad_porch, shortcut, PORCH_SHORTCUT);
 AT(sdrad_context, regs[REG_CSGSFS], CONTEXT_SEGMENTS);
 AT(sdrad_context, signal, CONTEXT_SIGNAL);
 AT(sdrad_context, code, CONTEXT_CODE);
@@ -79,6 +86,8 @@ AT(sdrad_context, scrub, CONTEXT_SCRUB);
 AT(sdrad_runtime, stacks, RUNTIME_STACKS);
 AT(sdrad_runtime, stacks_size, RUNTIME_STACKS_SIZE);
 AT(sdrad_runtime, keep_mask, RUNTIME_KEEP_MASK);
+AT(sdrad_runtime, porch_bit, RUNTIME_PORCH_BIT);
+AT(sdrad_runtime, proof, RUNTIME_PROOF);
 _Static_assert(sizeof(struct sdrad_thread) == 1 << THREAD_SHIFT, "thread size");
 
 /* The kernel's struct sigaction. */
@@ -134,6 +143,7 @@ static inline bool is_function(uintptr_t handler)
 HIDDEN extern struct sdrad_runtime sdrad_runtime;
 HIDDEN extern uint32_t sdrad_sealed_keys;
 HIDDEN void sdrad_signal_entry(void);
+HIDDEN void sdrad_open_keys(void);
 HIDDEN void sdrad_set_pkru(uint32_t pkru);
 
 /* actions.c */

@@ -16,7 +16,7 @@
 struct sdrad_runtime sdrad_runtime;
 uint32_t sdrad_sealed_keys;
 
-HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_end[],
+HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_again[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
     sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
     sdrad_gate_calling[], sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[],
@@ -53,6 +53,16 @@ static void jump(ucontext_t *uc, const void *target)
 static const struct _fpx_sw_bytes *xsave_layout(const ucontext_t *uc)
 {
     return (const void *)((const char *)uc->uc_mcontext.fpregs + SW_BYTES_OFFSET);
+}
+
+static struct sdrad_porch *porch_of(struct sdrad_thread *thread)
+{
+    return (struct sdrad_porch *)((char *)thread + PORCH_OFFSET);
+}
+
+static uint32_t *interrupted_pkru(const ucontext_t *uc)
+{
+    return (uint32_t *)((char *)uc->uc_mcontext.fpregs + sdrad_runtime.pkru_offset);
 }
 
 static uint64_t interrupted_mask(const ucontext_t *uc)
@@ -113,8 +123,10 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
             sdrad_action_swap(signal, &(struct action){0}, NULL);
         /* The handler may jump out and leave its mask behind. */
         struct sdrad_thread before = {0};
+        struct sdrad_porch porch = {0};
         if (thread) {
             before = *thread;
+            porch = *porch_of(thread);
             thread->armed = 0;
         }
         /* It would leave the signal stack disabled too. */
@@ -130,13 +142,12 @@ HIDDEN void sdrad_signal_run_host(int signal, siginfo_t *info, ucontext_t *uc, s
             set_signal_stack(&stack);
         }
         /* If the handler forked, the child's block is blank and must stay so. */
-        if (thread && thread->self) {
+        if (thread && thread->tid) {
             /* It must not call a domain, but if it has, the interrupted call still gets its own. */
-            thread->domain_pkru = before.domain_pkru;
-            thread->host_pkru = before.host_pkru;
+            sdrad_open_keys();
+            *porch_of(thread) = porch;
             thread->host_sp = before.host_sp;
             thread->context = before.context;
-            memcpy(thread->resume, before.resume, sizeof before.resume);
             thread->armed = before.armed;
         }
     } else if (action.handler == (uintptr_t)SIG_IGN
@@ -200,9 +211,7 @@ static void save_registers(struct sdrad_context *context, const ucontext_t *uc, 
  */
 static bool is_starting_handler(const ucontext_t *uc)
 {
-    uint32_t pkru;
-    memcpy(&pkru, (const char *)uc->uc_mcontext.fpregs + sdrad_runtime.pkru_offset, sizeof pkru);
-    return within(uc, sdrad_signal_entry, sdrad_signal_noted) && (pkru & 3) == 0;
+    return within(uc, sdrad_signal_entry, sdrad_signal_noted) && (*interrupted_pkru(uc) & 3) == 0;
 }
 
 static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_context *context,
@@ -214,7 +223,7 @@ static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdra
     if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end) || (fault && !attention))
         save_registers(context, uc, fs);
     if (held_back || (!fault && within(uc, sdrad_gate_entering, sdrad_gate_entering_end)))
-        context->regs[REG_RIP] = (greg_t)sdrad_gate_entering;
+        context->regs[REG_RIP] = (greg_t)sdrad_gate_entering_again;
     if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
     if (within(uc, sdrad_gate_calling_switched, sdrad_gate_calling_end))
@@ -228,6 +237,29 @@ static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdra
     context->arch = info->si_arch;
 }
 
+static bool is_private(const struct sdrad_thread *thread)
+{
+    return ((const uint8_t *)thread->host_sp)[FRAME_SCRUB] & SCRUB_ON_EXIT;
+}
+
+/* A private domain's context has a sealed key, which the caller of the gate had open. */
+static void save_privately(int signal, siginfo_t *info, ucontext_t *uc,
+                           struct sdrad_thread *thread, uintptr_t fs)
+{
+    uint32_t pkru;
+    __asm__ volatile("rdpkru" : "=a"(pkru) : "c"(0) : "rdx");
+    sdrad_set_pkru(porch_of(thread)->host_pkru);
+    save_domain(signal, info, uc, thread->context, fs);
+    sdrad_set_pkru(pkru);
+}
+
+/* Leaves only what a profiler needs. Nothing returns through this frame. */
+static void wipe_frame(ucontext_t *uc)
+{
+    memset(uc->uc_mcontext.gregs, 0, REG_RSP * sizeof(greg_t));
+    memset(uc->uc_mcontext.fpregs, 0, xsave_layout(uc)->xstate_size);
+}
+
 /* Saves the domain's registers, and runs the host's handler for each signal that is the host's. */
 static void handle(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thread *thread,
                    uintptr_t fs)
@@ -239,9 +271,13 @@ static void handle(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thr
         handle((int)regs[REG_RDI], (siginfo_t *)regs[REG_RSI], outer, thread, fs);
         uc->uc_sigmask.__val[0] = interrupted_mask(outer);
         uc->uc_stack = outer->uc_stack;
+    } else if (is_private(thread)) {
+        save_privately(signal, info, uc, thread, fs);
     } else {
         save_domain(signal, info, uc, thread->context, fs);
     }
+    if (thread->tid && is_private(thread))
+        wipe_frame(uc);
     if (!is_fault(signal, info) && !is_kick(signal, info)) {
         swap_mask(~UINT64_C(0));
         sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
@@ -291,6 +327,11 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
         ours = true;
     } else if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
         jump(uc, sdrad_copy_failed);
+        ours = true;
+    } else if (signal == SIGSEGV && info->si_code == SEGV_PKUERR && sdrad_runtime.view_key &&
+               info->si_pkey == sdrad_runtime.view_key && !(*interrupted_pkru(uc) & 3)) {
+        /* A view of a data domain has been sent to a thread that is older than the keys. */
+        *interrupted_pkru(uc) &= ~(UINT32_C(3) << 2 * sdrad_runtime.view_key);
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);

@@ -5,9 +5,6 @@
  * interrupted code had them. The runtime's signal stacks carry another key, so
  * nothing here touches the stack before the WRPKRU.
  */
-#include <asm/prctl.h>
-#include <sys/syscall.h>
-
 #include "layout.h"
 
 /* In: edi = signal, rsi = info, rdx = ucontext, rsp = the kernel's frame. */
@@ -33,22 +30,23 @@ label sdrad_signal_noted
     rdgsbase rax
     cmp rax, r10
     je 1f
-    mov ebx, edi
-    mov rbp, rsi
-    mov eax, SYS_arch_prctl
-    mov edi, ARCH_SET_GS
-    mov rsi, r10
-    syscall
-    mov edi, ebx
-    mov rsi, rbp
+    /* A system call would be fatal if the selector is the porch's. A domain faults on the store. */
+label sdrad_site_base
+    wrgsbase r10
+    mov byte ptr [rip + sdrad_runtime + RUNTIME_PROOF], 0
 
 1:  mov r11, rdx
     xor ecx, ecx
     rdpkru
     and eax, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
     host_wrpkru sdrad_site_signal
+    mov byte ptr PORCH(SELECTOR), SELECTOR_ALLOW
     mov rdx, r11
 3:  mov rcx, r10
+    /* The frame has these. C code would leave more copies of a private domain's on the stack. */
+    .irp reg, ebx, ebp, r9d, r12d, r13d, r14d, r15d
+    xor \reg, \reg
+    .endr
 
     /* The kernel clears the direction flag, but not the alignment check. */
     push FLAGS_INITIAL

@@ -24,9 +24,18 @@ pub const INTERRUPTED: c_int = 23;
 /// The code segment of 64-bit user code.
 pub const USER_CS: usize = 0x33;
 
+/// From a [`Thread`] to its [`Porch`].
+pub const PORCH_OFFSET: usize = 0x40_0800;
+/// In [`Context::scrub`]: the gate clears the host's registers.
+pub const SCRUB_ON_ENTRY: u8 = 1;
+/// In [`Context::scrub`]: the domain is private, so the gate clears its registers.
+pub const SCRUB_ON_EXIT: u8 = 16;
+
 /// `jmp gs:[shortcut]`, which is how a patched call site reaches the gate from anywhere.
-pub const JUMP_TO_SHORTCUT: [u8; 8] =
-    [0x65, 0xff, 0x24, 0x25, offset_of!(Thread, shortcut) as u8, 0, 0, 0];
+pub const JUMP_TO_SHORTCUT: [u8; 8] = {
+    let [a, b, c, d] = ((PORCH_OFFSET + offset_of!(Porch, shortcut)) as u32).to_le_bytes();
+    [0x65, 0xff, 0x24, 0x25, a, b, c, d]
+};
 
 /// The registers of a stopped domain, and why it stopped.
 #[repr(C)]
@@ -50,8 +59,7 @@ pub struct Context {
     pub code: c_int,
     /// `si_arch`, for `SIGSYS`.
     pub arch: u32,
-    /// Nonzero if the gate must clear the host's registers. Bits 1 to 3 stand for those of
-    /// AVX, AVX-512 and AMX.
+    /// When the gate must clear registers. Bits 1 to 3 stand for those of AVX, AVX-512 and AMX.
     pub scrub: u8,
     /// Nonzero if all but the SSE registers in `xsave` are initial, and need not be loaded.
     pub only_sse: u8,
@@ -92,16 +100,25 @@ pub struct Thread {
     /// Nonzero while dispatch, the signal stack and the mask are all in place, and 2 if the
     /// stack is fit for hardened domains.
     pub armed: AtomicU8,
-    _pkru: [AtomicI32; 2],
     /// The kernel's name for the thread.
     pub tid: AtomicI32,
     _host_sp: AtomicUsize,
     /// The thread's own FS base.
     pub host_fs: AtomicUsize,
     _context: AtomicUsize,
-    /// The address of this block.
-    pub this: AtomicUsize,
-    _resume: [AtomicUsize; 6],
+}
+
+/// The part of a thread's state that is read with a domain's rights. It has a key of its own.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Porch {
+    /// A second selector, for while a domain runs that cannot read key 0.
+    pub selector: AtomicU8,
+    _pkru: [AtomicU32; 2],
+    /// The last registers that the gate loads.
+    pub resume: [AtomicUsize; 6],
+    /// The address of `resume`.
+    pub resume_at: AtomicUsize,
     /// The address of [`sdrad_gate_shortcut`].
     pub shortcut: AtomicUsize,
 }
@@ -118,7 +135,7 @@ pub struct Entry {
     pub fs: usize,
 }
 
-/// What the signal entry needs to find a thread's block. It is written once.
+/// What the signal entry needs to find a thread's block.
 #[repr(C)]
 #[derive(Debug)]
 pub struct Runtime {
@@ -133,9 +150,15 @@ pub struct Runtime {
     pub keep_mask: u32,
     /// Where an XSAVE area holds PKRU.
     pub pkru_offset: u32,
+    /// The bit of PKRU that denies reading the porches, or 0 if they have key 0.
+    pub porch_bit: u32,
+    /// A key that any host thread gets when it faults on it, or 0.
+    pub view_key: AtomicU32,
     /// Whether a fault's handler may start with no signal blocked. That needs a kernel which
     /// writes signal frames with every key open.
     pub open_faults: bool,
+    /// Only the host can write it, which proves who is running.
+    pub proof: bool,
 }
 
 /// What the host tells an instance before it boots. All zero in the host.
@@ -169,10 +192,11 @@ pub struct RseqArea {
 // The same numbers as in csrc/layout.h.
 const _: () = {
     assert!(size_of::<Thread>() == 128);
-    assert!(offset_of!(Thread, tid) == 12);
-    assert!(offset_of!(Thread, host_fs) == 24);
-    assert!(offset_of!(Thread, this) == 40);
-    assert!(offset_of!(Thread, shortcut) == 96);
+    assert!(offset_of!(Thread, tid) == 4);
+    assert!(offset_of!(Thread, host_fs) == 16);
+    assert!(offset_of!(Porch, resume) == 16);
+    assert!(offset_of!(Porch, shortcut) == 72);
+    assert!(offset_of!(Runtime, proof) == 41);
     assert!(offset_of!(Context, only_sse) == 237);
     assert!(offset_of!(Context, recent.seat) == 240);
     assert!(offset_of!(Context, recent.descriptors) == 248);
@@ -190,8 +214,8 @@ unsafe extern "C" {
     pub static mut sdrad_runtime: Runtime;
     /// This copy of the program's [`Instance`].
     pub static mut sdrad_instance: Instance;
-    /// Where the core's own `WRPKRU` and `XRSTOR` patterns start.
-    pub safe static sdrad_checked_sites: [usize; 10];
+    /// Where the core's own `WRPKRU`, `WRGSBASE` and `XRSTOR` patterns start.
+    pub safe static sdrad_checked_sites: [usize; 11];
     /// The PKRU bits of the keys that the host keeps closed, or 0 before it has any.
     pub safe static sdrad_sealed_keys: AtomicU32;
 

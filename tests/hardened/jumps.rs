@@ -117,7 +117,7 @@ fn jump_to_any_byte_of_the_gate_or_the_monitors_system_calls_gains_nothing() {
     let start = sdrad_sys::sdrad_gate_enter as *const () as usize;
     let end = sdrad_sys::sdrad_copy as *const () as usize + 32;
     let inside = sdrad_sys::sdrad_checked_sites.iter().filter(|site| (start..end).contains(site));
-    assert_eq!(inside.count(), sdrad_sys::sdrad_checked_sites.len() - 1);
+    assert_eq!(inside.count(), sdrad_sys::sdrad_checked_sites.len() - 2);
     assert!(try_every_offset(start..end) >= sdrad_sys::sdrad_checked_sites.len());
 }
 

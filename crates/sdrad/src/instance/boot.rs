@@ -122,7 +122,11 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
     if let Some(remote) = &task.shared.arena.remote {
         watchdog::watch_child(&task.seat, remote)?;
     }
-    task.context.raw.scrub = if settings.hardened { machine::registers_to_scrub() } else { 0 };
+    task.context.raw.scrub = if settings.hardened {
+        sdrad_sys::SCRUB_ON_ENTRY | machine::registers_to_scrub()
+    } else {
+        0
+    };
     (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
 
     let outcome: Result<usize, Halt> = task.serve();

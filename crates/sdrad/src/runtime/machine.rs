@@ -116,10 +116,10 @@ fn enabled_components() -> u64 {
     unsafe { std::arch::x86_64::_xgetbv(0) }
 }
 
-/// `Context::scrub` for a hardened domain.
+/// The bits of `Context::scrub` that name this CPU's registers.
 pub fn registers_to_scrub() -> u8 {
     let has = |component: u32| -> u8 { (enabled_components() >> component & 1) as u8 };
-    1 | has(2) << 1 | has(7) << 2 | has(18) << 3
+    has(2) << 1 | has(7) << 2 | has(18) << 3
 }
 
 /// Whether there are registers beyond x87, SSE, AVX, MPX, AVX-512, PKRU and AMX.

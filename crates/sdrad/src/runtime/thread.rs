@@ -11,15 +11,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Weak};
 
-use sdrad_sys::{RseqArea, STACK_SLOT, Thread};
+use sdrad_sys::{PORCH_OFFSET, Porch, RseqArea, STACK_SLOT, Thread};
 
-use super::keys::Keys;
+use super::keys::{self, Keys};
 use super::machine::{self, PR_SET_SYSCALL_USER_DISPATCH};
 use super::{Runtime, arenas, fork};
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno, PAGE};
 
-const MOST_THREADS: usize = 32768;
+const MOST_THREADS: usize = os::page_down(PORCH_OFFSET) / size_of::<Thread>();
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_FS: usize = 0x1003;
 const RSEQ_UNREGISTER: usize = 1;
@@ -53,10 +53,12 @@ impl Slots {
         let stacks: Range<usize> =
             os::reserve(MOST_THREADS * STACK_SLOT, 64 * STACK_SLOT).map_err(Error::no_mapping)?;
         let count: usize = stacks.len() / STACK_SLOT;
+        let size: usize = os::page_up(PORCH_OFFSET + count * size_of::<Thread>());
+        let porch_key: Option<u32> = keys.and_then(Keys::gate);
         // SAFETY: both mappings are new, and are unmapped only on failure. Zeros
         // are a valid `Thread`. `sdrad_runtime` is written before any reader exists.
         unsafe {
-            let blocks: Range<usize> = os::map_anonymous(count * size_of::<Thread>(), WRITABLE)
+            let blocks: Range<usize> = os::map_anonymous(size, WRITABLE)
                 .inspect_err(|_| os::unmap(&stacks))
                 .map_err(Error::no_mapping)?;
             let mut exit_hook: libc::pthread_key_t = 0;
@@ -64,6 +66,11 @@ impl Slots {
             os::advise(&blocks, libc::MADV_WIPEONFORK)
                 .inspect_err(|_| KEPT_BY_FORK.store(true, Relaxed))
                 .or_else(|errno| if keys.is_some() { Err(errno) } else { Ok(()) })
+                .and_then(|()| {
+                    let porches: Range<usize> =
+                        blocks.start + os::page_down(PORCH_OFFSET)..blocks.end;
+                    os::protect(&porches, WRITABLE, porch_key.unwrap_or(os::NO_KEY))
+                })
                 .and_then(|()| match libc::pthread_key_create(&mut exit_hook, Some(retire)) {
                     0 => Ok(()),
                     errno => Err(Errno(errno)),
@@ -77,6 +84,9 @@ impl Slots {
                 stacks_size: stacks.len(),
                 keep_mask: keys.map_or(!0, Keys::keep_mask),
                 pkru_offset: keys.map_or(0, |_| machine::pkru_offset()),
+                porch_bit: porch_key.map_or(0, keys::read_bit),
+                view_key: 0.into(),
+                proof: false,
                 open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });
             sdrad_sys::sdrad_actions_adopt_all();
@@ -179,21 +189,41 @@ fn arm() -> Result<&'static Thread, Error> {
         os::syscall(libc::SYS_arch_prctl, &[ARCH_GET_FS, os::address_of(&thread.host_fs)])
             .and_then(|_| os::syscall(libc::SYS_arch_prctl, &[ARCH_SET_GS, block]))
             .map_err(|errno| machine::kernel_lacks("arch_prctl", errno))?;
-        thread.this.store(block, Relaxed);
-        thread.shortcut.store((sdrad_sys::sdrad_gate_shortcut as *const ()).addr(), Relaxed);
         thread.tid.store(os::tid(), Relaxed);
         sdrad_sys::sdrad_open_keys();
+        let porch: &Porch = &*ptr::with_exposed_provenance(block + PORCH_OFFSET);
+        porch.resume_at.store(os::address_of(&porch.resume), Relaxed);
+        porch.shortcut.store((sdrad_sys::sdrad_gate_shortcut as *const ()).addr(), Relaxed);
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         sdrad_sys::sdrad_thread_attach(thread);
         if runtime.keys.is_ok() {
-            let selector: usize = os::address_of(&thread.selector);
-            os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector])
-                .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))?;
+            dispatch_by(os::address_of(&thread.selector))?;
             leave_rseq()?;
         }
     }
     thread.armed.store(1 + u8::from(HARDENED.get()), Relaxed);
     Ok(thread)
+}
+
+/// # Safety
+/// `selector` is one of this thread's two, and the thread can read it.
+unsafe fn dispatch_by(selector: usize) -> Result<(), Error> {
+    // SAFETY: passed on to the caller.
+    unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector]) }
+        .map(drop)
+        .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))
+}
+
+/// Runs `gate` for a domain that cannot read key 0. The kernel reads the selector with the
+/// thread's rights, and kills the process if it cannot. So the porch's serves meanwhile, but no
+/// longer, since a handler that the runtime has not seen could not read that one.
+pub fn without_key_0<T>(gate: impl FnOnce() -> T) -> Result<T, Error> {
+    let thread: &Thread = with_keys_open()?;
+    // SAFETY: the porch starts with its selector, and its key is open.
+    unsafe { dispatch_by(os::address_of(thread) + PORCH_OFFSET) }?;
+    let value: T = gate();
+    // SAFETY: the block's is in key 0.
+    unsafe { dispatch_by(os::address_of(&thread.selector)) }.map(|()| value)
 }
 
 /// The kernel writes a thread's rseq area when it preempts the thread, and kills
