@@ -5,7 +5,7 @@
 .data
 .p2align 3
 label sdrad_instance
-    .zero 48
+    .zero 56
 .text
 
 /*
@@ -116,3 +116,12 @@ begin sdrad_instance_continue
     pop rcx
     jmp rcx
 finish sdrad_instance_continue
+
+/* Goes on with the registers that the monitor has left below the red zone. Flags stay. */
+begin sdrad_instance_unstow
+    .cfi_undefined rip
+    pop rax
+    pop rcx
+    pop rdx
+    ret RED_ZONE
+finish sdrad_instance_unstow

@@ -177,6 +177,8 @@ pub struct Instance {
     pub end: usize,
     /// The page through which results leave.
     pub mailbox: usize,
+    /// Where input arrives, if the instance cannot read its caller's memory.
+    pub inbox: usize,
 }
 
 /// glibc's restartable-sequences area for the calling thread.
@@ -206,7 +208,7 @@ const _: () = {
     assert!(offset_of!(Context, fs) == 184);
     assert!(offset_of!(Context, xfeatures) == 200);
     assert!(offset_of!(Runtime, keep_mask) == 24);
-    assert!(size_of::<Instance>() == 48);
+    assert!(size_of::<Instance>() == 56);
 };
 
 unsafe extern "C" {
@@ -274,6 +276,8 @@ unsafe extern "C" {
     pub fn sdrad_instance_call();
     /// Returns from [`sdrad_instance_yield`].
     pub fn sdrad_instance_continue();
+    /// Loads rax, rcx, rdx and rip from the stack, and steps back over the red zone.
+    pub fn sdrad_instance_unstow();
     /// Leaves through the gate with `status`, and returns the host's answer.
     pub fn sdrad_instance_yield(status: usize) -> usize;
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
-use crate::builder::Settings;
+use crate::builder::{HostAccess, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::Runtime;
 
@@ -20,7 +20,7 @@ pub enum Backend {
     /// Protection keys, in the host's own process.
     Pku,
     /// A child process for each domain. It needs no special CPU, is much slower, and cannot be
-    /// [hardened](crate::Builder::hardened).
+    /// [hardened](crate::Builder::hardened) or [private](crate::Builder::private).
     Process,
 }
 
@@ -53,7 +53,7 @@ fn from_environment() -> Result<Backend, Error> {
 pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason), Error> {
     let (backend, reason): (Backend, Reason) = match settings.backend {
         Backend::Auto => match from_environment()? {
-            Backend::Auto if runtime.keys.is_ok() || settings.hardened => {
+            Backend::Auto if runtime.keys.is_ok() || settings.hardened || settings.private => {
                 (Backend::Pku, Reason::Machine)
             }
             Backend::Auto => (Backend::Process, Reason::Machine),
@@ -62,7 +62,19 @@ pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason
         backend => (backend, Reason::Asked),
     };
     if backend == Backend::Pku {
-        runtime.keys()?;
+        if runtime.keys()?.gate().is_none() && settings.host_access == HostAccess::None {
+            return Err(Error::new(
+                ErrorKind::ResourceLimit,
+                "other code has taken the protection keys",
+            )
+            .help("`HostAccess::None` needs one more; free one, or use `Backend::Process`"));
+        }
+    } else if settings.private {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the process back end has no private domains, since the host maps their memory",
+        )
+        .help("use `Backend::Pku` on a machine with protection keys, or do without `private`"));
     } else if settings.hardened {
         return Err(Error::new(ErrorKind::Unsupported, "the process back end cannot be hardened")
             .help(

@@ -10,12 +10,25 @@ use crate::policy::Policy;
 const SMALLEST_STACK: usize = 64 << 10;
 const ADDRESS_SPACE: usize = 16 << 30;
 
+/// What a domain may do with the host's memory. See [`Builder::host_access`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HostAccess {
+    /// It can read all of it, so what a closure captures needs no copy.
+    #[default]
+    ReadOnly,
+    /// It can read none of it.
+    None,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub stack_size: usize,
     /// The addresses to reserve for the domain's memory.
     pub address_space: usize,
     pub hardened: bool,
+    pub private: bool,
+    pub host_access: HostAccess,
     pub backend: Backend,
     /// Nothing for the standard one.
     pub policy: Option<Policy>,
@@ -30,6 +43,8 @@ impl Settings {
         stack_size: 8 << 20,
         address_space: ADDRESS_SPACE,
         hardened: false,
+        private: false,
+        host_access: HostAccess::ReadOnly,
         backend: Backend::Auto,
         policy: None,
         memory_limit: None,
@@ -44,6 +59,8 @@ impl Settings {
             stack_size: self.stack_size,
             address_space: self.address_space,
             hardened: self.hardened,
+            private: self.private,
+            host_access: self.host_access,
             backend: self.backend,
             ..Settings::DEFAULT
         }
@@ -151,6 +168,49 @@ impl Builder {
     /// ```
     pub fn hardened(mut self, hardened: bool) -> Builder {
         self.settings.hardened = hardened;
+        self
+    }
+
+    /// Decides whether the domain can read the host's memory. By default it can.
+    ///
+    /// With [`HostAccess::None`], a call copies the closure's own bytes in. So input goes as plain
+    /// values in a `move` closure, by [`call_with`](Domain::call_with) or
+    /// [`call_mut`](Domain::call_mut), or in a [`DataDomain`](crate::DataDomain). Following a
+    /// captured reference, or a pointer in a moved `Vec` or `String`, is an
+    /// [`AccessViolation`](crate::ErrorKind::AccessViolation) that says so.
+    ///
+    /// ```
+    /// use sdrad::{Domain, ErrorKind, HostAccess};
+    ///
+    /// let mut domain = Domain::builder().host_access(HostAccess::None).build()?;
+    /// let (factor, numbers) = (2, vec![1, 2, 3]);
+    /// let sum = domain.call_with(&numbers, move |numbers| factor * numbers.iter().sum::<i32>())?;
+    /// assert_eq!(sum, 12);
+    ///
+    /// let error = domain.call(|| numbers[0]).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::AccessViolation);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn host_access(mut self, access: HostAccess) -> Builder {
+        self.settings.host_access = access;
+        self
+    }
+
+    /// Keeps the domain's memory and registers from the host, as well as from other domains.
+    ///
+    /// Only what it declares crosses: results, callbacks' arguments, buffers and data domains.
+    /// Its memory is wiped at each reset and at its drop, and is left out of core dumps. Its
+    /// errors hold no address, stack or text of its own. It needs protection keys, and a policy
+    /// that starts no programs.
+    ///
+    /// ```no_run
+    /// let mut vault = sdrad::Domain::builder().private(true).build()?;
+    /// let key = vault.try_create(|| std::fs::read("/etc/service/key"))??;
+    /// let checksum = vault.call_on(&key, |key| key.iter().fold(0, |sum, byte| sum ^ byte))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn private(mut self, private: bool) -> Builder {
+        self.settings.private = private;
         self
     }
 

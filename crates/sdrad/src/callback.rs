@@ -85,7 +85,8 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
     // Never reused, so a ticket that has expired stays so.
     static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
     let answer: Answer<'_> = &mut |instance, status| {
-        let result: R = closure(instance.arguments(status)?);
+        let argument: A = instance.arguments(status)?;
+        let result: R = instance.outside(|| closure(argument));
         instance.reply(&result)
     };
     let entry: Scope<'_> = Scope {

@@ -66,7 +66,8 @@ struct Details {
     kind: ErrorKind,
     cause: Cause,
     help: Option<&'static str>,
-    target: Option<(usize, Place)>,
+    address: Option<usize>,
+    place: Option<Place>,
     capture: Option<Box<Capture>>,
     last_words: Option<String>,
     phase: Phase,
@@ -100,12 +101,12 @@ impl Error {
 
     /// The address of a bad access, where the CPU reports one.
     pub fn address(&self) -> Option<usize> {
-        self.0.target.map(|(address, _)| address)
+        self.0.address
     }
 
     /// What lies at [`Error::address`].
     pub fn place(&self) -> Option<Place> {
-        self.0.target.map(|(_, place)| place)
+        self.0.place
     }
 
     /// The instruction at which the domain stopped, if it is in a program or library.
@@ -149,7 +150,8 @@ impl Error {
             kind,
             cause,
             help: None,
-            target: None,
+            address: None,
+            place: None,
             capture: None,
             last_words: None,
             phase,
@@ -244,7 +246,7 @@ impl Error {
     }
 
     pub(crate) fn at(mut self, address: usize, place: Place) -> Error {
-        self.0.target = Some((address, place));
+        (self.0.address, self.0.place) = (Some(address), Some(place));
         self
     }
 
@@ -255,6 +257,21 @@ impl Error {
 
     pub(crate) fn with_last_words(mut self, words: Option<String>) -> Error {
         self.0.last_words = words;
+        self
+    }
+
+    /// Drops what a private domain's memory or registers have gone into. `call` is the number of
+    /// its system call, if it was making one.
+    pub(crate) fn without_contents(mut self, call: usize) -> Error {
+        self.0.address = None;
+        if self.0.kind == ErrorKind::SyscallDenied {
+            let name: &str =
+                syscalls::Sysno::new(call as u32 as usize).map_or("the kernel", |it| it.name());
+            let what: String =
+                format!("private domain tried to call {name} in a way that is not allowed");
+            self.0.cause = Cause::Text(what.into());
+            self.0.help = Some("to see the arguments, run it once without `Builder::private`");
+        }
         self
     }
 
@@ -293,11 +310,9 @@ impl Error {
                 Phase::Thread => f.write_str("in a thread that it started, ")?,
                 Phase::Boot => f.write_str("while it was starting, ")?,
             }
-            match (&self.0.cause, self.0.target) {
+            match (&self.0.cause, self.0.place) {
                 (Cause::Text(text), _) => f.write_str(text),
-                (Cause::Access(access), Some((address, place))) => {
-                    place.describe(*access, address, f)
-                }
+                (Cause::Access(access), Some(place)) => place.describe(*access, self.0.address, f),
                 (Cause::Access(_), None) => f.write_str("domain made a bad access"),
                 (Cause::HostPanic(_), _) => f.write_str("the host panicked during a call"),
                 (Cause::Exit(status), _) => write!(f, "domain exited with status {status}"),
@@ -320,8 +335,8 @@ impl Error {
                  function pointer; capture the concrete type, or use `sdrad::translate`",
             );
         }
-        match (&self.0.cause, self.0.target) {
-            (Cause::Access(access), Some((_, place))) => self.0.help.or(place.advice(*access)),
+        match (&self.0.cause, self.0.place) {
+            (Cause::Access(access), Some(place)) => self.0.help.or(place.advice(*access)),
             _ => self.0.help,
         }
     }

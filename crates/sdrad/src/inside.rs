@@ -209,19 +209,34 @@ fn reject<T>(Invalid(reason): Invalid) -> T {
     end_call(SYS_SDRAD_INVALID)
 }
 
-/// A wire in the host's memory.
+/// A wire from the caller.
+#[derive(Clone, Copy)]
 pub struct Request {
-    pub wire: Range<usize>,
+    /// An address in the caller's memory, or an offset in the inbox.
+    pub start: usize,
+    pub length: usize,
+    in_inbox: bool,
 }
 
 impl Request {
     #[inline]
+    pub fn in_place(wire: &Range<usize>) -> Request {
+        Request { start: wire.start, length: wire.len(), in_inbox: false }
+    }
+
+    pub fn in_inbox(start: usize, length: usize) -> Request {
+        Request { start, length, in_inbox: true }
+    }
+
+    #[inline]
     pub fn read<T>(&self, decode: impl FnOnce(&mut Reader<'_>) -> Result<T, Invalid>) -> T {
-        // SAFETY: the host keeps the wire until the instance next leaves the gate.
+        // SAFETY: the caller keeps the wire until the instance next leaves the gate, and the
+        // static is as in `mailbox`.
         let reader: Reader<'_> = unsafe {
-            Reader::new(ptr::with_exposed_provenance(self.wire.start), self.wire.len(), None)
+            let start: usize = self.start + if self.in_inbox { sdrad_instance.inbox } else { 0 };
+            Reader::new(ptr::with_exposed_provenance(start), self.length, None)
         };
-        reader.read_all(decode).unwrap_or_else(reject)
+        reader.borrowing(!self.in_inbox).read_all(decode).unwrap_or_else(reject)
     }
 }
 

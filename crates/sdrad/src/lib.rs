@@ -45,7 +45,7 @@ mod transfer;
 mod translate;
 
 pub use backend::Backend;
-pub use builder::Builder;
+pub use builder::{Builder, HostAccess};
 pub use callback::{Callback, with_callback};
 pub use domain::{Buffer, Domain, Handle, Stats};
 pub use error::{Error, ErrorKind};

@@ -159,6 +159,20 @@ pub fn is_mapped(address: usize) -> bool {
         .is_ok()
 }
 
+/// The runs of pages within `range` that are in memory, or all of it if the kernel cannot tell.
+pub fn resident(range: &Range<usize>) -> Vec<Range<usize>> {
+    let mut flags: Vec<u8> = vec![1; range.len() / PAGE];
+    let arguments: [usize; 3] = [range.start, flags.len() * PAGE, address_of_mut(&mut *flags)];
+    // SAFETY: the kernel writes one byte of `flags` for each page.
+    let _ = unsafe { syscall(libc::SYS_mincore, &arguments) };
+    let mut next: usize = range.start;
+    let runs = flags.chunk_by(|a, b| a & 1 == b & 1).filter_map(|run| {
+        next += run.len() * PAGE;
+        (run[0] & 1 != 0).then(|| next - run.len() * PAGE..next)
+    });
+    runs.collect()
+}
+
 /// Runs `madvise` on `range`.
 ///
 /// # Safety

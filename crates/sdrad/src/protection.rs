@@ -3,10 +3,11 @@
 use std::fmt;
 
 use crate::backend::{self, Backend, Reason};
-use crate::builder::Settings;
+use crate::builder::{HostAccess, Settings};
 use crate::error::Error;
 use crate::runtime::keys::Keys;
-use crate::runtime::{Runtime, host_code, machine};
+use crate::runtime::pool::Pool;
+use crate::runtime::{Runtime, host_code, machine, sealed};
 
 /// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
 ///
@@ -20,7 +21,11 @@ pub struct Protection {
     pub backend_reason: String,
     /// Whether the domain is [hardened](crate::Builder::hardened).
     pub hardened: bool,
-    /// How many domains can run at the same instant. More take turns. With
+    /// Whether the domain is [private](crate::Builder::private).
+    pub private: bool,
+    /// What the domain may do with the host's memory.
+    pub host_access: HostAccess,
+    /// How many domains of its kind, private or not, can run at the same instant. More take turns. With
     /// [`Backend::Process`] it is 0, and there is no such bound.
     pub keys: usize,
     /// Whether the host's stacks that take signals are out of every domain's reach.
@@ -47,14 +52,15 @@ impl Protection {
             (Reason::Machine, Err(error)) => error.headline().to_string(),
         };
         let own: Option<&Keys> = runtime.keys.as_ref().ok().filter(|_| backend == Backend::Pku);
-        let (keys, hardened): (usize, bool) =
-            (own.map_or(0, |keys| keys.pool.size()), settings.hardened);
+        let pool: Option<&Pool> =
+            if settings.private { Some(sealed::get()?) } else { own.map(|keys| &keys.pool) };
+        let (keys, hardened): (usize, bool) = (pool.map_or(0, Pool::size), settings.hardened);
         let private_signal_stacks: bool = own.is_none_or(Keys::guard_signal_stacks);
         let mut weaknesses: Vec<String> = Vec::new();
         if !private_signal_stacks {
             weaknesses.push(
                 "this kernel needs signal stacks that domains can write, so a wild store can damage \
-                 a signal that another thread is handling; use Linux 6.12 or later"
+                 a signal that another thread is handling, and a wild load can see its registers; use Linux 6.12 or later"
                     .into(),
             );
         }
@@ -78,6 +84,8 @@ impl Protection {
             backend,
             backend_reason,
             hardened,
+            private: settings.private,
+            host_access: settings.host_access,
             keys,
             private_signal_stacks,
             weaknesses,
@@ -95,6 +103,12 @@ impl fmt::Display for Protection {
         write!(f, ", because {}; code and system calls are checked", self.backend_reason)?;
         if self.hardened {
             f.write_str("; hardened, so the host's code is checked too")?;
+        }
+        if self.private {
+            f.write_str("; private, so the host cannot read it")?;
+        }
+        if self.host_access == HostAccess::None {
+            f.write_str("; it cannot read the host")?;
         }
         self.weaknesses.iter().try_for_each(|weakness| write!(f, "\n  weaker: {weakness}"))?;
         self.unfixed_code.iter().try_for_each(|code| write!(f, "\n  not fixed: {code}"))

@@ -102,7 +102,7 @@ impl Domain {
         self.check_owner(&buffer.ledger, "buffer")?;
         let (start, length): (*mut u8, usize) = (buffer.as_mut_ptr(), buffer.length);
         // SAFETY: this runs in the domain, where the buffer is mapped for as long as it lives.
-        self.call(|| f(unsafe { slice::from_raw_parts_mut(start, length) }))
+        self.call(move || f(unsafe { slice::from_raw_parts_mut(start, length) }))
     }
 
     /// Shows the host the bytes of `buffer`. The view borrows the domain, so it ends

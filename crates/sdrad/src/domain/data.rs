@@ -7,8 +7,10 @@ use super::Domain;
 use crate::error::{Error, ErrorKind};
 use crate::inside::{self, Request};
 use crate::instance::Shared;
+use crate::instance::input::Input;
 use crate::memory::arena;
 use crate::os::{self, PAGE};
+use crate::runtime::sealed::Window;
 use crate::runtime::thread;
 use crate::transfer::{self, Origin, Reader, Transfer};
 
@@ -39,7 +41,7 @@ impl Domain {
         self.send_in(
             |writer| input.encode(writer),
             |reader| T::decode_boxed(reader),
-            |copy| f(&copy),
+            move |copy| f(&copy),
         )
     }
 
@@ -68,7 +70,7 @@ impl Domain {
         data: &mut T,
         f: impl Fn(&mut T) -> R,
     ) -> Result<R, Error> {
-        exchange(self, &(), data, |(), data| f(data))
+        exchange(self, &(), data, move |(), data| f(data))
     }
 
     /// Runs `f` in the domain on what `decode` makes there of what `encode` wrote here.
@@ -78,15 +80,26 @@ impl Domain {
         decode: impl Fn(&mut Reader<'_>) -> Result<I, transfer::Invalid>,
         f: impl Fn(I) -> R,
     ) -> Result<R, Error> {
-        transfer::with_wire(encode, |wire| {
-            let request: Request = Request { wire };
-            self.call(|| f(request.read(&decode)))
+        let copies: bool = self.instance()?.copies_input;
+        transfer::with_wire(!copies, encode, |wire| {
+            let request: Request =
+                if copies { Request::in_inbox(0, wire.len()) } else { Request::in_place(&wire) };
+            let closure = move || f(request.read(&decode));
+            let input: Input = Input { wire: [wire.start, wire.end], ..Input::of(&closure) };
+            self.invoke(inside::entry_for(&closure), input)
         })
         .map_err(Error::invalid_input)?
     }
 
     /// The instance, with its memory open to this thread.
     fn reach(&self) -> Result<Option<&Shared>, Error> {
+        if self.options.settings.private {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the memory of a private domain cannot be read",
+            )
+            .help("return a copy from a call"));
+        }
         thread::with_keys_open()?;
         Ok(self
             .instance
@@ -105,7 +118,11 @@ impl Domain {
     /// ```
     pub fn errno(&self) -> c_int {
         let mut bytes: [u8; 4] = [0; 4];
-        if let (Ok(Some(_)), Some(instance)) = (self.reach(), &self.instance) {
+        if let Some(instance) = &self.instance
+            && thread::with_keys_open().is_ok()
+            && !instance.shared().is_orphaned()
+        {
+            let _window: Option<Window> = instance.shared().unseal();
             arena::read(instance.errno, &mut bytes);
         }
         c_int::from_ne_bytes(bytes)
@@ -171,7 +188,7 @@ impl Domain {
         }
         // Only the domain can take the values apart, since they may be invalid.
         let slice: *const [T] = std::ptr::slice_from_raw_parts(pointer, count);
-        self.invoke(inside::send_slice::<T> as *const (), os::address_of(&slice))
+        self.invoke(inside::send_slice::<T> as *const (), Input::of(&slice))
     }
 
     /// Copies one value out of the domain's memory, as [`Domain::read_slice`] does.
@@ -193,7 +210,7 @@ pub fn exchange<A: Transfer, T: Transfer + ?Sized, R: Transfer>(
     let (result, changed): (R, Box<T>) = domain.send_in(
         |writer| moved.encode(writer).and_then(|()| data.encode(writer)),
         |reader| Ok((A::decode(reader)?, T::decode_boxed(reader)?)),
-        |(moved, mut data)| (f(moved, &mut data), data),
+        move |(moved, mut data)| (f(moved, &mut data), data),
     )?;
     data.assign(changed).map_err(|invalid| domain.recover(invalid.into()))?;
     Ok(result)

@@ -62,7 +62,7 @@ impl Domain {
     /// # Errors
     /// As for [`Domain::call`].
     pub fn create<T: 'static>(&mut self, f: impl Fn() -> T) -> Result<Handle<T>, Error> {
-        let address: *mut T = self.call(|| Box::into_raw(Box::new(f())))?;
+        let address: *mut T = self.call(move || Box::into_raw(Box::new(f())))?;
         Ok(self.handle_for(address))
     }
 
@@ -75,7 +75,7 @@ impl Domain {
         f: impl Fn() -> Result<T, E>,
     ) -> Result<Result<Handle<T>, E>, Error> {
         let address: Result<*mut T, E> =
-            self.call(|| f().map(|object| Box::into_raw(Box::new(object))))?;
+            self.call(move || f().map(|object| Box::into_raw(Box::new(object))))?;
         Ok(address.map(|address| self.handle_for(address)))
     }
 
@@ -97,7 +97,7 @@ impl Domain {
         let object: *mut T = self.address_of(handle)?;
         // SAFETY: this runs in the domain, where `create` boxed the object. It is
         // dropped only after its handle, and `&mut self` allows one call at a time.
-        self.call(|| f(unsafe { &mut *object }))
+        self.call(move || f(unsafe { &mut *object }))
     }
 
     /// The address of the object that `handle` names, to pass to C or to capture

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Domain;
 use crate::error::Error;
+use crate::instance::input::Input;
 use crate::os;
 
 /// What a dropped handle or buffer leaves for its domain to release.
@@ -114,8 +115,9 @@ impl Domain {
                 (Garbage::Object { serial, address, destructor }, _)
                     if self.serials.is_live(serial) =>
                 {
-                    result =
-                        result.and(self.enter(ptr::with_exposed_provenance(destructor), address));
+                    result = result.and(
+                        self.enter(ptr::with_exposed_provenance(destructor), Input::word(address)),
+                    );
                 }
                 (Garbage::Buffer(range), Some(instance)) if !instance.shared().is_orphaned() => {
                     instance.shared().memory().detach(&range);

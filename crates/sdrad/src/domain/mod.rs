@@ -9,13 +9,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use sdrad_sys::Thread;
+
 use crate::builder::Builder;
 use crate::error::{Error, ErrorKind};
+use crate::inside;
 use crate::instance::Instance;
+use crate::instance::input::Input;
 use crate::protection::Protection;
 use crate::runtime::{self, program, thread};
 use crate::transfer::Transfer;
-use crate::{inside, os};
 pub use buffer::Buffer;
 pub use data::exchange;
 pub use handle::Handle;
@@ -105,39 +108,53 @@ impl Domain {
     /// the domain is reset and ready for the next call. See [`ErrorKind`].
     #[inline]
     pub fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
-        self.invoke(inside::entry_for(&f), os::address_of(&f))
+        self.invoke(inside::entry_for(&f), Input::of(&f))
     }
 
     /// Runs one of the functions in `inside` that send an `R`.
     #[inline(always)]
-    fn invoke<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
+    fn invoke<R: Transfer>(&mut self, function: *const (), input: Input) -> Result<R, Error> {
         if self.ledger.as_ref().is_some_and(|ledger| ledger.has_garbage()) {
             self.collect()?;
         }
-        self.enter(function, argument)
+        self.enter(function, input)
     }
 
     #[inline(always)]
-    fn enter<R: Transfer>(&mut self, function: *const (), argument: usize) -> Result<R, Error> {
-        loop {
-            if let Some(thread) = thread::if_armed(self.options.settings.hardened)
-                && let Some(instance) = &mut self.instance
-                && instance.reaches(function)
-            {
-                return instance
-                    .call(thread, function, argument)
-                    .map_err(|error| self.recover(error));
-            }
-            self.prepare(function)?;
+    fn enter<R: Transfer>(&mut self, function: *const (), input: Input) -> Result<R, Error> {
+        if let Some(thread) = thread::if_armed(self.options.settings.hardened)
+            && let Some(instance) = &mut self.instance
+            && instance.reaches_directly(function)
+        {
+            return instance
+                .call(thread, function, input.address)
+                .map_err(|error| self.recover(error));
+        }
+        self.enter_indirectly(function, input)
+    }
+
+    /// The way into a domain that has yet to start, or that needs more than the gate.
+    #[inline(never)]
+    fn enter_indirectly<R: Transfer>(
+        &mut self,
+        function: *const (),
+        input: Input,
+    ) -> Result<R, Error> {
+        let (thread, instance): (&Thread, &mut Instance) = self.prepare(function)?;
+        instance.call_indirectly(thread, function, &input).map_err(|error| self.recover(error))
+    }
+
+    #[inline]
+    fn prepare(&mut self, function: *const ()) -> Result<(&'static Thread, &mut Instance), Error> {
+        let hardened: bool = self.options.settings.hardened;
+        let instance: &mut Instance = self.instance()?;
+        match instance.reaches(function) {
+            true => Ok((thread::armed_for(hardened)?, instance)),
+            false => Err(program::outside_executable()),
         }
     }
 
-    #[cold]
-    fn prepare(&mut self, function: *const ()) -> Result<(), Error> {
-        thread::armed_for(self.options.settings.hardened)?;
-        self.instance()?.reaches(function).then_some(()).ok_or_else(program::outside_executable)
-    }
-
+    #[inline]
     fn instance(&mut self) -> Result<&mut Instance, Error> {
         match self.instance {
             Some(ref mut instance) => Ok(instance),
@@ -235,10 +252,11 @@ impl Domain {
     /// left as it was.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.collect()?;
+        self.instance()?;
         thread::armed()?;
         self.instance()?.join_ended_threads();
         // Output that is still buffered would be written again after each reset.
-        self.invoke::<()>(inside::flush as *const (), 0)?;
+        self.invoke::<()>(inside::flush as *const (), Input::default())?;
         if let Some(obstacle) = self.instance()?.obstacle_to_snapshot() {
             return Err(Error::new(
                 ErrorKind::Unsupported,

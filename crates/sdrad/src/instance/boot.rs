@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use libc::{Elf64_Phdr, REG_RIP, REG_RSP};
-use sdrad_sys::Entry;
+use sdrad_sys::{Entry, SCRUB_ON_ENTRY, SCRUB_ON_EXIT};
 
 use super::context::Context;
 use super::task::{Halt, Mode, Task};
 use super::{Executable, Instance, Shared};
 use crate::backend::Backend;
-use crate::builder::Settings;
+use crate::builder::{HostAccess, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::inside;
 use crate::memory::arena::{Arena, Source};
@@ -24,7 +24,9 @@ use crate::memory::{Library, Memory, Refusal, WRITABLE};
 use crate::monitor::{self, Baseline, ThreadState};
 use crate::os::{self, PAGE};
 use crate::runtime::objects;
+use crate::runtime::pool::Pool;
 use crate::runtime::program::{Image, Program};
+use crate::runtime::sealed::{self, Window};
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::{self, Runtime, arenas, machine, thread, watchdog};
 
@@ -34,8 +36,7 @@ const MAIN_FRAMES: usize = 2 * PAGE;
 const GAP: usize = 1 << 20;
 const AT_MINSIGSTKSZ: u64 = 51;
 /// What an instance is told exactly as the host was.
-const INHERITED: [u64; 14] = [
-    libc::AT_SYSINFO_EHDR,
+const INHERITED: [u64; 12] = [
     AT_MINSIGSTKSZ,
     libc::AT_HWCAP,
     libc::AT_HWCAP2,
@@ -48,20 +49,23 @@ const INHERITED: [u64; 14] = [
     libc::AT_GID,
     libc::AT_EGID,
     libc::AT_SECURE,
-    libc::AT_PLATFORM,
 ];
+const PLATFORM: &[u8] = b"x86_64\0";
 
 pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Error> {
     let runtime: &'static Runtime = runtime::get()?;
     let host_tid: c_int = thread::with_keys_open()?.tid.load(Relaxed);
     let program: &Program = &runtime.program;
-    let start_up: StartUp = StartUp::new(program)?;
-    let mut arena: Arena = Arena::reserve(settings.address_space, settings.stack_size).map_err(
-        |errno| match settings.stack_size > Settings::DEFAULT.address_space {
-            true => Error::no_mapping(errno).help("lower `Builder::stack_size`"),
-            false => Error::no_mapping(errno),
-        },
-    )?;
+    let reads_host: bool = settings.host_access == HostAccess::ReadOnly;
+    let start_up: StartUp = StartUp::new(program, reads_host)?;
+    let sealed: Option<&'static Pool> = settings.private.then(sealed::get).transpose()?;
+    let mut arena: Arena =
+        Arena::reserve(settings.address_space, settings.stack_size, settings.private).map_err(
+            |errno| match settings.stack_size > Settings::DEFAULT.address_space {
+                true => Error::no_mapping(errno).help("lower `Builder::stack_size`"),
+                false => Error::no_mapping(errno),
+            },
+        )?;
     if backend == Backend::Process {
         arena.share_with_child(runtime)?;
     }
@@ -77,28 +81,37 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
     seat.begin_call(host_tid);
     let shared: Arc<Shared> = Arc::new(Shared {
         pkru: 0.into(),
+        key: 0.into(),
         last_used: 0.into(),
         key_misses: 0.into(),
         system_calls: 0.into(),
         stopping: false.into(),
         orphaned: false.into(),
         hardened: settings.hardened,
+        reads_host,
+        sealed,
+        sealed_bits: sealed.map_or(0, Pool::bits),
         runtime,
         caller: Arc::clone(&seat),
         shift: base.wrapping_sub(program.executable.range.start),
         stack_top: OnceLock::new(),
-        memory: Mutex::new(Memory::new(arena.clone(), runtime.host_key(), settings.hardened)),
+        memory: Mutex::new(Memory::new(
+            arena.clone(),
+            sealed.map_or(runtime.host_key(), Pool::parked),
+            settings.hardened,
+        )),
         process: Mutex::default(),
         threads: Mutex::default(),
         arena,
     });
     arenas::add(&shared.arena.whole, Arc::downgrade(&shared));
+    let _window: Option<Window> = shared.unseal();
     // From here on, dropping the instance cleans up.
     let mut instance: Box<Instance> = Box::new(Instance {
         task: Task {
             shared,
             seat,
-            context: Context::new(),
+            context: Context::new(sealed),
             mode: Mode::Boot,
             timeout: None,
             rules: None,
@@ -110,6 +123,7 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
             host: program.executable.range.start,
             instance: base,
             size: program.executable.range.len(),
+            direct: 0,
         },
         settings: settings.without_limits(),
         baseline: Baseline::default(),
@@ -117,16 +131,19 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
         calls_at_reset: 0,
         personal: false,
         errno: 0,
+        copies_input: false,
+        reply_at: 0,
+        outside: 0,
     });
     let task: &mut Task = &mut instance.task;
     if let Some(remote) = &task.shared.arena.remote {
         watchdog::watch_child(&task.seat, remote)?;
     }
-    task.context.raw.scrub = if settings.hardened {
-        sdrad_sys::SCRUB_ON_ENTRY | machine::registers_to_scrub()
-    } else {
-        0
-    };
+    let scrubs: u8 = u8::from(settings.hardened || !reads_host) * SCRUB_ON_ENTRY
+        | u8::from(settings.private) * SCRUB_ON_EXIT;
+    if scrubs != 0 && backend == Backend::Pku {
+        task.context.raw.scrub = scrubs | machine::registers_to_scrub();
+    }
     (task.context[REG_RIP], task.context[REG_RSP]) = load(&task.shared, base, &stack, &start_up)?;
 
     let outcome: Result<usize, Halt> = task.serve();
@@ -202,6 +219,7 @@ fn load(
             (offset_of!(sdrad_sys::Instance, start), shared.arena.whole.start),
             (offset_of!(sdrad_sys::Instance, end), shared.arena.buffers.end),
             (offset_of!(sdrad_sys::Instance, mailbox), shared.arena.mailbox().start),
+            (offset_of!(sdrad_sys::Instance, inbox), shared.arena.inbox.start),
         ] {
             memory.write(facts(shared) + offset, &value.to_ne_bytes())?;
         }
@@ -264,13 +282,15 @@ struct StartUp {
     environment: Vec<Vec<u8>>,
     /// Seeds the stack canary and the pointer guard, which must not be the host's.
     random: [u8; 16],
+    /// The vDSO and its data have key 0. Without them, libc reads the clock by system calls.
+    vdso: Option<usize>,
 }
 
 impl StartUp {
-    /// The count, two terminators, and the auxiliary vector with our six entries.
-    const FIXED_WORDS: usize = 3 + 2 * (INHERITED.len() + 6);
+    /// The count, two terminators, and the auxiliary vector with our eight entries.
+    const FIXED_WORDS: usize = 3 + 2 * (INHERITED.len() + 8);
 
-    fn new(program: &Program) -> Result<StartUp, Error> {
+    fn new(program: &Program, reads_host: bool) -> Result<StartUp, Error> {
         let mut random: [u8; 16] = [0; 16];
         os::random_bytes(&mut random).map_err(|errno| {
             Error::new(ErrorKind::Unsupported, format!("getrandom failed: {errno}"))
@@ -278,7 +298,12 @@ impl StartUp {
         })?;
         let mut arguments: Vec<Vec<u8>> = std::env::args_os().map(OsStringExt::into_vec).collect();
         arguments.resize(arguments.len().max(1), Vec::new());
-        Ok(StartUp { arguments, environment: program.environment(), random })
+        Ok(StartUp {
+            arguments,
+            environment: program.environment(),
+            random,
+            vdso: reads_host.then(|| os::auxiliary(libc::AT_SYSINFO_EHDR)),
+        })
     }
 
     fn table_size(&self) -> usize {
@@ -288,13 +313,13 @@ impl StartUp {
     fn size(&self) -> usize {
         let strings: usize =
             self.arguments.iter().chain(&self.environment).map(|s| s.len() + 1).sum();
-        self.table_size() + self.random.len() + strings
+        self.table_size() + self.random.len() + PLATFORM.len() + strings
     }
 
     /// The bytes that belong at `sp`.
     fn lay_out(&self, sp: usize, placed: &[(u64, usize); 3]) -> Vec<u8> {
         let data_start: usize = sp + self.table_size();
-        let mut data: Vec<u8> = self.random.to_vec();
+        let mut data: Vec<u8> = [&self.random[..], PLATFORM].concat();
         let mut table: Vec<usize> = vec![self.arguments.len()];
         for list in [&self.arguments, &self.environment] {
             for string in list {
@@ -304,10 +329,19 @@ impl StartUp {
             table.push(0);
         }
         let inherited = INHERITED.into_iter().map(|key| (key, os::auxiliary(key)));
-        let ours: [(u64, usize); 2] = [(libc::AT_RANDOM, data_start), (libc::AT_EXECFN, table[1])];
+        let ours: [(u64, usize); 3] = [
+            (libc::AT_RANDOM, data_start),
+            (libc::AT_PLATFORM, data_start + self.random.len()),
+            (libc::AT_EXECFN, table[1]),
+        ];
+        let vdso = self.vdso.map(|address| (libc::AT_SYSINFO_EHDR, address));
         let known = inherited.filter(|&(key, value)| value != 0 || key != AT_MINSIGSTKSZ);
         table.extend(
-            known.chain(ours).chain(*placed).flat_map(|(key, value)| [key as usize, value]),
+            known
+                .chain(vdso)
+                .chain(ours)
+                .chain(*placed)
+                .flat_map(|(key, value)| [key as usize, value]),
         );
         table.resize(self.table_size() / 8, 0);
         table.into_iter().flat_map(usize::to_ne_bytes).chain(data).collect()

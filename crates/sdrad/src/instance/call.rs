@@ -11,11 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::REG_RSP;
 use sdrad_sys::{Entry, Thread};
 
+use super::input::Input;
 use super::task::Mode;
 use super::{Instance, Shared};
 use crate::error::{Error, ErrorKind};
 use crate::inside::{self, INLINE, Mailbox, Request, status};
 use crate::memory::arena;
+use crate::runtime::sealed::Window;
 use crate::runtime::thread;
 use crate::transfer::{self, Invalid, Origin, Reader, Transfer};
 use crate::{callback, os};
@@ -43,10 +45,18 @@ impl Shared {
         self.mailbox().wrapping_byte_add(offset_of!(Mailbox, inline)).cast()
     }
 
-    /// The text that the instance last left in its mailbox.
-    pub fn message(&self) -> Option<String> {
+    /// The address and length of its last text, as it gives them.
+    fn note(&self) -> [usize; 2] {
         // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-        let [address, length] = unsafe { (&raw const (*self.mailbox()).message).read_volatile() };
+        unsafe { (&raw const (*self.mailbox()).message).read_volatile() }
+    }
+
+    /// The text that the instance last left in its mailbox, unless that is private.
+    pub fn message(&self) -> Option<String> {
+        if self.is_private() {
+            return None;
+        }
+        let [address, length] = self.note();
         let mut text: Vec<u8> = vec![0; length.min(LONGEST_MESSAGE)];
         let valid: bool =
             self.arena.owns(&os::span(address, text.len())) && arena::read(address, &mut text);
@@ -61,6 +71,12 @@ impl Instance {
         function.addr().wrapping_sub(self.executable.host) < self.executable.size
     }
 
+    /// Whether [`Instance::call`] can run `function`.
+    #[inline]
+    pub fn reaches_directly(&self, function: *const ()) -> bool {
+        function.addr().wrapping_sub(self.executable.host) < self.executable.direct
+    }
+
     #[inline]
     fn twin(&self, function: *const ()) -> usize {
         function.addr().wrapping_sub(self.executable.host).wrapping_add(self.executable.instance)
@@ -69,10 +85,67 @@ impl Instance {
     /// Runs one of the functions in `inside` that send no value.
     pub(super) fn run(&mut self, function: *const (), argument: usize) -> Result<usize, Error> {
         self.task.seat.begin_call(thread::armed_for(self.shared().hardened)?.tid.load(Relaxed));
+        let _window: Option<Window> = self.shared().unseal();
         let result: Result<usize, Error> =
-            self.task.enter(&self.entry, self.twin(function), argument);
+            self.pass_gate(self.entry, self.twin(function), argument);
         self.task.seat.end_call();
         result
+    }
+
+    #[inline]
+    fn pass_gate(
+        &mut self,
+        entry: Entry,
+        function: usize,
+        argument: usize,
+    ) -> Result<usize, Error> {
+        match self.shared().reads_host {
+            true => self.task.enter(&entry, function, argument),
+            false => self.task.enter_slowly(&entry, function, argument),
+        }
+    }
+
+    /// Starts a call, and returns the gate's first status. It needs the instance's window.
+    pub fn begin(
+        &mut self,
+        thread: &Thread,
+        function: *const (),
+        input: &Input,
+    ) -> Result<usize, Error> {
+        self.calls += 1;
+        self.task.seat.begin_call(thread.tid.load(Relaxed));
+        let argument: usize = self.admit(input)?;
+        self.pass_gate(self.entry, self.twin(function), argument)
+    }
+
+    /// Ends the call that [`Instance::begin`] started.
+    #[inline(always)]
+    pub fn end<R>(&mut self, result: Result<R, Error>) -> Result<R, Error> {
+        self.task.seat.end_call();
+        result.map_err(|error| self.diagnose(error))
+    }
+
+    /// As [`Instance::call`], for any instance.
+    pub fn call_indirectly<R: Transfer>(
+        &mut self,
+        thread: &Thread,
+        function: *const (),
+        input: &Input,
+    ) -> Result<R, Error> {
+        let window: Option<Window> = self.shared().unseal();
+        self.outside = window.as_ref().map_or(0, Window::before);
+        let result: Result<R, Error> =
+            self.begin(thread, function, input).and_then(|status| self.receive(status));
+        self.end(result)
+    }
+
+    /// Runs code of the user's in the middle of a call, with the rights that it had before.
+    #[inline]
+    pub fn outside<T>(&self, body: impl FnOnce() -> T) -> T {
+        let shared: &Shared = self.shared();
+        let _window: Option<Window> =
+            shared.sealed.map(|_| Window::new(shared.sealed_bits, self.outside));
+        body()
     }
 
     /// Runs `function(argument)`, which sends an `R`. An error needs a reset.
@@ -89,8 +162,7 @@ impl Instance {
             .task
             .enter(&self.entry, self.twin(function), argument)
             .and_then(|status| self.receive(status));
-        self.task.seat.end_call();
-        result.map_err(|error| self.diagnose(error))
+        self.end(result)
     }
 
     #[inline(always)]
@@ -157,8 +229,12 @@ impl Instance {
     #[inline]
     pub fn reply<R: Transfer>(&mut self, result: &R) -> Result<usize, Error> {
         transfer::with_wire(
+            !self.copies_input,
             |writer| result.encode(writer),
-            |wire| self.proceed(os::address_of(&Request { wire })),
+            |wire| {
+                let request: Request = Request::in_place(&wire);
+                self.proceed(self.admit_reply(&request)?)
+            },
         )
         .map_err(Error::invalid_input)?
     }
@@ -168,7 +244,7 @@ impl Instance {
     fn proceed(&mut self, answer: usize) -> Result<usize, Error> {
         let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
         thread::armed()?;
-        self.task.enter(&Entry { call, ..self.entry }, 0, answer)
+        self.pass_gate(Entry { call, ..self.entry }, 0, answer)
     }
 
     /// Refines an error with what the instance can still tell.
@@ -200,12 +276,10 @@ impl Instance {
             ErrorKind::Timeout | ErrorKind::InvalidValue | ErrorKind::Stale => error,
             ErrorKind::OutOfMemory if self.settings.memory_limit.is_some() => error,
             _ if encoding => error.reword(Error::invalid("reading or freeing it crashed")),
-            ErrorKind::Abort => match self.shared().message() {
-                Some(message) if self.is_panicking() => {
-                    error.reword(Error::panicked(Some(message)))
-                }
-                _ => error,
-            },
+            ErrorKind::Abort if self.shared().note()[0] != 0 => {
+                let message: Option<String> = self.shared().message();
+                if self.is_panicking() { error.reword(Error::panicked(message)) } else { error }
+            }
             _ => error,
         }
     }

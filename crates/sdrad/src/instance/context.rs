@@ -7,9 +7,9 @@ use std::ops::{Index, IndexMut};
 use std::slice;
 
 use libc::{REG_R8, REG_R9, REG_R10, REG_RDI, REG_RDX, REG_RSI};
-use sdrad_sys::REGISTERS;
 
-use crate::runtime::machine;
+use super::block::Block;
+use crate::runtime::pool::Pool;
 
 /// The part of an XSAVE area that `FXSAVE` would write.
 pub const LEGACY_SIZE: usize = 512;
@@ -18,50 +18,33 @@ const X87_INITIAL: u64 = 0x37f;
 const MXCSR_INITIAL: u32 = 0x1f80;
 const X87_AND_SSE: u64 = 0b11;
 
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
 pub struct Context {
-    /// Its `xsave` points into `area`.
-    pub raw: sdrad_sys::Context,
-    area: Box<[Line]>,
+    pub raw: Block,
 }
 
-// SAFETY: the pointer in `raw` leads only to `area`, which moves with it.
-unsafe impl Send for Context {}
-
 impl Context {
-    pub fn new() -> Context {
-        let mut area: Box<[Line]> = vec![Line([0; 64]); machine::xsave_size().div_ceil(64)].into();
-        let raw: sdrad_sys::Context = sdrad_sys::Context {
-            regs: [0; REGISTERS],
-            fs: 0,
-            xsave: area.as_mut_ptr().cast(),
-            xfeatures: 0,
-            xsave_size: size_of_val(&*area),
-            address: 0,
-            signal: 0,
-            code: 0,
-            arch: 0,
-            scrub: 0,
-            only_sse: 0,
-            recent: sdrad_sys::Recent::NOTHING,
-        };
-        let mut context: Context = Context { raw, area };
+    pub fn new(sealed: Option<&'static Pool>) -> Context {
+        let mut context: Context = Context { raw: Block::new(sealed) };
+        context.raw.recent = sdrad_sys::Recent::NOTHING;
         context.clear_floats();
         context
     }
 
+    /// One register in place, so that no copy of it is left on the stack.
+    pub fn bytes_of(&self, register: c_int) -> &[u8] {
+        // SAFETY: a `usize` is that many initialised bytes.
+        unsafe { slice::from_raw_parts((&raw const self[register]).cast(), size_of::<usize>()) }
+    }
+
     pub fn floats(&self) -> &[u8] {
-        // SAFETY: `xsave` points at `area`, which only the gate writes, under `&mut self`.
-        unsafe { slice::from_raw_parts(self.raw.xsave.cast(), size_of_val(&*self.area)) }
+        // SAFETY: `xsave` points into the block, which only the gate writes, under `&mut self`.
+        unsafe { slice::from_raw_parts(self.raw.xsave.cast(), self.raw.xsave_size) }
     }
 
     pub fn floats_mut(&mut self) -> &mut [u8] {
         self.raw.only_sse = 0;
         // SAFETY: as in `floats`.
-        unsafe { slice::from_raw_parts_mut(self.raw.xsave.cast(), size_of_val(&*self.area)) }
+        unsafe { slice::from_raw_parts_mut(self.raw.xsave.cast(), self.raw.xsave_size) }
     }
 
     /// Gives the floating-point unit the state that a new program starts with.
@@ -87,8 +70,9 @@ impl Context {
 
 impl Clone for Context {
     fn clone(&self) -> Context {
-        let mut copy: Context = Context::new();
-        (copy.raw.regs, copy.raw.fs, copy.raw.scrub) = (self.raw.regs, self.raw.fs, self.raw.scrub);
+        let mut copy: Context = Context::new(self.raw.sealed);
+        copy.raw.regs.copy_from_slice(&self.raw.regs);
+        (copy.raw.fs, copy.raw.scrub) = (self.raw.fs, self.raw.scrub);
         copy.copy_floats(self);
         copy
     }

@@ -1,8 +1,11 @@
 //! Host: an instance, which is the copy of the program that a domain runs.
 
+mod block;
 mod boot;
 mod call;
 pub mod context;
+pub mod input;
+mod privacy;
 mod rights;
 pub mod spare;
 pub mod task;
@@ -20,6 +23,8 @@ use crate::memory::arena::Arena;
 use crate::monitor::{Process, Threads};
 use crate::os::{self, FileId};
 use crate::policy::{Policy, Rules};
+use crate::runtime::pool::{Loans, Pool};
+use crate::runtime::sealed::{self, Window};
 use crate::runtime::seat::Seat;
 use crate::runtime::{Runtime, arenas, host_code, thread, watchdog};
 use crate::{backend, inside, monitor};
@@ -30,6 +35,8 @@ use task::{Mode, Task};
 pub struct Shared {
     /// What its threads run with, or 0 while it has no key.
     pub pkru: AtomicU32,
+    /// The key that all of its pages carry, or 0 while it is parked.
+    key: AtomicU32,
     pub last_used: AtomicU64,
     pub key_misses: AtomicU64,
     pub system_calls: AtomicU64,
@@ -38,6 +45,10 @@ pub struct Shared {
     /// Set in the child of a `fork`, if the instance cannot go on there.
     orphaned: AtomicBool,
     pub hardened: bool,
+    pub reads_host: bool,
+    /// Where a private instance gets its key, and the bits of all keys there.
+    sealed: Option<&'static Pool>,
+    sealed_bits: u32,
     pub runtime: &'static Runtime,
     pub arena: Arena,
     /// The seat of whichever host thread calls.
@@ -123,6 +134,8 @@ struct Executable {
     host: usize,
     instance: usize,
     size: usize,
+    /// `size`, or 0 if a call needs more than the gate.
+    direct: usize,
 }
 
 /// Each call writes it, so it shares no cache line with another.
@@ -142,11 +155,20 @@ pub struct Instance {
     personal: bool,
     /// The address of its `errno`.
     pub errno: usize,
+    /// Whether it cannot read its caller's memory, and where in its inbox a callback's result goes.
+    pub copies_input: bool,
+    reply_at: usize,
+    /// The PKRU that the caller of a private instance had.
+    outside: u32,
 }
 
 impl Instance {
     /// Finds a clean instance, or boots one.
     pub fn obtain(settings: &Settings) -> Result<Box<Instance>, Error> {
+        if settings.private {
+            // Before the runtime, so that it gets the larger share if it is the first.
+            sealed::get()?;
+        }
         // A spare may be an orphan, which arming the thread finds out.
         thread::armed_for(settings.hardened)?;
         // A bad rule should not cost a boot.
@@ -164,6 +186,9 @@ impl Instance {
             };
         instance.shared().check_host_code()?;
         instance.configure(settings)?;
+        instance.copies_input = !instance.shared().reads_host;
+        let is_direct: bool = !instance.copies_input && !settings.private;
+        instance.executable.direct = if is_direct { instance.executable.size } else { 0 };
         (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);
         instance.shared().caller.repeats.store(0, Relaxed);
@@ -186,10 +211,14 @@ impl Instance {
         }
         let rules: Option<Arc<Rules>> =
             settings.policy.as_ref().map(Policy::compile).transpose()?;
-        if settings.hardened && rules.as_ref().is_some_and(|rules| rules.starts_programs()) {
-            return Err(Error::new(ErrorKind::Unsupported, "a hardened domain cannot start programs")
+        if (settings.hardened || settings.private)
+            && rules.as_ref().is_some_and(|rules| rules.starts_programs())
+        {
+            let kind: &str = if settings.hardened { "hardened" } else { "private" };
+            return Err(Error::new(ErrorKind::Unsupported, format!("a {kind} domain cannot start programs"))
                 .help("they would run outside the monitor; remove `allow_exec`, and start them from the host"));
         }
+        let _window: Option<Window> = self.shared().unseal();
         let shared: &Shared = &self.task.shared;
         if self.settings.timeout.take().is_some() {
             watchdog::unwatch(&shared.caller);
@@ -263,6 +292,7 @@ impl Instance {
     /// Makes the present state the one to reset to. After an error the instance must be dropped.
     pub fn take_snapshot(&mut self) -> Result<(), Error> {
         self.task.seat.begin_call(thread::with_keys_open()?.tid.load(Relaxed));
+        let _window: Option<Window> = self.shared().unseal();
         self.personal = true;
         let taken: Result<(), os::Errno> = self.shared().memory().take_snapshot();
         self.baseline = monitor::Baseline::take(&mut self.task);
@@ -276,6 +306,7 @@ impl Instance {
         if self.shared().is_orphaned() {
             return Err(Error::orphaned());
         }
+        let _window: Option<Window> = self.shared().unseal();
         // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
         self.task.seat.begin_call(host_tid);
         self.stop_threads();
@@ -309,7 +340,10 @@ impl Drop for Instance {
         }
         monitor::stop_threads(shared);
         shared.process().children.clear();
-        let cache = shared.runtime.keys.as_ref().ok().map(|keys| keys.pool.lock());
+        let cache: Option<Loans<'_>> = shared.pool().ok().map(Pool::lock);
+        if let Some(_window) = shared.unseal() {
+            shared.memory().wipe_all();
+        }
         if let Some(remote) = &shared.arena.remote {
             remote.process.end();
         } else if host_code::is_started() && shared.arena.clear(&shared.arena.usable).is_ok() {

@@ -92,7 +92,7 @@ impl Task {
         }
         // SAFETY: every caller has armed the thread, and the seat holds the key.
         let value: usize =
-            unsafe { sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument) };
+            unsafe { sdrad_gate_enter(&mut *self.context.raw, pkru, entry, function, argument) };
         seat.set_state(State::Away);
         if self.context.raw.signal != 0 || seat.is_alerted() {
             return self.complete(value);
@@ -100,8 +100,9 @@ impl Task {
         Ok(value)
     }
 
+    /// As [`Task::enter`], which cannot serve an instance that does not read the host.
     #[cold]
-    fn enter_slowly(
+    pub fn enter_slowly(
         &mut self,
         entry: &Entry,
         function: usize,
@@ -122,31 +123,47 @@ impl Task {
             Err(halt) => return self.leave(Err(halt)),
         };
         if pkru == 0 {
-            return match self
-                .remotely(|it, context, seat| it.enter(context, seat, entry, [function, argument]))
-            {
+            return match self.remotely(|it, context, seat, shared| {
+                it.enter(context, seat, shared, entry, [function, argument])
+            }) {
                 Ok(value) => self.complete(value),
                 Err(error) => self.leave(Err(error.into())),
             };
         }
         // SAFETY: `ready` has armed the thread, and the seat holds the key.
-        let value: usize =
-            unsafe { sdrad_gate_enter(&mut self.context.raw, pkru, entry, function, argument) };
-        self.complete(value)
+        match self
+            .cross(|context| unsafe { sdrad_gate_enter(context, pkru, entry, function, argument) })
+        {
+            Ok(value) => self.complete(value),
+            Err(error) => self.leave(Err(error.into())),
+        }
+    }
+
+    #[inline]
+    fn cross(
+        &mut self,
+        gate: impl FnOnce(*mut sdrad_sys::Context) -> usize,
+    ) -> Result<usize, Error> {
+        let context: *mut sdrad_sys::Context = &raw mut *self.context.raw;
+        if self.shared.reads_host {
+            Ok(gate(context))
+        } else {
+            thread::without_key_0(|| gate(context))
+        }
     }
 
     /// Runs the thread in the instance's child process, in place of the gate.
     #[cold]
     fn remotely(
         &mut self,
-        run: impl FnOnce(&mut RemoteThread, &mut Context, &Seat) -> Result<usize, Error>,
+        run: impl FnOnce(&mut RemoteThread, &mut Context, &Seat, &Shared) -> Result<usize, Error>,
     ) -> Result<usize, Error> {
         let thread: &mut RemoteThread = match (&mut self.remote, &self.shared.arena.remote) {
             (Some(thread), _) => thread,
             (empty, Some(remote)) => empty.insert(RemoteThread::take(remote)?),
             (None, None) => unreachable!("an instance has a key or a process"),
         };
-        run(thread, &mut self.context, &self.seat)
+        run(thread, &mut self.context, &self.seat, &self.shared)
     }
 
     #[cold]
@@ -190,6 +207,9 @@ impl Task {
             self.attend(thread).map_err(|halt| monitor::locate_halt(self, halt))?;
             monitor::answer(self, signal)?;
             monitor::deliver_signals(self)?;
+            if self.shared.is_private() {
+                self.stow_registers()?;
+            }
             let pkru: u32 = self.pin()?;
             if self.seat.is_alerted() {
                 continue;
@@ -198,7 +218,9 @@ impl Task {
                 0 => self.remotely(RemoteThread::resume)?,
                 // SAFETY: the thread is armed, the seat holds the key, and the
                 // floating-point state came from the kernel or from `clear_floats`.
-                _ => unsafe { sdrad_sys::sdrad_gate_resume(&mut self.context.raw, pkru) },
+                _ => {
+                    self.cross(|context| unsafe { sdrad_sys::sdrad_gate_resume(context, pkru) })?
+                }
             };
             if self.context.raw.signal == 0 {
                 return Ok(value);

@@ -1,7 +1,7 @@
 //! Host: an instance's address range, and the only code that maps into it.
 //!
 //! ```text
-//! | mailbox | guard | stack | program, heap -> | mappings -> | buffers | snapshot store |
+//! | mailbox | guard | stack | program, heap -> | mappings -> | inbox | buffers | snapshot store |
 //!                   '------------------ usable --------------'
 //! ```
 //!
@@ -31,22 +31,48 @@ pub struct Arena {
     pub whole: Range<usize>,
     /// What the domain may map, unmap and protect.
     pub usable: Range<usize>,
+    pub inbox: Range<usize>,
     pub buffers: Range<usize>,
     pub store: Range<usize>,
     /// The child process that has all but the store mapped too.
     pub remote: Option<Arc<Remote>>,
+    /// Whether its pages stay out of core dumps, and are wiped before they are dropped.
+    pub private: bool,
 }
 
 impl Arena {
-    /// Reserves `size` bytes for the domain, as many for its snapshot, and a quarter for buffers.
-    pub fn reserve(size: usize, stack_size: usize) -> Result<Arena, Errno> {
+    /// Reserves `size` bytes for the domain, as many for its snapshot, and a quarter each for
+    /// input and for buffers.
+    pub fn reserve(size: usize, stack_size: usize, private: bool) -> Result<Arena, Errno> {
         let least: usize = (SMALLEST + GUARD).saturating_add(stack_size.saturating_mul(2));
         let whole: Range<usize> =
-            os::reserve((size.max(least) / 4).saturating_mul(9), least.saturating_mul(2))?;
-        let ninth: usize = os::page_down(whole.len() / 9);
-        let buffers: Range<usize> = os::span(whole.start + 4 * ninth, ninth);
-        let usable: Range<usize> = whole.start + GUARD..buffers.start;
-        Ok(Arena { store: buffers.end..whole.end, buffers, usable, whole, remote: None })
+            os::reserve((size.max(least) / 4).saturating_mul(10), least.saturating_mul(2))?;
+        let tenth: usize = os::page_down(whole.len() / 10);
+        let usable: Range<usize> = whole.start + GUARD..whole.start + 4 * tenth;
+        let buffers: Range<usize> = os::span(usable.end + tenth, tenth);
+        let (inbox, store) = (usable.end + PAGE..buffers.start, buffers.end..whole.end);
+        let arena: Arena = Arena { store, buffers, inbox, usable, whole, remote: None, private };
+        // SAFETY: the arena is new, and has no clone.
+        arena.conceal(&arena.whole).inspect_err(|_| unsafe { arena.unmap() }).map(|()| arena)
+    }
+
+    /// Call this for each new mapping.
+    fn conceal(&self, range: &Range<usize>) -> Result<(), Errno> {
+        if self.private { self.advise(range, libc::MADV_DONTDUMP) } else { Ok(()) }
+    }
+
+    /// In a private arena, makes those of the private pages of `range` that are in memory writable
+    /// zeros with `key`.
+    pub fn wipe(&self, range: &Range<usize>, key: u32) {
+        const STEP: usize = 16 << 20;
+        for start in range.clone().step_by(STEP).take_while(|_| self.private) {
+            let part: Range<usize> = os::overlap(range, &os::span(start, STEP));
+            for run in os::resident(&part) {
+                if self.protect(&run, super::WRITABLE, key).is_ok() {
+                    run.step_by(PAGE).for_each(|page| _ = self.restore_page(page, None));
+                }
+            }
+        }
     }
 
     /// Starts the child process that runs the instance. After an error the addresses are gone.
@@ -108,8 +134,8 @@ impl Arena {
         let flags: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED) as usize;
         let start: usize = self.checked(range).start;
         // SAFETY: as in `protect`.
-        unsafe { os::syscall(libc::SYS_mmap, &[start, range.len(), 0, flags, usize::MAX]) }
-            .map(drop)
+        unsafe { os::syscall(libc::SYS_mmap, &[start, range.len(), 0, flags, usize::MAX]) }?;
+        self.conceal(range)
     }
 
     /// Maps a file, or shared zero pages, over `range`, and gives them `key`.
@@ -123,7 +149,8 @@ impl Arena {
         match self.mirror(range) {
             Some(remote) => remote.map(range, source, protection, key),
             // SAFETY: as in `protect`, since `mirror` has checked the range.
-            None => unsafe { map_over(range, source, protection, key) },
+            None => unsafe { map_over(range, source, protection, key) }
+                .and_then(|()| self.conceal(range)),
         }
     }
 
@@ -165,18 +192,29 @@ impl Arena {
         self.mirror(to).map_or(Ok(()), |remote| remote.alias(from, to))
     }
 
-    /// Copies the private pages of `from` to `to`. Returns `false` if that faults.
-    pub fn copy(&self, from: &Range<usize>, to: usize) -> bool {
-        let to: Range<usize> = os::span(to, from.len());
-        // SAFETY: both ranges are in the arena, and the copy survives a fault.
-        unsafe { copy(self.checked(&to).start, self.checked(from).start, from.len()) }
+    /// Copies `from`, which may be anywhere, to `to`. Returns `false` if that faults.
+    pub fn copy_in(&self, from: &Range<usize>, to: usize) -> bool {
+        // SAFETY: the target is in the arena, and the copy survives a fault.
+        unsafe { copy(self.checked(&os::span(to, from.len())).start, from.start, from.len()) }
+    }
+
+    /// Whether a page that is readable holds only zeros. It leaves none of them in a register.
+    pub fn is_blank(&self, page: usize) -> bool {
+        let differs: u8;
+        // SAFETY: the page is in the arena, the caller has just written it, and it is only read.
+        unsafe {
+            std::arch::asm!(
+                "repe scasq", "setne {}", out(reg_byte) differs, in("rax") 0_usize,
+                inout("rdi") self.checked(&os::span(page, PAGE)).start => _,
+                inout("rcx") PAGE / 8 => _, options(nostack, readonly),
+            );
+        }
+        differs == 0
     }
 
     /// Copies `bytes` in. Returns `false` if that faults.
     pub fn write(&self, address: usize, bytes: &[u8]) -> bool {
-        self.checked(&os::span(address, bytes.len()));
-        // SAFETY: the target is in the arena, and the copy survives a fault.
-        unsafe { copy(address, os::address_of(bytes), bytes.len()) }
+        self.copy_in(&os::span(os::address_of(bytes), bytes.len()), address)
     }
 
     /// Makes `page` equal to the one at `from`, or to zeros. Returns `false` if that faults.

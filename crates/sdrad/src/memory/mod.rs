@@ -4,9 +4,11 @@ pub mod arena;
 mod buffers;
 mod code;
 mod detours;
+mod inbox;
 mod library;
 pub mod rollback;
 mod snapshot;
+mod wipe;
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -88,6 +90,8 @@ pub struct Memory {
     key: u32,
     layout: Layout,
     snapshot: Snapshot,
+    /// The part of the inbox that is mapped.
+    inbox: Range<usize>,
     buffers: RangeSet<usize>,
     share: Share,
     serial: u32,
@@ -101,6 +105,7 @@ impl Memory {
     pub fn new(arena: Arena, monitor_key: u32, hardened: bool) -> Memory {
         let snapshot: Snapshot = Snapshot::new(&arena, monitor_key);
         Memory {
+            inbox: os::span(arena.inbox.start, 0),
             arena,
             key: monitor_key,
             layout: Layout::default(),
@@ -149,6 +154,7 @@ impl Memory {
 
     pub fn is_readable(&self, range: &Range<usize>) -> bool {
         self.is_buffer(range)
+            || os::encloses(&self.inbox, range)
             || self.is_mapped(range)
                 && pieces(&self.layout.regions, range)
                     .all(|(_, region)| region.protection != PROT_NONE)
@@ -212,6 +218,7 @@ impl Memory {
         let region: Region =
             Region { protection, backing, scan: Scan::Pending, was_written: false, serial };
         self.refuse_shared_code(region)?;
+        self.wipe_in_use(range)?;
         if let Some(source) = source {
             self.arena.map(range, source, region.rights(), self.key)?;
         } else {
@@ -257,6 +264,7 @@ impl Memory {
 
     pub fn unmap(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         self.diverge(range)?;
+        self.wipe_in_use(range)?;
         self.arena.clear(range)?;
         self.layout.regions.remove(range.clone());
         if self.layout.objects.iter().any(|object| range.contains(&object.range.start)) {
@@ -295,6 +303,7 @@ impl Memory {
         for (piece, region) in self.regions(range) {
             if region.is_writable() { self.warm(&piece)? } else { self.diverge(&piece)? }
         }
+        self.wipe_in_use(range)?;
         Ok(self.arena.advise(range, libc::MADV_DONTNEED)?)
     }
 
@@ -350,6 +359,9 @@ impl Memory {
     pub fn retag(&mut self, key: u32) -> Result<(), Errno> {
         self.key = key;
         self.open_mailbox()?;
+        if !self.inbox.is_empty() {
+            self.arena.protect(&self.inbox, WRITABLE, key)?;
+        }
         self.buffers.iter().try_for_each(|buffer| self.arena.protect(buffer, WRITABLE, key))?;
         self.apply(&self.arena.usable)
     }

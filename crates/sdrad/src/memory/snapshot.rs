@@ -87,21 +87,18 @@ impl Snapshot {
     /// Records the pages of `range`, which are readable and still unchanged.
     fn save(&mut self, arena: &Arena, range: &Range<usize>) -> Result<(), Errno> {
         for page in self.saved.gaps(range).flat_map(|gap| gap.step_by(PAGE)) {
-            // A page beyond the end of its file cannot be read, and counts as zeros.
-            let Some(bytes) = Page::read(page).filter(|bytes| *bytes != Page::ZEROS) else {
-                continue;
-            };
             if self.spare_store.is_empty() {
                 let more: Range<usize> =
                     os::overlap(&os::span(self.spare_store.end, STORE_STEP), &arena.store);
                 arena.protect(&more, WRITABLE, self.store_key)?;
                 self.spare_store = more;
             }
-            if self.spare_store.is_empty() || !arena.write(self.spare_store.start, &bytes.0) {
-                return Err(Errno(libc::ENOMEM));
+            let copy: usize = self.spare_store.clone().next().ok_or(Errno(libc::ENOMEM))?;
+            // A page beyond the end of its file cannot be read, and counts as zeros.
+            if arena.restore_page(copy, Some(page)) && !arena.is_blank(copy) {
+                self.copies.insert(page, copy);
+                self.spare_store.start += PAGE;
             }
-            self.copies.insert(page, self.spare_store.start);
-            self.spare_store.start += PAGE;
         }
         self.saved.insert(range.clone());
         Ok(())
@@ -120,6 +117,7 @@ impl Snapshot {
 impl Memory {
     /// Makes the present state the one that [`Memory::restore`] returns to.
     pub fn take_snapshot(&mut self) -> Result<(), Errno> {
+        self.arena.wipe(&self.used_store(), self.snapshot.store_key);
         self.arena.clear(&self.arena.store)?;
         let fresh: Snapshot = Snapshot::new(&self.arena, self.snapshot.store_key);
         let old: Snapshot = mem::replace(&mut self.snapshot, fresh);
@@ -134,6 +132,10 @@ impl Memory {
         };
         let _ = self.account();
         self.snapshot.cold.iter().try_for_each(|run| self.apply(run))
+    }
+
+    pub(super) fn used_store(&self) -> Range<usize> {
+        self.arena.store.start..self.snapshot.spare_store.start
     }
 
     /// How much of `range` counts towards the memory limit: what the domain has
@@ -225,6 +227,7 @@ impl Memory {
     /// Makes every mapping and every byte what it was in the snapshot.
     pub fn restore(&mut self) -> Result<(), Errno> {
         self.layout.heap = self.snapshot.layout.heap.clone();
+        self.empty_inbox()?;
         if !self.snapshot.diverged.is_empty() {
             self.restore_mappings()?;
         }
@@ -240,7 +243,9 @@ impl Memory {
         snapshot.resets = snapshot.resets.wrapping_add(1);
         let is_large: bool = snapshot.plan.len() > MOST_HOT_LIMITED;
         let mut unwritten: RangeSet<usize> = RangeSet::new();
-        if snapshot.resets.is_multiple_of(if is_large { AGE_LARGE_EVERY } else { AGE_EVERY }) {
+        let period: u32 = if is_large { AGE_LARGE_EVERY } else { AGE_EVERY };
+        // The comparison would leave a private instance's pages on the host's stack.
+        if snapshot.resets.is_multiple_of(period) && !self.arena.private {
             let is_unwritten = |(page, copy): &&(usize, Option<usize>)| -> bool {
                 Page::read(*page) == copy.map_or(Some(Page::ZEROS), Page::read)
             };
@@ -269,6 +274,7 @@ impl Memory {
     fn restore_mappings(&mut self) -> Result<(), Errno> {
         for range in mem::take(&mut self.snapshot.diverged) {
             self.disarm_checks(&range)?;
+            self.wipe(&range);
             self.arena.clear(&range)?;
             self.layout.regions.remove(range.clone());
             for (piece, region) in pieces(&self.snapshot.layout.regions, &range) {
@@ -292,6 +298,7 @@ impl Memory {
 
     fn cool_all(&mut self) -> Result<(), Errno> {
         for run in self.snapshot.hot.clone() {
+            self.wipe(&run);
             for (piece, region) in self.regions(&run) {
                 if region.backing == Backing::Anonymous
                     && self.arena.advise(&piece, libc::MADV_DONTNEED).is_ok()

@@ -8,12 +8,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::{CString, c_int, c_long};
+use std::ffi::{CStr, CString, c_int, c_long};
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::{ptr, slice};
 
 use libc::REG_RAX;
 
@@ -25,7 +25,7 @@ use crate::instance::task::{Mode, Task};
 use crate::memory::arena;
 use crate::os::{self, PAGE};
 use crate::runtime::seat::State;
-use crate::runtime::{arenas, thread};
+use crate::runtime::{keys, thread};
 
 pub const FAULT: Stop = Stop::Errno(libc::EFAULT);
 pub const INVALID: Stop = Stop::Errno(libc::EINVAL);
@@ -64,6 +64,8 @@ pub struct Call<'a> {
     reads_host: Cell<bool>,
     /// The last buffer that it was allowed to write.
     last_target: Cell<[usize; 2]>,
+    /// A bit for each argument that points to a copy of the monitor's.
+    copies: u8,
 }
 
 impl<'a> Call<'a> {
@@ -78,6 +80,7 @@ impl<'a> Call<'a> {
             held: Vec::new(),
             reads_host: Cell::new(false),
             last_target: Cell::new([0; 2]),
+            copies: 0,
         }
     }
 
@@ -91,6 +94,18 @@ impl<'a> Call<'a> {
 
     pub fn int(&self, index: usize) -> c_int {
         self.args[index] as c_int
+    }
+
+    /// Points an argument at the monitor's own `copy`, which must outlive the call. Where a
+    /// handler takes it as a path, it is a C string.
+    pub fn replace<T: ?Sized>(&mut self, index: usize, copy: &T) {
+        self.args[index] = os::address_of(copy);
+        self.copies |= 1 << index;
+    }
+
+    fn is_copy(&self, address: usize) -> bool {
+        self.copies != 0
+            && (0..6).any(|index| self.copies >> index & 1 != 0 && self.args[index] == address)
     }
 
     /// Checks that the domain may use `fd`, and keeps it open for this call.
@@ -114,14 +129,15 @@ impl<'a> Call<'a> {
         if fd < 0 { Ok(()) } else { self.hold(fd).map(drop) }
     }
 
-    /// Checks that the domain may read a buffer: its own memory, or the host's.
+    /// Checks that the domain may read a buffer: its own memory, or what it sees of others'.
     pub fn source(&self, address: usize, length: usize) -> Result<(), Stop> {
         let range: Range<usize> = os::span(address, length);
-        if length == 0 || address == 0 || self.shared().arena.owns(&range) {
+        if length == 0 || address == 0 || self.shared().arena.owns(&range) || self.is_copy(address)
+        {
             return Ok(());
         }
         self.reads_host.set(true);
-        if arenas::touches(&range) { Err(FAULT) } else { Ok(()) }
+        if self.shared().may_read(&range) { Ok(()) } else { Err(FAULT) }
     }
 
     /// Checks that the domain may write a buffer, and lets the kernel do so.
@@ -171,6 +187,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn read_path(&self, address: usize) -> Result<CString, Stop> {
+        if self.is_copy(address) {
+            // SAFETY: the caller of `replace` vouches for the string.
+            return Ok(unsafe { CStr::from_ptr(ptr::with_exposed_provenance(address)) }.to_owned());
+        }
         let mut path: Vec<u8> = Vec::new();
         while path.len() < libc::PATH_MAX as usize {
             // The string may end just before an unmapped page.
@@ -206,12 +226,34 @@ impl<'a> Call<'a> {
 
     /// Runs the call under the domain's PKRU. Its descriptors must have been checked.
     pub fn pass(&mut self) -> Reply {
-        let pkru: u32 = self.task.pin()?;
+        let args: [usize; 6] = self.without_forbidden_pointers();
+        // The monitor's copies, and the dispatch selector, are in key 0.
+        let pkru: u32 = self.task.pin()? & !keys::read_bit(0);
         // SAFETY: the kernel checks every pointer against `pkru`, and the tables
         // list only calls that change nothing else of the host's.
-        let reply: Reply = unsafe { issue(self.number, self.args, pkru) };
+        let reply: Reply = unsafe { issue(self.number, args, pkru) };
         self.task.seat.set_state(State::InMonitor);
         reply
+    }
+
+    /// Where PKRU does not say all that the domain may read, turns each argument that could point
+    /// elsewhere into an address of the kernel's. As an `int` it stays the same.
+    fn without_forbidden_pointers(&self) -> [usize; 6] {
+        use libc::{SYS_fadvise64, SYS_fallocate, SYS_ftruncate, SYS_lseek, SYS_readahead};
+        let shared: &Shared = self.shared();
+        if (shared.reads_host && shared.arena.remote.is_none())
+            || [SYS_lseek, SYS_fadvise64, SYS_readahead, SYS_ftruncate, SYS_fallocate]
+                .contains(&self.number)
+        {
+            return self.args;
+        }
+        let is_forbidden = |value: usize| -> bool {
+            // A small value is as a rule a size, and hardly ever a mapped address.
+            value >= PAGE
+                && self.source(value, 1).is_err()
+                && (value >> 32 != 0 || os::is_mapped(value))
+        };
+        self.args.map(|value| if is_forbidden(value) { value | 1 << 63 } else { value })
     }
 
     /// Runs a call that may wait, with the host's rights.

@@ -85,6 +85,13 @@ pub(super) fn socket_option(call: &mut Call<'_>) -> Reply {
         (libc::IPPROTO_SCTP | SOL_MPTCP, _) if is_remote => {
             return Err(Stop::Errno(libc::ENOPROTOOPT));
         }
+        // These hold pointers that the kernel reads, with the right to read key 0.
+        (libc::SOL_SOCKET, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_REUSEPORT_CBPF)
+        | (libc::IPPROTO_SCTP | SOL_MPTCP, _)
+            if !call.shared().reads_host =>
+        {
+            return Err(Stop::Errno(libc::ENOPROTOOPT));
+        }
         // These make descriptors that the monitor would not know of.
         (libc::SOL_SOCKET, libc::SO_PASSPIDFD | libc::SO_PEERPIDFD) => {
             return Err(Stop::Errno(libc::ENOPROTOOPT));

@@ -4,13 +4,14 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use libc::{
-    REG_CSGSFS, REG_ERR, REG_RIP, REG_RSP, REG_TRAPNO, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP,
+    REG_CSGSFS, REG_ERR, REG_RAX, REG_RIP, REG_RSP, REG_TRAPNO, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
+    SIGTRAP,
 };
 
 use super::signals;
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
-use crate::instance::task::Task;
+use crate::instance::task::{Mode, Task};
 use crate::memory::{Region, arena};
 use crate::os;
 use crate::report::Capture;
@@ -85,9 +86,7 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
             Error::access(access, address, Place::Domain)
                 .help("SIGBUS: the mapped file is shorter than the mapping")
         }
-        (SIGSEGV | SIGBUS, Some(access)) => {
-            Error::access(access, address, place::of(&task.shared, address, code))
-        }
+        (SIGSEGV | SIGBUS, Some(access)) => bad_access(&task.shared, access, address, code),
         (SIGSEGV | SIGBUS, None) => Error::new(
             ErrorKind::AccessViolation,
             "domain used a wild or misaligned pointer, or a privileged instruction",
@@ -101,6 +100,19 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
         (SIGTRAP, _) => Error::new(ErrorKind::IllegalInstruction, "domain ran a trap instruction"),
         _ => raised(task, signal),
     })
+}
+
+fn bad_access(shared: &Shared, access: Access, address: usize, code: c_int) -> Error {
+    let place: Place = place::of(shared, address, code);
+    let error: Error = Error::access(access, address, place);
+    if access == Access::Read && place.is_in_host() && !shared.reads_host {
+        return error.help(
+            "with `HostAccess::None` a captured reference, or a pointer in a moved value, leads \
+             nowhere; pass plain values in a `move` closure, or use `call_with`, `call_mut` or a \
+             data domain",
+        );
+    }
+    error
 }
 
 pub(super) fn jumped_to_host() -> Error {
@@ -159,5 +171,7 @@ pub fn locate(task: &Task, error: Error) -> Error {
     if task.state.touched || !task.is_caller() {
         task.shared.process().last_words.keep_only(task.shared.caller.call());
     }
-    error.with_capture(Capture::take(&task.shared, &task.context))
+    let hides: bool = task.shared.is_private() && task.mode != Mode::Boot;
+    let error: Error = if hides { error.without_contents(task.context[REG_RAX]) } else { error };
+    error.with_capture(Capture::take(&task.shared, &task.context, hides))
 }

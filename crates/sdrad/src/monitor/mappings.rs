@@ -182,7 +182,7 @@ fn remap(call: &mut Call<'_>) -> Reply {
     } else {
         memory.map(&new, WRITABLE, None)?;
         memory.protect(&old, region.protection | libc::PROT_READ)?;
-        shared.arena.copy(&os::span(old.start, old.len().min(length)), new.start);
+        shared.arena.copy_in(&os::span(old.start, old.len().min(length)), new.start);
         memory.protect(&new, region.protection)?;
     }
     memory.unmap(&old)?;
@@ -200,6 +200,7 @@ pub(super) fn advise(call: &mut Call<'_>) -> Reply {
     }
     match call.int(2) {
         libc::MADV_DONTNEED | libc::MADV_FREE => memory.discard(&range)?,
+        libc::MADV_DODUMP if call.shared().is_private() => {}
         // Hints would outlive a reset on pages that it does not map afresh.
         advice @ (libc::MADV_NORMAL..=libc::MADV_WILLNEED
         | libc::MADV_HUGEPAGE..=libc::MADV_DODUMP) => {

@@ -31,7 +31,11 @@ pub(super) fn keeps_recent(task: &Task, number: c_long) -> bool {
 }
 
 fn is_eligible(task: &Task) -> bool {
-    task.mode == Mode::Normal && !task.state.is_child() && task.is_caller()
+    // The gate would wait with a private domain's registers loaded, for any handler to see.
+    task.mode == Mode::Normal
+        && !task.state.is_child()
+        && task.is_caller()
+        && !task.shared.is_private()
 }
 
 /// After any call: the gate may make those that need no check at all.

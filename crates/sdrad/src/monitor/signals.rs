@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libc::{REG_EFL, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
-use sdrad_sys::REGISTERS;
 
 use super::call::{Call, INVALID, denied};
 use super::{Reply, Stop, faults};
@@ -332,13 +331,13 @@ fn start_handler(
     let mut words: [usize; frame::FLOATS] = [0; frame::FLOATS];
     words[0] = action.restorer;
     words[frame::STACK..][..3].copy_from_slice(&stack);
-    words[frame::REGISTERS..][..REGISTERS].copy_from_slice(&task.context.raw.regs);
     words[frame::FLOATS_POINTER] = floats;
     words[frame::MASK] = task.state.signals.saved_mask.take().unwrap_or(blocked) as usize;
     words[frame::INFO..][..3].copy_from_slice(&[signal as usize, code as u32 as usize, detail]);
     let interrupted: Context = task.context.clone();
     let call: Call<'_> = Call::new(task);
     call.write(address, words)?;
+    call.write_many(address + 8 * frame::REGISTERS, &interrupted.raw.regs)?;
     call.write_many(floats, &interrupted.floats()[..LEGACY_SIZE])?;
 
     let frames: &mut Vec<(usize, Context)> = &mut task.state.signals.frames;
@@ -373,12 +372,14 @@ pub(super) fn return_from_handler(call: &mut Call<'_>) -> Reply {
             "a forged sigreturn is never allowed",
         ));
     };
-    let words: [usize; frame::INFO] = call.read(address)?;
+    let mask: u64 = call.read(address + 8 * frame::MASK)?;
+    // A context, and not the stack, since it may hold a private domain's registers.
+    let mut frame: Context = call.task.context.clone();
+    call.read_into(address + 8 * frame::REGISTERS, &mut frame.raw.regs[..=REG_EFL as usize])?;
     let task: &mut Task = call.task;
     task.context.copy_floats(&task.state.signals.frames[index].1);
     task.state.signals.frames.truncate(index);
-    task.context.raw.regs[..=REG_EFL as usize]
-        .copy_from_slice(&words[frame::REGISTERS..][..=REG_EFL as usize]);
-    set_mask(task, words[frame::MASK] as u64);
+    task.context.raw.regs.copy_from_slice(&frame.raw.regs);
+    set_mask(task, mask);
     Err(Stop::Jumped)
 }

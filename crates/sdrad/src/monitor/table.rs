@@ -126,9 +126,10 @@ fn handler(number: c_long) -> Option<fn(&mut Call<'_>) -> Reply> {
         },
         SYS_SDRAD_TWIN => mappings::twin,
         SYS_SDRAD_SIZE => |call| Ok(call.shared().memory().writable_size()),
-        SYS_SDRAD_INVALID => {
-            |call| Err(Error::invalid(&call.shared().message().unwrap_or_default()).into())
-        }
+        SYS_SDRAD_INVALID => |call| {
+            Err(Error::invalid(call.shared().message().as_deref().unwrap_or("it is malformed"))
+                .into())
+        },
         SYS_SDRAD_WRONG_THREAD => |_| {
             Err(Error::new(ErrorKind::Unsupported, "domain called a callback")
                 .help("only the thread that made the call can; have the library's threads queue their results")

@@ -16,6 +16,7 @@ use crate::instance::Shared;
 use crate::instance::task::{Halt, Mode, Task};
 use crate::os;
 use crate::runtime::budget::{self, Share};
+use crate::runtime::sealed::Window;
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
 use crate::runtime::worker::Worker;
@@ -157,6 +158,7 @@ pub(super) fn clone(call: &mut Call<'_>) -> Reply {
 }
 
 fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_int, Error>>) {
+    let _window: Option<Window> = task.shared.unseal();
     let tid: c_int = match thread::with_keys_open() {
         Ok(thread) => thread.tid.load(Relaxed),
         Err(error) => {

@@ -48,7 +48,7 @@ impl LastWords {
 
 /// Keeps what goes to standard error. During a boot, output goes nowhere else.
 fn overhear(call: &Call<'_>, buffers: &[Buffer]) -> Option<Reply> {
-    if call.int(0) == libc::STDERR_FILENO {
+    if call.int(0) == libc::STDERR_FILENO && (call.booting() || !call.shared().is_private()) {
         for &[address, length] in buffers {
             let kept: usize = length.min(LastWords::MOST);
             let text: Vec<u8> =

@@ -11,8 +11,9 @@ use rangemap::RangeSet;
 
 use super::Remote;
 use super::launch::ADDRESSES;
+use crate::instance::Shared;
 use crate::os::{self, Errno, PAGE};
-use crate::runtime::{arenas, objects};
+use crate::runtime::objects;
 
 /// The most that one fault fetches.
 const MOST_AHEAD: usize = 4 << 20;
@@ -42,11 +43,16 @@ impl HostPages {
 
 impl Remote {
     /// Answers a fault at `address`. Returns whether the child may now read, or run, what is there.
-    pub(super) fn fetch(&self, address: usize, executes: bool) -> Result<bool, Errno> {
+    pub(super) fn fetch(
+        &self,
+        address: usize,
+        executes: bool,
+        shared: &Shared,
+    ) -> Result<bool, Errno> {
         let page: Range<usize> = os::span(os::page_down(address), PAGE);
         let is_open = |range: &Range<usize>| -> bool {
             range.end <= ADDRESSES
-                && !arenas::touches(range)
+                && shared.may_read(range)
                 && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
         };
         if page.is_empty() || !is_open(&page) || (executes && !is_hosts_code(address)) {
@@ -74,21 +80,21 @@ impl Remote {
     }
 
     /// Call this when the host has run, and before the child does.
-    pub(super) fn renew(&self) -> Result<(), Errno> {
+    pub(super) fn renew(&self, shared: &Shared) -> Result<(), Errno> {
         let pages: &mut HostPages = &mut os::lock(&self.host_pages);
         pages.paid += pages.size() / PAGE + pages.mapped.len();
         if pages.paid > RENT * pages.mapped.len() {
             self.drop_pages(pages)
         } else {
-            self.copy_again(pages)
+            self.copy_again(pages, shared)
         }
     }
 
     /// Lets a call that waits for a flag in the host see it change.
-    pub(super) fn renew_if_due(&self) -> Result<(), Errno> {
+    pub(super) fn renew_if_due(&self, shared: &Shared) -> Result<(), Errno> {
         let pages: &mut HostPages = &mut os::lock(&self.host_pages);
         if pages.due.is_some_and(|due| due <= Instant::now()) {
-            self.copy_again(pages)
+            self.copy_again(pages, shared)
         } else {
             Ok(())
         }
@@ -100,9 +106,9 @@ impl Remote {
         if pages.size() > MOST_KEPT { self.drop_pages(pages) } else { Ok(()) }
     }
 
-    fn copy_again(&self, pages: &mut HostPages) -> Result<(), Errno> {
+    fn copy_again(&self, pages: &mut HostPages, shared: &Shared) -> Result<(), Errno> {
         for run in pages.mapped.iter() {
-            if arenas::touches(run) || self.copy_to_base(run, run.start)? < run.len() {
+            if !shared.may_read(run) || self.copy_to_base(run, run.start)? < run.len() {
                 // The host has unmapped some of it.
                 return self.drop_pages(pages);
             }

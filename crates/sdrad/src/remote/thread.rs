@@ -11,6 +11,7 @@ use super::Remote;
 use super::host_pages::RENEWAL;
 use super::process::{CHECK, Idle};
 use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
 use crate::instance::context::Context;
 use crate::monitor::SYS_USER_DISPATCH;
 use crate::monitor::faults::{ERROR_FETCH, ERROR_WRITE, PAGE_FAULT, SEGV_PKUERR};
@@ -49,6 +50,7 @@ impl RemoteThread {
         &mut self,
         context: &mut Context,
         seat: &Seat,
+        shared: &Shared,
         entry: &Entry,
         [function, argument]: [usize; 2],
     ) -> Result<usize, Error> {
@@ -57,19 +59,30 @@ impl RemoteThread {
         (context[REG_R11], context[REG_RSP], context.raw.fs) = (entry.call, entry.stack, entry.fs);
         (context[REG_RSI], context[REG_RDI], context[REG_EFL]) =
             (function, argument, FLAGS_INITIAL);
-        self.remote.renew().map_err(|errno| self.explain(errno))?;
-        self.run(context, seat, true)
+        self.remote.renew(shared).map_err(|errno| self.explain(errno))?;
+        self.run(context, seat, shared, true)
     }
 
     /// As `sdrad_gate_resume`.
-    pub fn resume(&mut self, context: &mut Context, seat: &Seat) -> Result<usize, Error> {
-        self.remote.renew_if_due().map_err(|errno| self.explain(errno))?;
-        self.run(context, seat, false)
+    pub fn resume(
+        &mut self,
+        context: &mut Context,
+        seat: &Seat,
+        shared: &Shared,
+    ) -> Result<usize, Error> {
+        self.remote.renew_if_due(shared).map_err(|errno| self.explain(errno))?;
+        self.run(context, seat, shared, false)
     }
 
-    fn run(&mut self, context: &mut Context, seat: &Seat, fresh: bool) -> Result<usize, Error> {
+    fn run(
+        &mut self,
+        context: &mut Context,
+        seat: &Seat,
+        shared: &Shared,
+        fresh: bool,
+    ) -> Result<usize, Error> {
         self.thread.channel.store(context, fresh);
-        self.take_turn(seat)?;
+        self.take_turn(seat, shared)?;
         self.thread.channel.load(context);
         if context.raw.signal == 0 {
             // The thread has not stopped, so only the end of the process stops it for sure.
@@ -88,7 +101,7 @@ impl RemoteThread {
         match (context.raw.signal, context.raw.code) {
             (libc::SIGSYS, SYS_SECCOMP) => context.raw.code = SYS_USER_DISPATCH,
             (libc::SIGSEGV, 1..) if context[REG_TRAPNO] == PAGE_FAULT => {
-                self.page_fault(context).map_err(|errno| self.explain(errno))?;
+                self.page_fault(context, shared).map_err(|errno| self.explain(errno))?;
             }
             (libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE | libc::SIGTRAP, 1..) => {}
             _ => context.raw.signal = INTERRUPTED,
@@ -97,12 +110,12 @@ impl RemoteThread {
     }
 
     /// Makes a fault outside the instance into what it would be behind a key.
-    fn page_fault(&self, context: &mut Context) -> Result<(), Errno> {
+    fn page_fault(&self, context: &mut Context, shared: &Shared) -> Result<(), Errno> {
         let (address, bits): (usize, usize) = (context.raw.address, context[REG_ERR]);
         if self.remote.kept.last().is_some_and(|arena| arena.contains(&address)) {
             return Ok(());
         }
-        if bits & ERROR_WRITE == 0 && self.remote.fetch(address, bits & ERROR_FETCH != 0)? {
+        if bits & ERROR_WRITE == 0 && self.remote.fetch(address, bits & ERROR_FETCH != 0, shared)? {
             context.raw.signal = INTERRUPTED;
         } else if arenas::touches(&os::span(address, 1)) || os::is_mapped(address) {
             context.raw.code = SEGV_PKUERR;
@@ -111,7 +124,7 @@ impl RemoteThread {
     }
 
     /// Lets the thread run until it stops. It always has, or is dead, when this returns.
-    fn take_turn(&mut self, seat: &Seat) -> Result<(), Error> {
+    fn take_turn(&mut self, seat: &Seat, shared: &Shared) -> Result<(), Error> {
         let (channel, process) = (self.thread.channel, &self.remote.process);
         let spin: u32 = if self.misses % RETRY_EVERY < TRIES { SPIN } else { 0 };
         channel.give(spin);
@@ -133,7 +146,7 @@ impl RemoteThread {
                 return Ok(());
             }
             if kicked.is_some_and(|at| at.elapsed() > PATIENCE)
-                || self.remote.renew_if_due().is_err()
+                || self.remote.renew_if_due(shared).is_err()
             {
                 process.end();
             }

@@ -91,7 +91,8 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn take(shared: &Shared, context: &Context) -> Box<Capture> {
+    /// With `hides`, it keeps no more than the place in a program or library.
+    pub fn take(shared: &Shared, context: &Context, hides: bool) -> Box<Capture> {
         debugger::sdrad_debugger_failed(&context.raw.regs);
         let (ip, sp): (usize, usize) = (context[REG_RIP], context[REG_RSP]);
         let memory = shared.memory();
@@ -102,7 +103,8 @@ impl Capture {
             wanted.end = *top;
         }
         // After an overflow the stack pointer is in the guard, below the frames.
-        let stack: Range<usize> = memory.first_writable(&wanted).unwrap_or_default();
+        let stack: Range<usize> =
+            memory.first_writable(&wanted).filter(|_| !hides).unwrap_or_default();
         let objects: Arc<Vec<Object>> = Arc::clone(memory.objects());
         drop(memory);
 
@@ -116,11 +118,16 @@ impl Capture {
                 })
             })
             .flatten();
-        let (registers, stack_address) = (context.raw.regs, stack.start);
+        let mut registers: [usize; REGISTERS] = [0; REGISTERS];
+        if !hides {
+            registers = context.raw.regs;
+        } else if objects.iter().chain(&host_object).any(|object| object.range.contains(&ip)) {
+            registers[REG_RIP as usize] = ip;
+        }
         Box::new(Capture {
             registers,
             stack: bytes,
-            stack_address,
+            stack_address: stack.start,
             objects,
             host_object,
             time: SystemTime::now(),

@@ -67,10 +67,17 @@ pub fn of(shared: &Shared, address: usize, code: c_int) -> Place {
 }
 
 impl Place {
+    pub(crate) fn is_in_host(self) -> bool {
+        matches!(
+            self,
+            Place::HostStack | Place::HostThreadLocals | Place::HostGlobals | Place::HostHeap
+        )
+    }
+
     pub(crate) fn describe(
         self,
         access: Access,
-        address: usize,
+        address: Option<usize>,
         f: &mut fmt::Formatter<'_>,
     ) -> fmt::Result {
         let verb: &str = match access {
@@ -88,16 +95,15 @@ impl Place {
             Place::HostGlobals => ("host memory", " (globals)"),
             Place::HostHeap => ("host memory", " (heap or mapping)"),
         };
-        write!(f, "domain {verb} {what} at {address:#x}{detail}")
+        write!(f, "domain {verb} {what}")?;
+        address.map_or(Ok(()), |address| write!(f, " at {address:#x}"))?;
+        f.write_str(detail)
     }
 
     pub(crate) fn advice(self, access: Access) -> Option<&'static str> {
         match (self, access) {
             (Place::OtherDomain, _) => Some("a pointer is valid only in the domain that made it"),
-            (
-                Place::HostStack | Place::HostThreadLocals | Place::HostGlobals | Place::HostHeap,
-                Access::Write,
-            ) => Some(
+            (_, Access::Write) if self.is_in_host() => Some(
                 "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` \
                  write to theirs; return output, or pass it with `Domain::call_mut`",
             ),

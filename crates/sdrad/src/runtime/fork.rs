@@ -89,9 +89,9 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     for shared in arenas::instances() {
         if !shared.survives_fork()
             && shared.orphan()
-            && let Ok(keys) = &runtime.keys
+            && let Ok(pool) = shared.pool()
         {
-            keys.pool.lock().release(&*shared);
+            pool.lock().release(&*shared);
         }
     }
     watchdog::restart(|seat| seat.call().is_none())?;

@@ -4,8 +4,8 @@
 
 #![allow(unsafe_code)]
 
-use super::machine;
 use super::pool::Pool;
+use super::{machine, sealed};
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno};
 
@@ -95,9 +95,10 @@ impl Keys {
         self.signal.is_none()
     }
 
-    /// Whether other users have left it less than its share.
+    /// Whether other users have left it and the sealed keys less than its share.
     pub fn is_short(&self) -> bool {
-        (self.keep_mask().count_zeros() as usize) < 2 * SHARE
+        let ours: u32 = !self.keep_mask() | sealed::if_started().map_or(0, Pool::bits);
+        (ours.count_ones() as usize) < 2 * SHARE
     }
 
     /// The PKRU bits of keys that belong to other users.

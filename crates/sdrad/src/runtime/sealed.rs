@@ -75,6 +75,12 @@ impl Window {
     pub fn new(bits: u32, value: u32) -> Window {
         Window { bits, before: change(bits, value), thread: PhantomData }
     }
+
+    /// The PKRU that the thread had.
+    #[inline]
+    pub fn before(&self) -> u32 {
+        self.before
+    }
 }
 
 impl Drop for Window {

@@ -61,6 +61,12 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Whether long plain runs are given by address, as they are by default.
+    #[inline]
+    pub(crate) fn borrowing(self, borrows: bool) -> Reader<'a> {
+        Reader { borrows, ..self }
+    }
+
     #[inline]
     pub(crate) fn read_all<T>(
         mut self,

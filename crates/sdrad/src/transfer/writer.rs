@@ -28,9 +28,11 @@ pub struct Writer {
 /// A wire may grow this long before the size of the domain is looked up.
 const UNQUESTIONED: usize = 1 << 20;
 
-/// Writes a wire in the host, and passes its place to `send`.
+/// Writes a wire in the caller, and passes its place to `send`. Without `may_lend` it holds all
+/// of the value.
 #[inline]
 pub fn with_wire<T>(
+    may_lend: bool,
     encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>,
     send: impl FnOnce(Range<usize>) -> T,
 ) -> Result<T, Invalid> {
@@ -38,6 +40,7 @@ pub fn with_wire<T>(
     // SAFETY: `buffer` outlives the writer.
     let mut writer: Writer =
         unsafe { Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX) };
+    writer.may_lend = may_lend;
     encode(&mut writer)?;
     Ok(send(writer.wire()))
 }

@@ -48,7 +48,7 @@ impl Operand {
     }
 
     fn replace(self, call: &mut Call<'_>, path: &CStr) {
-        call.args[self.index()] = os::address_of(path);
+        call.replace(self.index(), path);
         if let Operand::At(index) = self {
             call.args[index - 1] = AT_FDCWD as usize;
         }
@@ -137,7 +137,7 @@ pub fn on_object(call: &mut Call<'_>, operand: Operand, need: Need, links: Links
     };
     // This is how libc spells `fstat`.
     if need == Need::Lookup && path.is_empty() && directory != AT_FDCWD {
-        call.args[operand.index()] = os::address_of(c"");
+        call.replace(operand.index(), c"");
         return table::perform(call);
     }
     let (path, _fd): Checked = object(call, directory, &path, need, flags)?;
@@ -163,7 +163,7 @@ pub fn read_link(call: &mut Call<'_>, operand: Operand) -> Reply {
     let own: bool = path.as_c_str() == open::PROGRAM
         || open::own_link(&path).is_some_and(|fd| call.hold(fd).is_ok());
     if own || path.is_empty() {
-        call.args[index] = os::address_of(path.as_c_str());
+        call.replace(index, path.as_c_str());
         return table::perform(call);
     }
     let link: Object = Route::new(call, operand.directory(call), &path)?.object(call, false)?;

@@ -16,7 +16,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::call::Call;
 use super::{Reply, Stop, table};
 use crate::error::{Error, ErrorKind};
-use crate::os;
 use crate::policy::{Address, Want};
 use class::{Class, Entry};
 pub(super) use opening::open;
@@ -89,9 +88,9 @@ fn whole<'a>(call: &'a Call<'_>, texts: &'a Texts) -> Want<'a> {
 
 /// Makes a call that a rule allows as a whole.
 fn perform_with(call: &mut Call<'_>, texts: &Texts) -> Reply {
-    for (argument, text) in call.args.iter_mut().zip(texts) {
+    for (index, text) in texts.iter().enumerate() {
         if let Some(text) = text {
-            *argument = os::address_of(text.as_c_str());
+            call.replace(index, text.as_c_str());
         }
     }
     call.restricted = false;

@@ -80,7 +80,8 @@ pub fn connect(call: &mut Call<'_>) -> Reply {
 
 fn with_address(call: &mut Call<'_>, purpose: Purpose) -> Reply {
     let endpoint: Endpoint = endpoint(call, call.args[1], call.int(2), purpose)?;
-    (call.args[1], call.args[2]) = endpoint.arguments();
+    call.replace(1, &*endpoint.bytes);
+    call.args[2] = endpoint.bytes.len();
     table::perform(call)
 }
 

@@ -1,0 +1,36 @@
+//! Host: the pages through which input reaches an instance that cannot read its caller's memory.
+//!
+//! They lie beyond the reach of the domain's memory calls, and are no part of a snapshot.
+
+use std::ops::Range;
+
+use super::{Memory, WRITABLE};
+use crate::os::{self, Errno, PAGE};
+
+/// A reset keeps an inbox up to this size mapped.
+const MOST_KEPT: usize = 16 * PAGE;
+
+impl Memory {
+    /// Copies `from` to `address` in the inbox, which grows to hold it.
+    pub fn fill_inbox(&mut self, address: usize, from: &Range<usize>) -> Result<(), Errno> {
+        let more: Range<usize> = self.inbox.end..os::page_up(address.saturating_add(from.len()));
+        if more.end > self.arena.inbox.end {
+            return Err(Errno(libc::ENOMEM));
+        }
+        if !more.is_empty() {
+            self.arena.protect(&more, WRITABLE, self.key)?;
+            self.inbox.end = more.end;
+        }
+        self.arena.copy_in(from, address).then_some(()).ok_or(Errno(libc::EFAULT))
+    }
+
+    pub(super) fn empty_inbox(&mut self) -> Result<(), Errno> {
+        if self.inbox.len() <= MOST_KEPT {
+            let mut pages = self.inbox.clone().step_by(PAGE);
+            let is_empty: bool = pages.all(|page| self.arena.restore_page(page, None));
+            return is_empty.then_some(()).ok_or(Errno(libc::EFAULT));
+        }
+        self.arena.wipe(&self.inbox, self.key);
+        self.arena.clear(&self.inbox).map(|()| self.inbox.end = self.inbox.start)
+    }
+}

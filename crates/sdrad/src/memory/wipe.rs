@@ -1,0 +1,41 @@
+//! Host: overwrites a private instance's pages before the kernel gets them back.
+
+use std::ops::Range;
+
+use super::{Backing, Memory, pieces};
+use crate::os::Errno;
+
+impl Memory {
+    /// Call this before the pages of `range` are dropped. It may leave them writable.
+    pub(super) fn wipe(&self, range: &Range<usize>) {
+        if !self.arena.private {
+            return;
+        }
+        for (piece, region) in pieces(&self.layout.regions, range) {
+            match region.backing {
+                Backing::Shared => {}
+                Backing::File if !(region.is_writable() || region.was_written) => {}
+                Backing::File | Backing::Anonymous => self.arena.wipe(&piece, self.key),
+            }
+        }
+    }
+
+    /// As [`Memory::wipe`], for pages that the domain may go on using if the next step fails.
+    pub(super) fn wipe_in_use(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+        if !self.arena.private || self.is_free(range) {
+            return Ok(());
+        }
+        // Code that has been writable must be scanned again.
+        self.revoke(range)?;
+        self.wipe(range);
+        self.apply(range)
+    }
+
+    /// Call this before the instance is unmapped.
+    pub fn wipe_all(&self) {
+        self.wipe(&self.arena.usable);
+        for range in [self.arena.mailbox(), self.inbox.clone(), self.used_store()] {
+            self.arena.wipe(&range, self.key);
+        }
+    }
+}
