@@ -209,7 +209,7 @@ finish sdrad_gate_enter
 begin sdrad_gate_shortcut
     .cfi_def_cfa rsp, 0
     .cfi_register rip, rcx
-    cmp rax, 1024
+    cmp rax, 1 << 16
     jae 3f
     /* WRPKRU ignores the high halves of rcx and rdx, so rax and rcx ride there. */
     mov r11, rdx

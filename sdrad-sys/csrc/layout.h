@@ -103,7 +103,7 @@
 #define RUNTIME_STACKS_SIZE 16
 #define RUNTIME_KEEP_MASK 24
 #define RUNTIME_PORCH_BIT 32
-#define RUNTIME_PROOF 41
+#define RUNTIME_PROOF 37
 /* The value of that mask in a process that has no protection keys. */
 #define NO_KEYS 0xffffffff
 #define STACK_SHIFT 18
@@ -123,7 +123,7 @@
 
 /* The kernel's ERESTARTSYS, which no system call returns to user space. */
 #define SYSCALL_RESTART -512
-#define SYS_SDRAD_PANIC 0x5d4ad
+#define SYS_SDRAD_PANIC 0xd4ad
 
 #ifdef __ASSEMBLER__
 /* clang-format off */

@@ -55,7 +55,6 @@ struct sdrad_runtime {
     uint32_t keep_mask;
     uint32_t pkru_offset;
     uint32_t porch_bit;
-    uint32_t view_key;
     bool open_faults;
     bool proof;
 };

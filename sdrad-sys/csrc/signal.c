@@ -15,6 +15,7 @@
 
 struct sdrad_runtime sdrad_runtime;
 uint32_t sdrad_sealed_keys;
+HIDDEN uint32_t sdrad_view_key;
 
 HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_again[], sdrad_gate_entering_end[],
     sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
@@ -328,10 +329,10 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
     } else if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
         jump(uc, sdrad_copy_failed);
         ours = true;
-    } else if (signal == SIGSEGV && info->si_code == SEGV_PKUERR && sdrad_runtime.view_key &&
-               info->si_pkey == sdrad_runtime.view_key && !(*interrupted_pkru(uc) & 3)) {
+    } else if (signal == SIGSEGV && info->si_code == SEGV_PKUERR && sdrad_view_key &&
+               info->si_pkey == sdrad_view_key && !(*interrupted_pkru(uc) & 3)) {
         /* A view of a data domain has been sent to a thread that is older than the keys. */
-        *interrupted_pkru(uc) &= ~(UINT32_C(3) << 2 * sdrad_runtime.view_key);
+        *interrupted_pkru(uc) &= ~(UINT32_C(3) << 2 * sdrad_view_key);
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);

@@ -17,8 +17,9 @@ pub const REGISTERS: usize = 23;
 pub const STACK_SLOT: usize = 1 << 18;
 /// What [`sdrad_syscall`] returns for a call that the kernel has not run.
 pub const SYSCALL_RESTART: isize = -512;
-/// The system call by which an instance reports an uncaught panic.
-pub const SYS_SDRAD_PANIC: i64 = 0x5d4ad;
+/// The system call by which an instance reports an uncaught panic. The runtime's others follow it,
+/// within the 16 bits that a shortcut takes.
+pub const SYS_SDRAD_PANIC: i64 = 0xd4ad;
 /// [`Context::signal`] when the domain was interrupted, and did nothing wrong.
 pub const INTERRUPTED: c_int = 23;
 /// The code segment of 64-bit user code.
@@ -152,8 +153,6 @@ pub struct Runtime {
     pub pkru_offset: u32,
     /// The bit of PKRU that denies reading the porches, or 0 if they have key 0.
     pub porch_bit: u32,
-    /// A key that any host thread gets when it faults on it, or 0.
-    pub view_key: AtomicU32,
     /// Whether a fault's handler may start with no signal blocked. That needs a kernel which
     /// writes signal frames with every key open.
     pub open_faults: bool,
@@ -198,7 +197,7 @@ const _: () = {
     assert!(offset_of!(Thread, host_fs) == 16);
     assert!(offset_of!(Porch, resume) == 16);
     assert!(offset_of!(Porch, shortcut) == 72);
-    assert!(offset_of!(Runtime, proof) == 41);
+    assert!(offset_of!(Runtime, proof) == 37);
     assert!(offset_of!(Context, only_sse) == 237);
     assert!(offset_of!(Context, recent.seat) == 240);
     assert!(offset_of!(Context, recent.descriptors) == 248);
@@ -220,6 +219,8 @@ unsafe extern "C" {
     pub safe static sdrad_checked_sites: [usize; 11];
     /// The PKRU bits of the keys that the host keeps closed, or 0 before it has any.
     pub safe static sdrad_sealed_keys: AtomicU32;
+    /// A key that any host thread gets when it faults on it, or 0.
+    pub safe static sdrad_view_key: AtomicU32;
 
     /// Runs `function(argument)` in a domain. Needs an armed thread.
     pub fn sdrad_gate_enter(

@@ -2,7 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod data_domains;
 mod host_access;
+mod nesting;
+mod output;
 mod private;
 
 use sdrad::{Domain, Error, ErrorKind, Transfer};

@@ -10,8 +10,8 @@ build_packages=(binutils g++ gcc gdb git linux-perf make pkg-config libc6-dbg li
 guest_packages=(busybox-static cpio qemu-system-x86 xz-utils)
 
 # The test executables that pass on either back end, but for tests with `with_keys` in their path.
-neutral_tests=(callbacks code containment corruption data derive limits loading policies reports
-    signals state stress syscalls threads transfer wrappers
+neutral_tests=(callbacks code compartments containment corruption data derive limits loading
+    policies reports signals state stress syscalls threads transfer wrappers
     error_paths jemalloc library_threads mimalloc same_bytes shared_database)
 
 die() {

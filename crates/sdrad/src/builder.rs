@@ -1,10 +1,12 @@
 //! Host: the options of a domain.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::domain::Domain;
 use crate::error::Error;
+use crate::instance::family::Lineage;
 use crate::policy::Policy;
 
 const SMALLEST_STACK: usize = 64 << 10;
@@ -36,6 +38,8 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub thread_limit: Option<usize>,
     pub descriptor_limit: Option<usize>,
+    /// Nothing for a domain of the host's.
+    pub lineage: Option<Arc<Lineage>>,
 }
 
 impl Settings {
@@ -51,6 +55,7 @@ impl Settings {
         timeout: None,
         thread_limit: None,
         descriptor_limit: None,
+        lineage: None,
     };
 
     /// Keeps only what is fixed when an instance boots.
@@ -83,10 +88,12 @@ impl Settings {
 pub struct Builder {
     pub(crate) settings: Settings,
     pub(crate) rewind_limit: Option<u64>,
+    pub(crate) rewind_depth: usize,
 }
 
 impl Builder {
-    pub(crate) const DEFAULT: Builder = Builder { settings: Settings::DEFAULT, rewind_limit: None };
+    pub(crate) const DEFAULT: Builder =
+        Builder { settings: Settings::DEFAULT, rewind_limit: None, rewind_depth: 1 };
 
     /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.
     ///
@@ -141,6 +148,29 @@ impl Builder {
     /// may crash it at will can probe for them.
     pub fn rewind_limit(mut self, rewinds: u64) -> Builder {
         self.rewind_limit = Some(rewinds.max(1));
+        self
+    }
+
+    /// For a domain that is made inside another: how many levels a failed call rewinds.
+    ///
+    /// With 1, the default, its parent gets the `Err`. With 2 the parent's call fails too, and so
+    /// on, but never beyond the host. So `usize::MAX` rewinds to the host. 0 acts as 1.
+    ///
+    /// ```
+    /// use sdrad::{Domain, ErrorKind};
+    ///
+    /// let crash_below = |levels| {
+    ///     Domain::new().call(|| {
+    ///         let mut child = Domain::builder().rewind_depth(levels).build().unwrap();
+    ///         child.call(|| std::process::abort()).is_err()
+    ///     })
+    /// };
+    /// assert!(crash_below(1)?);
+    /// assert_eq!(crash_below(2).unwrap_err().kind(), ErrorKind::Abort);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn rewind_depth(mut self, levels: usize) -> Builder {
+        self.rewind_depth = levels.max(1);
         self
     }
 
@@ -238,7 +268,7 @@ impl Builder {
     /// process has run out of keys, mappings, threads or descriptors.
     pub fn build(self) -> Result<Domain, Error> {
         let mut domain: Domain = Domain::unstarted(self);
-        domain.start()?;
+        domain.copies_input()?;
         Ok(domain)
     }
 }

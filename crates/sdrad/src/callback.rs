@@ -1,4 +1,4 @@
-//! Host: closures of the host's that a domain may call.
+//! The caller's side, in the host or in a parent: closures that a domain may call.
 //!
 //! A callback leaves the domain through the gate, and runs as an ordinary call
 //! from `Domain::call`. So no rewind ever crosses a frame of the host's.
@@ -13,14 +13,14 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::conversation::{AnyCallee, Callee};
 use crate::error::Error;
 use crate::inside;
-use crate::instance::Instance;
 use crate::transfer::Transfer;
 
 /// Takes the arguments that the gate's status describes, runs the closure, resumes
 /// the instance with the result, and returns the gate's next status.
-type Answer<'a> = &'a mut dyn FnMut(&mut Instance, usize) -> Result<usize, Error>;
+type Answer<'a> = &'a mut dyn FnMut(AnyCallee<'_>, usize) -> Result<usize, Error>;
 
 /// A callback in scope. It lives in the frame of [`with_callback`].
 struct Scope<'a> {
@@ -84,13 +84,13 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
 ) -> T {
     // Never reused, so a ticket that has expired stays so.
     static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
-    let answer: Answer<'_> = &mut |instance, status| {
-        let argument: A = instance.arguments(status)?;
-        let result: R = instance.outside(|| closure(argument));
-        instance.reply(&result)
+    let answer: Answer<'_> = &mut |callee, status| match callee {
+        AnyCallee::Instance(instance) => instance.respond(status, &mut closure),
+        AnyCallee::Child(child) => child.respond(status, &mut closure),
     };
     let entry: Scope<'_> = Scope {
-        id: NEXT_ID.fetch_add(1, Relaxed),
+        // A parent counts from its own address, so that no ticket of the host's passes for its own.
+        id: inside::bounds().start + NEXT_ID.fetch_add(1, Relaxed),
         answer: RefCell::new(answer),
         outer: INNERMOST.get(),
     };
@@ -98,16 +98,16 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
     scope(Callback { id: entry.id, signature: PhantomData })
 }
 
-/// Runs the callback that `instance` has asked for.
+/// Runs the callback that `callee` has asked for.
 #[inline]
-pub fn answer(instance: &mut Instance, id: usize, status: usize) -> Result<usize, Error> {
+pub fn answer(callee: AnyCallee<'_>, id: usize, status: usize) -> Result<usize, Error> {
     let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get();
     while let Some(scope) = next {
         // SAFETY: a scope is listed only while its frame, further up this stack, is live.
         let scope: &Scope<'_> = unsafe { scope.as_ref() };
         if scope.id == id {
             return match scope.answer.try_borrow_mut() {
-                Ok(mut answer) => answer(instance, status),
+                Ok(mut answer) => answer(callee, status),
                 Err(_) => Err(Error::stale("domain called a callback that is already running")),
             };
         }

@@ -16,7 +16,7 @@ use std::ptr;
 
 use sdrad_sys::{SYS_SDRAD_PANIC, sdrad_instance, sdrad_instance_yield};
 
-use crate::os::{self, PAGE};
+use crate::os::{self, Errno, PAGE};
 use crate::transfer::{Invalid, Reader, Transfer, Writer};
 
 /// The system call by which an instance says that it has booted.
@@ -29,6 +29,10 @@ pub const SYS_SDRAD_SIZE: i64 = SYS_SDRAD_PANIC + 3;
 pub const SYS_SDRAD_INVALID: i64 = SYS_SDRAD_PANIC + 4;
 /// The system call that ends a call in which a library's thread used a callback.
 pub const SYS_SDRAD_WRONG_THREAD: i64 = SYS_SDRAD_PANIC + 5;
+/// The system call with a request for a data domain.
+pub const SYS_SDRAD_DATA: i64 = SYS_SDRAD_PANIC + 6;
+/// The system call with an order for a child.
+pub const SYS_SDRAD_CHILD: i64 = SYS_SDRAD_PANIC + 7;
 
 /// Untouched pages cost nothing, and count towards no limit.
 const SPARE_HEAP: usize = 3 << 20;
@@ -51,6 +55,7 @@ pub mod status {
 pub struct Mailbox {
     /// Nonzero while a value is on its way out. A fault then means a forged value.
     pub encoding: usize,
+    /// Where a yielded value's wire is, or 0 for `inline`.
     pub wire: usize,
     pub callback: usize,
     /// The address and length of the last panic's text, or of a complaint.
@@ -196,6 +201,17 @@ pub fn size() -> usize {
         .unwrap_or(usize::MAX)
 }
 
+/// Makes one of the runtime's own system calls, through libc, which has a shortcut to the gate.
+pub fn ask_monitor(number: i64, [a, b, c]: [usize; 3]) -> Result<usize, Errno> {
+    // SAFETY: the monitor answers the call itself, and checks each pointer. errno is always mapped.
+    unsafe {
+        let before: c_int = *libc::__errno_location();
+        let value: i64 = libc::syscall(number, a, b, c);
+        let errno: c_int = ptr::replace(libc::__errno_location(), before);
+        usize::try_from(value).map_err(|_| Errno(errno))
+    }
+}
+
 #[cold]
 fn end_call(reason: i64) -> ! {
     // SAFETY: the monitor does not return from these calls.
@@ -212,20 +228,26 @@ fn reject<T>(Invalid(reason): Invalid) -> T {
 /// A wire from the caller.
 #[derive(Clone, Copy)]
 pub struct Request {
-    /// An address in the caller's memory, or an offset in the inbox.
-    pub start: usize,
-    pub length: usize,
+    start: usize,
+    length: usize,
+    /// Whether it lies at the start of the inbox, and not at `start`.
     in_inbox: bool,
+    /// Whether it gives long plain runs by address.
+    borrows: bool,
 }
 
 impl Request {
     #[inline]
     pub fn in_place(wire: &Range<usize>) -> Request {
-        Request { start: wire.start, length: wire.len(), in_inbox: false }
+        Request { start: wire.start, length: wire.len(), in_inbox: false, borrows: true }
     }
 
-    pub fn in_inbox(start: usize, length: usize) -> Request {
-        Request { start, length, in_inbox: true }
+    pub fn whole(start: usize, length: usize) -> Request {
+        Request { start, length, in_inbox: false, borrows: false }
+    }
+
+    pub fn in_inbox(length: usize) -> Request {
+        Request { in_inbox: true, ..Request::whole(0, length) }
     }
 
     #[inline]
@@ -233,10 +255,10 @@ impl Request {
         // SAFETY: the caller keeps the wire until the instance next leaves the gate, and the
         // static is as in `mailbox`.
         let reader: Reader<'_> = unsafe {
-            let start: usize = self.start + if self.in_inbox { sdrad_instance.inbox } else { 0 };
+            let start: usize = if self.in_inbox { sdrad_instance.inbox } else { self.start };
             Reader::new(ptr::with_exposed_provenance(start), self.length, None)
         };
-        reader.borrowing(!self.in_inbox).read_all(decode).unwrap_or_else(reject)
+        reader.borrowing(self.borrows).read_all(decode).unwrap_or_else(reject)
     }
 }
 
@@ -255,7 +277,7 @@ fn post<T: Transfer + ?Sized>(value: &T, room: usize) -> Writer {
     unsafe {
         let mut writer: Writer = Writer::new((&raw mut (*mailbox()).inline).cast(), room, bounds());
         value.encode(&mut writer).unwrap_or_else(reject);
-        (*mailbox()).wire = writer.wire().start;
+        (*mailbox()).wire = writer.spilled().unwrap_or(0);
         writer
     }
 }

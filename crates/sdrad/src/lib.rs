@@ -27,6 +27,7 @@
 mod backend;
 mod builder;
 mod callback;
+mod conversation;
 mod domain;
 mod error;
 mod inside;
@@ -41,13 +42,14 @@ mod protection;
 mod remote;
 mod report;
 mod runtime;
+mod shared_data;
 mod transfer;
 mod translate;
 
 pub use backend::Backend;
 pub use builder::{Builder, HostAccess};
 pub use callback::{Callback, with_callback};
-pub use domain::{Buffer, Domain, Handle, Stats};
+pub use domain::{Buffer, Domain, Handle, Output, Stats};
 pub use error::{Error, ErrorKind};
 pub use macros::{Transfer, isolate, library};
 pub use policy::{Policy, PolicyError, Syscall};
@@ -55,6 +57,7 @@ pub use pool::{Pool, PoolGuard};
 pub use protection::Protection;
 pub use report::place::Place;
 pub use report::{Backtrace, Frame, Location};
+pub use shared_data::{Access, DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use transfer::Transfer;
 pub use translate::{FunctionPointer, translate};
 

@@ -74,13 +74,7 @@ impl Domain {
     /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the memory cannot be mapped.
     /// A domain's buffers can total about 4 GiB, and do not count towards its memory limit.
     pub fn buffer(&mut self, length: usize) -> Result<Buffer, Error> {
-        self.collect()?;
-        thread::armed()?;
-        if self.instance.as_ref().is_some_and(|instance| instance.shared().is_orphaned()) {
-            self.discard();
-            return Err(Error::orphaned());
-        }
-        let attached = self.instance()?.shared().memory().attach(os::page_up(length.max(1)));
+        let attached = self.attachable()?.memory().attach(os::page_up(length.max(1)));
         let (in_host, in_domain): (Range<usize>, Range<usize>) = attached.map_err(|errno| {
             Error::new(ErrorKind::ResourceLimit, format!("cannot map a buffer of {length} bytes: {errno}"))
                 .help("drop other buffers, or raise `Builder::memory_limit`, which widens the room for them")

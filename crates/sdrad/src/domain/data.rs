@@ -6,7 +6,6 @@ use std::ops::Range;
 use super::Domain;
 use crate::error::{Error, ErrorKind};
 use crate::inside::{self, Request};
-use crate::instance::Shared;
 use crate::instance::input::Input;
 use crate::memory::arena;
 use crate::os::{self, PAGE};
@@ -80,19 +79,18 @@ impl Domain {
         decode: impl Fn(&mut Reader<'_>) -> Result<I, transfer::Invalid>,
         f: impl Fn(I) -> R,
     ) -> Result<R, Error> {
-        let copies: bool = self.instance()?.copies_input;
+        let copies: bool = self.copies_input()?;
         transfer::with_wire(!copies, encode, |wire| {
             let request: Request =
-                if copies { Request::in_inbox(0, wire.len()) } else { Request::in_place(&wire) };
+                if copies { Request::in_inbox(wire.len()) } else { Request::in_place(&wire) };
             let closure = move || f(request.read(&decode));
-            let input: Input = Input { wire: [wire.start, wire.end], ..Input::of(&closure) };
-            self.invoke(inside::entry_for(&closure), input)
+            self.invoke(inside::entry_for(&closure), Input::of(&closure).with_wire(&wire))
         })
         .map_err(Error::invalid_input)?
     }
 
     /// The instance, with its memory open to this thread.
-    fn reach(&self) -> Result<Option<&Shared>, Error> {
+    fn reach(&self) -> Result<Option<&dyn Origin>, Error> {
         if self.options.settings.private {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -100,12 +98,16 @@ impl Domain {
             )
             .help("return a copy from a call"));
         }
+        if crate::in_domain() {
+            return Ok(self.proxy.as_ref().map(|proxy| proxy as &dyn Origin));
+        }
         thread::with_keys_open()?;
         Ok(self
             .instance
             .as_ref()
             .map(|instance| instance.shared())
-            .filter(|shared| !shared.is_orphaned()))
+            .filter(|shared| !shared.is_orphaned())
+            .map(|shared| &**shared as &dyn Origin))
     }
 
     /// `errno` inside the domain, as the last successful call left it.
@@ -117,6 +119,9 @@ impl Domain {
     /// # Ok::<(), sdrad::Error>(())
     /// ```
     pub fn errno(&self) -> c_int {
+        if let Some(proxy) = &self.proxy {
+            return proxy.status().3;
+        }
         let mut bytes: [u8; 4] = [0; 4];
         if let Some(instance) = &self.instance
             && thread::with_keys_open().is_ok()
@@ -142,7 +147,7 @@ impl Domain {
     /// begin and end in the domain's memory. The domain is not reset.
     pub fn read_c_str(&self, pointer: *const c_char) -> Result<CString, Error> {
         let refuse = || not_its_own("C string", pointer.addr());
-        let shared: &Shared = self.reach()?.ok_or_else(refuse)?;
+        let shared: &dyn Origin = self.reach()?.ok_or_else(refuse)?;
         let mut text: Vec<u8> = Vec::new();
         loop {
             // The string may end just before an unmapped page.
@@ -175,7 +180,7 @@ impl Domain {
         let refuse = || not_its_own("slice", pointer.addr());
         let range: Range<usize> =
             os::span(pointer.addr(), count.saturating_mul(size_of::<T>().max(1)));
-        let shared: &Shared =
+        let shared: &dyn Origin =
             self.reach()?.filter(|shared| shared.holds(&range)).ok_or_else(refuse)?;
         if T::PLAIN {
             return Reader::copy_out(Some(shared), range.start, count).map_err(|_| refuse());

@@ -4,6 +4,8 @@ mod buffer;
 mod data;
 mod handle;
 mod ledger;
+pub mod nested;
+mod output;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,10 +14,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use sdrad_sys::Thread;
 
 use crate::builder::Builder;
+use crate::conversation::Callee;
 use crate::error::{Error, ErrorKind};
 use crate::inside;
-use crate::instance::Instance;
 use crate::instance::input::Input;
+use crate::instance::{Instance, Shared};
 use crate::protection::Protection;
 use crate::runtime::{self, program, thread};
 use crate::transfer::Transfer;
@@ -23,15 +26,35 @@ pub use buffer::Buffer;
 pub use data::exchange;
 pub use handle::Handle;
 use ledger::{Ledger, Serials};
+use nested::Order;
+pub use nested::{Child, Proxy};
+pub use output::Output;
 
 /// A compartment for code that may crash.
 ///
 /// It keeps its state from call to call, until a call fails or it is [reset](Domain::reset).
 /// Dropping it writes out its buffered output and releases all that it holds. A new
 /// domain always starts clean, and is cheap once one has been dropped.
+///
+/// Code in a domain can make domains too. Such a *child* reads its parent as a domain reads the
+/// host, never has more rights than its parent, and ends with its parent's reset or drop.
+///
+/// ```
+/// use sdrad::Domain;
+///
+/// let outcome = Domain::new().call(|| {
+///     let words = vec!["kept", "intact"];
+///     let crashed = Domain::new().call(|| words[2].len()).is_err();
+///     (crashed, words.join(" "))
+/// })?;
+/// assert_eq!(outcome, (true, "kept intact".into()));
+/// # Ok::<(), sdrad::Error>(())
+/// ```
 pub struct Domain {
     /// Nothing before the first call, and after a reset that failed.
     instance: Option<Box<Instance>>,
+    /// Takes the place of the instance in a domain that is made inside another.
+    proxy: Option<Proxy>,
     options: Builder,
     stats: Stats,
     /// Nothing until it has a handle or a buffer.
@@ -39,6 +62,8 @@ pub struct Domain {
     serials: Serials,
     /// Whether it has lost a checkpoint with its instance, and has yet to say so.
     lost_checkpoint: bool,
+    /// How often it has lost its instance.
+    discards: u64,
 }
 
 /// What a [`Domain`] has done since it was made.
@@ -77,6 +102,8 @@ impl Domain {
             ledger: None,
             serials: Serials::default(),
             lost_checkpoint: false,
+            proxy: None,
+            discards: 0,
         }
     }
 
@@ -140,6 +167,9 @@ impl Domain {
         function: *const (),
         input: Input,
     ) -> Result<R, Error> {
+        if crate::in_domain() {
+            return self.call_child(function, &input);
+        }
         let (thread, instance): (&Thread, &mut Instance) = self.prepare(function)?;
         instance.call_indirectly(thread, function, &input).map_err(|error| self.recover(error))
     }
@@ -162,8 +192,30 @@ impl Domain {
         }
     }
 
+    /// Starts it if need be. Returns whether it cannot read its caller's memory.
+    #[inline]
+    pub(crate) fn copies_input(&mut self) -> Result<bool, Error> {
+        if crate::in_domain() {
+            Ok(self.start_child()?.copies_input())
+        } else {
+            Ok(self.instance()?.copies_input)
+        }
+    }
+
+    /// Its instance, ready for a buffer or a grant.
+    pub(crate) fn attachable(&mut self) -> Result<&Arc<Shared>, Error> {
+        only_in_host("share memory with a child in this way", "use `Grant::pass_on`")?;
+        self.collect()?;
+        thread::armed()?;
+        if self.instance.as_ref().is_some_and(|instance| instance.shared().is_orphaned()) {
+            self.discard();
+            return Err(Error::orphaned());
+        }
+        Ok(self.instance()?.shared())
+    }
+
     #[cold]
-    pub(crate) fn start(&mut self) -> Result<&mut Instance, Error> {
+    fn start(&mut self) -> Result<&mut Instance, Error> {
         if self.is_disabled() {
             let what: String =
                 format!("domain is disabled: its count of failed calls is {}", self.stats.rewinds);
@@ -182,6 +234,7 @@ impl Domain {
 
     pub(crate) fn has_checkpoint(&self) -> bool {
         self.lost_checkpoint
+            || self.proxy.as_ref().is_some_and(|proxy| proxy.status().2)
             || self.instance.as_ref().is_some_and(|instance| instance.is_personal())
     }
 
@@ -191,6 +244,10 @@ impl Domain {
 
     #[cold]
     fn recover(&mut self, error: Error) -> Error {
+        if self.proxy.is_some() {
+            return self.recover_child(error);
+        }
+        self.instance.as_ref().inspect(|instance| instance.shared().taint_data());
         self.serials.reset();
         self.stats.rewinds += 1;
         self.stats.resets += 1;
@@ -207,6 +264,7 @@ impl Domain {
     fn discard(&mut self) {
         self.stats = self.stats();
         self.lost_checkpoint = self.has_checkpoint();
+        self.discards += 1;
         (self.instance, self.ledger, self.serials) = (None, None, Serials::default());
     }
 
@@ -221,6 +279,9 @@ impl Domain {
     pub fn reset(&mut self) -> Result<(), Error> {
         // If a destructor crashes, that resets the domain too.
         let _ = self.collect();
+        if self.proxy.is_some() {
+            return self.order_child(Order::Reset);
+        }
         self.serials.reset();
         self.stats.resets += 1;
         if self.instance.as_mut().is_some_and(|instance| instance.flush_and_reset().is_err()) {
@@ -248,10 +309,13 @@ impl Domain {
     ///
     /// # Errors
     /// [`Unsupported`](ErrorKind::Unsupported) if the domain has open descriptors, running
-    /// threads or writable shared mappings, which a reset could not bring back. It is then
+    /// threads, children or writable shared mappings, which a reset could not bring back. It is then
     /// left as it was.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.collect()?;
+        if crate::in_domain() {
+            return self.order_child(Order::Checkpoint).map(|()| self.serials.checkpoint());
+        }
         self.instance()?;
         thread::armed()?;
         self.instance()?.join_ended_threads();
@@ -272,7 +336,7 @@ impl Domain {
     /// What the domain enforces on this machine, and what is weaker than it could be.
     ///
     /// # Errors
-    /// If this machine or program cannot run such a domain at all.
+    /// If this machine or program cannot run such a domain at all, and inside a domain.
     pub fn protection(&self) -> Result<Protection, Error> {
         let shared = self.instance.as_ref().map(|instance| instance.shared());
         let memory = shared.filter(|shared| !shared.is_orphaned()).map(|shared| shared.memory());
@@ -282,7 +346,7 @@ impl Domain {
 
     /// The domain's counters.
     pub fn stats(&self) -> Stats {
-        let mut stats: Stats = self.stats;
+        let mut stats: Stats = self.proxy.as_ref().map_or(self.stats, Proxy::stats);
         if let Some(instance) = &self.instance {
             stats.calls += instance.calls;
             stats.system_calls += instance.shared().system_calls.load(Relaxed);
@@ -290,6 +354,15 @@ impl Domain {
             stats.key_misses += instance.shared().key_misses.load(Relaxed);
         }
         stats
+    }
+}
+
+fn only_in_host(what: &str, help: &'static str) -> Result<(), Error> {
+    match crate::in_domain() {
+        true => {
+            Err(Error::new(ErrorKind::Unsupported, format!("a domain cannot {what}")).help(help))
+        }
+        false => Ok(()),
     }
 }
 

@@ -13,6 +13,7 @@ use libc::{Elf64_Phdr, REG_RIP, REG_RSP};
 use sdrad_sys::{Entry, SCRUB_ON_ENTRY, SCRUB_ON_EXIT};
 
 use super::context::Context;
+use super::family::Family;
 use super::task::{Halt, Mode, Task};
 use super::{Executable, Instance, Shared};
 use crate::backend::Backend;
@@ -102,6 +103,10 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
         )),
         process: Mutex::default(),
         threads: Mutex::default(),
+        family: Mutex::new(Family::new(settings.without_limits())),
+        is_child: false.into(),
+        grants: Mutex::default(),
+        has_grants: false.into(),
         arena,
     });
     arenas::add(&shared.arena.whole, Arc::downgrade(&shared));
@@ -139,8 +144,8 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
     if let Some(remote) = &task.shared.arena.remote {
         watchdog::watch_child(&task.seat, remote)?;
     }
-    let scrubs: u8 = u8::from(settings.hardened || !reads_host) * SCRUB_ON_ENTRY
-        | u8::from(settings.private) * SCRUB_ON_EXIT;
+    let scrubs: u8 = (u8::from(settings.hardened || !reads_host) * SCRUB_ON_ENTRY)
+        | (u8::from(settings.private) * SCRUB_ON_EXIT);
     if scrubs != 0 && backend == Backend::Pku {
         task.context.raw.scrub = scrubs | machine::registers_to_scrub();
     }

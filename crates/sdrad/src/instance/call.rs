@@ -1,10 +1,8 @@
-//! Host: makes a call into an instance, and takes its result out.
+//! Host: makes a call into an instance, and finds out why one has failed.
 
 #![allow(unsafe_code)]
 
-use std::mem::offset_of;
 use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,13 +12,14 @@ use sdrad_sys::{Entry, Thread};
 use super::input::Input;
 use super::task::Mode;
 use super::{Instance, Shared};
+use crate::conversation::{AnyCallee, Callee};
 use crate::error::{Error, ErrorKind};
-use crate::inside::{self, INLINE, Mailbox, Request, status};
+use crate::inside::{self, Mailbox};
 use crate::memory::arena;
+use crate::os;
 use crate::runtime::sealed::Window;
 use crate::runtime::thread;
-use crate::transfer::{self, Invalid, Origin, Reader, Transfer};
-use crate::{callback, os};
+use crate::transfer::{Origin, Transfer};
 
 const LONGEST_MESSAGE: usize = 64 << 10;
 
@@ -38,11 +37,6 @@ impl Shared {
     #[inline]
     fn mailbox(&self) -> *mut Mailbox {
         ptr::with_exposed_provenance_mut(self.arena.whole.start)
-    }
-
-    #[inline]
-    fn inline_wire(&self) -> *const u8 {
-        self.mailbox().wrapping_byte_add(offset_of!(Mailbox, inline)).cast()
     }
 
     /// The address and length of its last text, as it gives them.
@@ -139,15 +133,6 @@ impl Instance {
         self.end(result)
     }
 
-    /// Runs code of the user's in the middle of a call, with the rights that it had before.
-    #[inline]
-    pub fn outside<T>(&self, body: impl FnOnce() -> T) -> T {
-        let shared: &Shared = self.shared();
-        let _window: Option<Window> =
-            shared.sealed.map(|_| Window::new(shared.sealed_bits, self.outside));
-        body()
-    }
-
     /// Runs `function(argument)`, which sends an `R`. An error needs a reset.
     #[inline(always)]
     pub fn call<R: Transfer>(
@@ -163,88 +148,6 @@ impl Instance {
             .enter(&self.entry, self.twin(function), argument)
             .and_then(|status| self.receive(status));
         self.end(result)
-    }
-
-    #[inline(always)]
-    fn receive<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
-        let receive = || match status & status::MASK {
-            status::DONE => self.decode_inline(status),
-            _ => self.converse(status),
-        };
-        // A callback may panic, and so may a key's `Ord` or `Hash`. The instance is in the
-        // middle of a call then, and must be reset before the panic goes on.
-        panic::catch_unwind(AssertUnwindSafe(receive))
-            .unwrap_or_else(|payload| Err(Error::host_panic(payload)))
-    }
-
-    /// Runs the callbacks that the instance asks for, and then takes its result.
-    #[inline(never)]
-    fn converse<R: Transfer>(&mut self, status: usize) -> Result<R, Error> {
-        let status: usize = self.answer_callbacks(status)?;
-        match status & status::MASK {
-            status::DONE => return self.decode_inline(status),
-            status::HELD => {}
-            _ => return Err(Invalid("it left the gate with no result").into()),
-        }
-        let value: R = self.arguments(status)?;
-        // Now the instance may drop its own copy.
-        let status: usize = self.proceed(0)?;
-        self.answer_callbacks(status).and_then(|status| self.decode_inline(status)).map(|()| value)
-    }
-
-    fn answer_callbacks(&mut self, mut status: usize) -> Result<usize, Error> {
-        while status & status::MASK == status::CALLBACK {
-            // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-            let id: usize =
-                unsafe { (&raw const (*self.shared().mailbox()).callback).read_volatile() };
-            status = callback::answer(self, id, status)?;
-        }
-        Ok(status)
-    }
-
-    #[inline(always)]
-    fn decode_inline<R: Transfer>(&self, status: usize) -> Result<R, Error> {
-        let (shared, length): (&Shared, usize) = (&self.task.shared, status >> status::BITS);
-        // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-        let reader: Reader<'_> =
-            unsafe { Reader::new(shared.inline_wire(), length.min(INLINE), Some(shared)) };
-        Ok(reader.read_all(R::decode)?)
-    }
-
-    /// Takes the value with which the instance has yielded.
-    #[inline]
-    pub fn arguments<A: Transfer>(&self, status: usize) -> Result<A, Error> {
-        let shared: &Shared = self.shared();
-        // SAFETY: the mailbox is always mapped, and the gate has opened its key.
-        let address: usize = unsafe { (&raw const (*shared.mailbox()).wire).read_volatile() };
-        if address == shared.inline_wire().addr() {
-            return self.decode_inline(status);
-        }
-        let wire: Vec<u8> = Reader::copy_out(Some(shared), address, status >> status::BITS)?;
-        // SAFETY: `wire` outlives the reader.
-        Ok(unsafe { Reader::new(wire.as_ptr(), wire.len(), Some(shared)) }.read_all(A::decode)?)
-    }
-
-    /// Gives the instance a callback's result, and returns the gate's next status.
-    #[inline]
-    pub fn reply<R: Transfer>(&mut self, result: &R) -> Result<usize, Error> {
-        transfer::with_wire(
-            !self.copies_input,
-            |writer| result.encode(writer),
-            |wire| {
-                let request: Request = Request::in_place(&wire);
-                self.proceed(self.admit_reply(&request)?)
-            },
-        )
-        .map_err(Error::invalid_input)?
-    }
-
-    /// Returns `answer` from the instance's `sdrad_instance_yield`.
-    #[inline]
-    fn proceed(&mut self, answer: usize) -> Result<usize, Error> {
-        let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
-        thread::armed()?;
-        self.pass_gate(Entry { call, ..self.entry }, 0, answer)
     }
 
     /// Refines an error with what the instance can still tell.
@@ -273,6 +176,7 @@ impl Instance {
         let encoding: bool =
             unsafe { (&raw const (*self.shared().mailbox()).encoding).read_volatile() } != 0;
         match error.kind() {
+            _ if error.is_from_child() => error,
             ErrorKind::Timeout | ErrorKind::InvalidValue | ErrorKind::Stale => error,
             ErrorKind::OutOfMemory if self.settings.memory_limit.is_some() => error,
             _ if encoding => error.reword(Error::invalid("reading or freeing it crashed")),
@@ -293,5 +197,45 @@ impl Instance {
         let answer: Result<usize, Error> = self.run(inside::is_panicking as *const (), 0);
         (self.entry, self.task.mode) = (entry, Mode::Normal);
         answer.is_ok_and(|answer| answer == 1)
+    }
+}
+
+impl Callee for Instance {
+    #[inline]
+    fn as_any(&mut self) -> AnyCallee<'_> {
+        AnyCallee::Instance(self)
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> &dyn Origin {
+        &*self.task.shared
+    }
+
+    /// It is always mapped, and the gate has opened its key.
+    #[inline(always)]
+    fn mailbox(&self) -> *const Mailbox {
+        self.shared().mailbox()
+    }
+
+    #[inline]
+    fn copies_input(&self) -> bool {
+        self.copies_input
+    }
+
+    #[inline]
+    fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
+        let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
+        thread::armed()?;
+        let answer: usize =
+            if self.copies_input { self.admit_reply(answer)? } else { answer.address };
+        self.pass_gate(Entry { call, ..self.entry }, 0, answer)
+    }
+
+    #[inline]
+    fn outside<T>(&self, body: impl FnOnce() -> T) -> T {
+        let shared: &Shared = self.shared();
+        let _window: Option<Window> =
+            shared.sealed.map(|_| Window::new(shared.sealed_bits, self.outside));
+        body()
     }
 }

@@ -25,6 +25,11 @@ impl Input {
         Input { address: os::address_of(value), size: size_of::<T>(), wire: [0; 2] }
     }
 
+    #[inline(always)]
+    pub fn with_wire(self, wire: &Range<usize>) -> Input {
+        Input { wire: [wire.start, wire.end], ..self }
+    }
+
     pub fn word(address: usize) -> Input {
         Input { address, ..Input::default() }
     }
@@ -62,15 +67,12 @@ impl Instance {
         Ok(address)
     }
 
-    /// Returns the address of a request, within the instance's reach, for a callback's result.
-    pub(super) fn admit_reply(&self, request: &Request) -> Result<usize, Error> {
-        if !self.copies_input {
-            return Ok(os::address_of(request));
-        }
+    /// Copies a callback's result into the inbox, and returns the address of its request.
+    pub(super) fn admit_reply(&self, reply: &Input) -> Result<usize, Error> {
         let address: usize = self.reply_at.next_multiple_of(align_of::<Request>());
-        let start: usize = address + size_of::<Request>();
-        let wire: Range<usize> = os::span(request.start, request.length);
-        let copy: Request = Request::in_inbox(start - self.shared().arena.inbox.start, wire.len());
+        let (start, wire): (usize, Range<usize>) =
+            (address + size_of::<Request>(), reply.wire[0]..reply.wire[1]);
+        let copy: Request = Request::whole(start, wire.len());
         fill(self.shared(), address, &os::span(os::address_of(&copy), size_of::<Request>()))?;
         fill(self.shared(), start, &wire).map(|()| address)
     }

@@ -4,6 +4,7 @@ mod block;
 mod boot;
 mod call;
 pub mod context;
+pub mod family;
 pub mod input;
 mod privacy;
 mod rights;
@@ -27,7 +28,9 @@ use crate::runtime::pool::{Loans, Pool};
 use crate::runtime::sealed::{self, Window};
 use crate::runtime::seat::Seat;
 use crate::runtime::{Runtime, arenas, host_code, thread, watchdog};
+use crate::shared_data::Grants;
 use crate::{backend, inside, monitor};
+use family::{Family, Lineage};
 use task::{Mode, Task};
 
 /// What the threads of an instance, and the key cache, all see.
@@ -60,6 +63,12 @@ pub struct Shared {
     memory: Mutex<Memory>,
     process: Mutex<Process>,
     threads: Mutex<Threads>,
+    family: Mutex<Family>,
+    /// Whether `family` has a lineage.
+    is_child: AtomicBool,
+    grants: Mutex<Grants>,
+    /// Whether `grants` may list any.
+    pub has_grants: AtomicBool,
 }
 
 impl Shared {
@@ -73,6 +82,10 @@ impl Shared {
 
     pub fn threads(&self) -> MutexGuard<'_, Threads> {
         os::lock(&self.threads)
+    }
+
+    pub fn grants(&self) -> MutexGuard<'_, Grants> {
+        os::lock(&self.grants)
     }
 
     /// Every thread's seat, the caller's first.
@@ -94,12 +107,16 @@ impl Shared {
             && self.memory().objects().iter().any(|object| object.file == Some(file))
     }
 
-    /// Whether the child of a `fork` has all of it: no call was in progress, and
-    /// it has no thread or lock, which the child would lack, and no buffer or child process, which it
-    /// would share.
+    /// Whether the child of a `fork` has all of it: no call was in progress, and it has no thread or
+    /// lock, which the child would lack, no buffer, grant or process, which it would share, and no
+    /// relative, which might have those.
     pub fn survives_fork(&self) -> bool {
         self.caller.call().is_none()
             && self.arena.remote.is_none()
+            && self
+                .family
+                .try_lock()
+                .is_ok_and(|it| it.children.is_empty() && it.lineage().is_none())
             && self.threads.try_lock().is_ok_and(|mut threads| threads.forget_ended())
             && self.process.try_lock().is_ok_and(|process| !process.descriptors.holds_locks())
             && self.memory.try_lock().is_ok_and(|memory| !memory.has_buffers())
@@ -186,8 +203,15 @@ impl Instance {
             };
         instance.shared().check_host_code()?;
         instance.configure(settings)?;
-        instance.copies_input = !instance.shared().reads_host;
-        let is_direct: bool = !instance.copies_input && !settings.private;
+        instance.copies_input =
+            settings.lineage.as_ref().map_or(!instance.shared().reads_host, |lineage| {
+                !lineage
+                    .visible
+                    .first()
+                    .is_some_and(|nearest| Arc::ptr_eq(nearest, &lineage.parent))
+            });
+        let is_direct: bool =
+            instance.shared().reads_host && !instance.copies_input && !settings.private;
         instance.executable.direct = if is_direct { instance.executable.size } else { 0 };
         (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);
@@ -200,6 +224,7 @@ impl Instance {
     pub fn retire(mut self: Box<Instance>) {
         let unlimited: Settings = self.settings.without_limits();
         let clean: bool = self.flush_and_reset().and_then(|()| self.configure(&unlimited)).is_ok();
+        self.shared().end_grants();
         if clean && !self.personal && self.shared().memory().detach_all() {
             spare::give(self);
         }
@@ -209,8 +234,11 @@ impl Instance {
         if self.settings == *settings {
             return Ok(());
         }
-        let rules: Option<Arc<Rules>> =
-            settings.policy.as_ref().map(Policy::compile).transpose()?;
+        let lineage: Option<&Lineage> = settings.lineage.as_deref();
+        let rules: Option<Arc<Rules>> = match lineage {
+            Some(lineage) => lineage.rules.clone(),
+            None => settings.policy.as_ref().map(Policy::compile).transpose()?,
+        };
         if (settings.hardened || settings.private)
             && rules.as_ref().is_some_and(|rules| rules.starts_programs())
         {
@@ -227,7 +255,11 @@ impl Instance {
             watchdog::watch(&shared.caller, timeout)?;
         }
         thread::with_keys_open()?;
-        shared.memory().set_limit(settings.memory_limit).map_err(Error::no_mapping)?;
+        self.task.shared.join_family(settings.clone());
+        shared
+            .memory()
+            .set_limit(settings.memory_limit, lineage.map_or(&[], |it| &it.meters))
+            .map_err(Error::no_mapping)?;
         shared.threads().limit = settings.thread_limit;
         shared.process().descriptors.limit = settings.descriptor_limit;
         shared.process().descriptors.lend(rules.as_ref().map_or(&[], |rules| rules.lent()));
@@ -236,7 +268,8 @@ impl Instance {
         Ok(())
     }
 
-    pub fn shared(&self) -> &Shared {
+    #[inline(always)]
+    pub fn shared(&self) -> &Arc<Shared> {
         &self.task.shared
     }
 
@@ -283,6 +316,9 @@ impl Instance {
         if shared.process().descriptors.count() > 0 {
             return Some("open descriptors");
         }
+        if !shared.family().children.is_empty() {
+            return Some("child domains");
+        }
         if !shared.process().children.is_empty() {
             return Some("child processes");
         }
@@ -310,6 +346,10 @@ impl Instance {
         // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
         self.task.seat.begin_call(host_tid);
         self.stop_threads();
+        if self.task.state.is_touched() {
+            self.shared().end_children();
+        }
+        monitor::release_locks(&self.task);
         // Mappings go first: a mapped file keeps its locks when it is closed.
         let restored: Result<(), os::Errno> = self.shared().memory().restore();
         self.baseline.restore(&mut self.task);
@@ -339,9 +379,14 @@ impl Drop for Instance {
             watchdog::unwatch_child(&shared.caller);
         }
         monitor::stop_threads(shared);
+        let window: Option<Window> = shared.unseal();
+        shared.end_children();
+        shared.join_family(self.settings.without_limits());
+        monitor::release_locks(&self.task);
+        shared.end_grants();
         shared.process().children.clear();
         let cache: Option<Loans<'_>> = shared.pool().ok().map(Pool::lock);
-        if let Some(_window) = shared.unseal() {
+        if window.is_some() {
             shared.memory().wipe_all();
         }
         if let Some(remote) = &shared.arena.remote {

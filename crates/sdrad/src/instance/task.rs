@@ -131,9 +131,8 @@ impl Task {
             };
         }
         // SAFETY: `ready` has armed the thread, and the seat holds the key.
-        match self
-            .cross(|context| unsafe { sdrad_gate_enter(context, pkru, entry, function, argument) })
-        {
+        let enter = |context| unsafe { sdrad_gate_enter(context, pkru, entry, function, argument) };
+        match self.cross(enter) {
             Ok(value) => self.complete(value),
             Err(error) => self.leave(Err(error.into())),
         }
@@ -214,14 +213,11 @@ impl Task {
             if self.seat.is_alerted() {
                 continue;
             }
-            let value: usize = match pkru {
-                0 => self.remotely(RemoteThread::resume)?,
-                // SAFETY: the thread is armed, the seat holds the key, and the
-                // floating-point state came from the kernel or from `clear_floats`.
-                _ => {
-                    self.cross(|context| unsafe { sdrad_sys::sdrad_gate_resume(context, pkru) })?
-                }
-            };
+            // SAFETY: the thread is armed, the seat holds the key, and the
+            // floating-point state came from the kernel or from `clear_floats`.
+            let resume = |context| unsafe { sdrad_sys::sdrad_gate_resume(context, pkru) };
+            let value: usize =
+                if pkru == 0 { self.remotely(RemoteThread::resume) } else { self.cross(resume) }?;
             if self.context.raw.signal == 0 {
                 return Ok(value);
             }
@@ -243,12 +239,13 @@ impl Task {
             return Err(Halt::Finished);
         }
         self.shared.check_host_code()?;
-        match self.timeout {
-            Some(timeout) if self.seat.has_expired() => {
-                let what: String = format!("domain ran for longer than {timeout:?}");
-                Err(Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`").into())
-            }
-            _ => Ok(()),
+        if !self.seat.has_expired() {
+            return Ok(());
         }
+        let what: String = match self.timeout {
+            Some(timeout) => format!("domain ran for longer than {timeout:?}"),
+            None => "the call of the domain's parent has ended".into(),
+        };
+        Err(Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`").into())
     }
 }

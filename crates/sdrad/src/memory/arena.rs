@@ -23,7 +23,7 @@ use crate::runtime::Runtime;
 /// Wide enough that an oversized frame lands in it.
 const GUARD: usize = 16 << 20;
 const SMALLEST: usize = 64 << 20;
-const MREMAP_TO: usize = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
+pub const MREMAP_TO: usize = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
 
 /// The addresses stay reserved until [`Arena::unmap`].
 #[derive(Clone)]

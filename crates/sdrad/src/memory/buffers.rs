@@ -1,35 +1,73 @@
-//! Host: the mappings behind buffers. They lie beyond the reach of the domain's
+//! Host: the mappings behind buffers and grants. They lie beyond the reach of the domain's
 //! memory calls, and are no part of a snapshot.
 
+use std::ffi::c_int;
 use std::ops::Range;
 
+use super::arena::Source;
 use super::{Memory, WRITABLE};
 use crate::os::{self, Errno, PAGE};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Attached {
+    pub protection: c_int,
+    /// Whether it is a data domain, which others share.
+    pub is_data: bool,
+}
+
 impl Memory {
+    /// Addresses are used again as late as can be, so that a pointer to old ones faults.
+    fn find_attachment(&mut self, length: usize) -> Result<Range<usize>, Errno> {
+        let zone: &Range<usize> = &self.arena.buffers;
+        // A page on each side stops an overrun.
+        let find = |zone: Range<usize>| -> Option<Range<usize>> {
+            self.buffers.gaps(&zone).find(|gap| gap.len() >= length.saturating_add(2 * PAGE))
+        };
+        let room: Range<usize> = find(self.last_attached.max(zone.start)..zone.end)
+            .or_else(|| find(zone.clone()))
+            .ok_or(Errno(libc::ENOMEM))?;
+        self.last_attached = room.start + PAGE + length;
+        Ok(room.start + PAGE..self.last_attached)
+    }
+
     /// Maps `length` new bytes twice. Returns the host's range, and the instance's.
     pub fn attach(&mut self, length: usize) -> Result<(Range<usize>, Range<usize>), Errno> {
-        // A page on each side stops an overrun.
-        let room: Option<Range<usize>> = self
-            .buffers
-            .gaps(&self.arena.buffers)
-            .find(|gap| gap.len() >= length.saturating_add(2 * PAGE));
-        let range: Range<usize> = os::span(room.ok_or(Errno(libc::ENOMEM))?.start + PAGE, length);
+        let range: Range<usize> = self.find_attachment(length)?;
         let in_host: Range<usize> = self.arena.share(&range, WRITABLE, self.key)?;
-        self.buffers.insert(range.clone());
+        self.buffers.insert(range.clone(), Attached { protection: WRITABLE, is_data: false });
         Ok((in_host, range))
     }
 
-    pub fn detach(&mut self, range: &Range<usize>) {
-        // After a failure it stays on record, so that it still changes keys.
-        if self.arena.clear(range).is_ok() {
-            self.buffers.remove(range.clone());
+    /// Maps a data domain, with no rights as yet.
+    pub fn attach_data(
+        &mut self,
+        length: usize,
+        source: &Source<'_>,
+    ) -> Result<Range<usize>, Errno> {
+        let range: Range<usize> = self.find_attachment(length)?;
+        self.arena.map(&range, source, libc::PROT_NONE, self.key)?;
+        self.buffers.insert(range.clone(), Attached { protection: libc::PROT_NONE, is_data: true });
+        Ok(range)
+    }
+
+    /// Changes the rights to a data domain.
+    pub fn set_rights(&mut self, range: &Range<usize>, protection: c_int) -> Result<(), Errno> {
+        let wanted: Attached = Attached { protection, is_data: true };
+        if self.buffers.get(&range.start) != Some(&wanted) {
+            self.arena.protect(range, protection, self.key)?;
+            self.buffers.insert(range.clone(), wanted);
         }
+        Ok(())
+    }
+
+    /// After a failure it stays on record, so that it still changes keys.
+    pub fn detach(&mut self, range: &Range<usize>) -> bool {
+        self.arena.clear(range).map(|()| self.buffers.remove(range.clone())).is_ok()
     }
 
     /// Returns whether none is left.
     pub fn detach_all(&mut self) -> bool {
-        self.buffers.clone().iter().for_each(|range| self.detach(range));
+        self.buffers.clone().iter().for_each(|(range, _)| _ = self.detach(range));
         !self.has_buffers()
     }
 
@@ -37,7 +75,14 @@ impl Memory {
         !self.buffers.is_empty()
     }
 
-    pub(super) fn is_buffer(&self, range: &Range<usize>) -> bool {
-        self.buffers.get(&range.start).is_some_and(|buffer| range.end <= buffer.end)
+    pub fn is_data(&self, address: usize) -> bool {
+        self.buffers.get(&address).is_some_and(|attached| attached.is_data)
+    }
+
+    pub(super) fn is_readable_buffer(&self, range: &Range<usize>) -> bool {
+        let found: Option<(&Range<usize>, &Attached)> = self.buffers.get_key_value(&range.start);
+        found.is_some_and(|(buffer, it)| {
+            os::encloses(buffer, range) && it.protection != libc::PROT_NONE
+        })
     }
 }

@@ -4,8 +4,10 @@ pub mod arena;
 mod buffers;
 mod code;
 mod detours;
+mod handover;
 mod inbox;
 mod library;
+mod meter;
 pub mod rollback;
 mod snapshot;
 mod wipe;
@@ -15,15 +17,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeMap;
 
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::budget::Share;
 use crate::runtime::objects::Object;
 use arena::{Arena, Source};
+use buffers::Attached;
 use code::Scan;
 use detours::Detours;
 pub use library::Library;
+pub use meter::Meter;
+use meter::Meters;
 use snapshot::Snapshot;
 
 pub const WRITABLE: c_int = PROT_READ | PROT_WRITE;
@@ -92,13 +97,15 @@ pub struct Memory {
     snapshot: Snapshot,
     /// The part of the inbox that is mapped.
     inbox: Range<usize>,
-    buffers: RangeSet<usize>,
+    buffers: RangeMap<usize, Attached>,
+    last_attached: usize,
     share: Share,
     serial: u32,
     /// Whether the domain has ever asked for pages that are both writable and executable.
     mixes_rights: bool,
     hardened: bool,
-    pub limit: Option<usize>,
+    limit: Option<usize>,
+    pub meters: Meters,
 }
 
 impl Memory {
@@ -110,7 +117,9 @@ impl Memory {
             key: monitor_key,
             layout: Layout::default(),
             snapshot,
-            buffers: RangeSet::new(),
+            buffers: RangeMap::new(),
+            last_attached: 0,
+            meters: Meters::default(),
             share: Share::default(),
             serial: 0,
             mixes_rights: false,
@@ -153,7 +162,7 @@ impl Memory {
     }
 
     pub fn is_readable(&self, range: &Range<usize>) -> bool {
-        self.is_buffer(range)
+        self.is_readable_buffer(range)
             || os::encloses(&self.inbox, range)
             || self.is_mapped(range)
                 && pieces(&self.layout.regions, range)
@@ -177,7 +186,11 @@ impl Memory {
     /// The size of everything that the domain can write.
     pub fn writable_size(&self) -> usize {
         let writable = self.layout.regions.iter().filter(|(_, region)| region.is_writable());
-        writable.map(|(range, _)| range).chain(self.buffers.iter()).map(Range::len).sum()
+        writable
+            .map(|(range, _)| range)
+            .chain(self.buffers.iter().map(|(range, _)| range))
+            .map(Range::len)
+            .sum()
     }
 
     /// Finds room for a mapping. The first quarter is left for the heap.
@@ -362,7 +375,9 @@ impl Memory {
         if !self.inbox.is_empty() {
             self.arena.protect(&self.inbox, WRITABLE, key)?;
         }
-        self.buffers.iter().try_for_each(|buffer| self.arena.protect(buffer, WRITABLE, key))?;
+        self.buffers
+            .iter()
+            .try_for_each(|(range, it)| self.arena.protect(range, it.protection, key))?;
         self.apply(&self.arena.usable)
     }
 
@@ -386,19 +401,6 @@ impl Memory {
     pub fn account(&mut self) -> Result<(), Refusal> {
         let added: usize = self.layout.regions.len().saturating_sub(self.snapshot.free_regions);
         self.share.resize(added).then_some(()).ok_or(Refusal::Budget)
-    }
-
-    /// Fails if giving `range` this protection would exceed the limit.
-    fn charge(&self, range: &Range<usize>, protection: c_int) -> Result<(), Refusal> {
-        match self.limit {
-            Some(limit)
-                if protection & PROT_WRITE != 0
-                    && self.used(&self.arena.usable) - self.used(range) + range.len() > limit =>
-            {
-                Err(Refusal::Limit(limit))
-            }
-            _ => Ok(()),
-        }
     }
 }
 

@@ -35,7 +35,9 @@ impl Memory {
             .iter()
             .filter(|(_, region)| region.is_writable() && region.backing != Backing::Shared);
         // Buffers are shared with the host, but to a library they are ordinary memory.
-        let mut warm: RangeSet<usize> = self.buffers.clone();
+        let mut warm: RangeSet<usize> = (self.buffers.iter().filter(|(_, it)| !it.is_data))
+            .map(|(range, _)| range.clone())
+            .collect();
         warm.insert(self.arena.mailbox());
         warm.extend(private.map(|(range, _)| range.clone()));
         let cold: RangeSet<usize> = warm.iter().flat_map(|run| self.snapshot.cold(run)).collect();

@@ -9,12 +9,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
 use libc::{PROT_NONE, PROT_READ};
 use rangemap::RangeSet;
 
 use super::arena::{Arena, Page};
-use super::{Backing, Layout, Memory, Refusal, WRITABLE, pieces};
+use super::{Backing, Layout, Memory, Meter, Meters, Refusal, WRITABLE, pieces};
 use crate::os::{self, Errno, PAGE};
 
 /// A larger hot set is cooled by the next reset, which also frees its memory.
@@ -266,8 +267,8 @@ impl Memory {
     }
 
     /// Sets the memory limit of an instance that equals its snapshot.
-    pub fn set_limit(&mut self, limit: Option<usize>) -> Result<(), Errno> {
-        self.limit = limit;
+    pub fn set_limit(&mut self, limit: Option<usize>, outer: &[Arc<Meter>]) -> Result<(), Errno> {
+        (self.limit, self.meters) = (limit, Meters::new(outer, limit));
         if limit.is_some() && self.snapshot.is_too_hot(limit) { self.cool_all() } else { Ok(()) }
     }
 

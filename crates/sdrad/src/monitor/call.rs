@@ -60,7 +60,7 @@ pub struct Call<'a> {
     /// Descriptors in use. They stay open, so that their numbers cannot pass to
     /// the host, even if another thread of the domain closes them.
     held: Vec<Arc<Descriptor>>,
-    /// Whether one of its buffers is outside the domain.
+    /// Whether one of its buffers is in the host.
     reads_host: Cell<bool>,
     /// The last buffer that it was allowed to write.
     last_target: Cell<[usize; 2]>,
@@ -136,7 +136,12 @@ impl<'a> Call<'a> {
         {
             return Ok(());
         }
-        self.reads_host.set(true);
+        // An ancestor outlasts the call, so its addresses stay its own.
+        self.reads_host.set(
+            self.reads_host.get()
+                || !self.shared().is_child()
+                || self.shared().visible_owner(&range).is_none(),
+        );
         if self.shared().may_read(&range) { Ok(()) } else { Err(FAULT) }
     }
 
@@ -227,6 +232,7 @@ impl<'a> Call<'a> {
     /// Runs the call under the domain's PKRU. Its descriptors must have been checked.
     pub fn pass(&mut self) -> Reply {
         let args: [usize; 6] = self.without_forbidden_pointers();
+        self.want_ancestors();
         // The monitor's copies, and the dispatch selector, are in key 0.
         let pkru: u32 = self.task.pin()? & !keys::read_bit(0);
         // SAFETY: the kernel checks every pointer against `pkru`, and the tables
@@ -234,6 +240,16 @@ impl<'a> Call<'a> {
         let reply: Reply = unsafe { issue(self.number, args, pkru) };
         self.task.seat.set_state(State::InMonitor);
         reply
+    }
+
+    /// Lets the kernel read, under the domain's PKRU, what an argument points to in an ancestor.
+    fn want_ancestors(&self) {
+        let shared: &Shared = self.shared();
+        for value in self.args {
+            if shared.is_child() && !shared.arena.owns(&os::span(value, 1)) {
+                shared.want(value);
+            }
+        }
     }
 
     /// Where PKRU does not say all that the domain may read, turns each argument that could point

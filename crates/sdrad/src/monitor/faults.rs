@@ -8,7 +8,7 @@ use libc::{
     SIGTRAP,
 };
 
-use super::signals;
+use super::{data, signals};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::instance::task::{Mode, Task};
@@ -55,6 +55,13 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
         && let Some(ip) = lift_protection(task, access, address)?
     {
         task.context[REG_RIP] = ip;
+        return Ok(());
+    }
+    if (signal, code, access) == (SIGSEGV, SEGV_PKUERR, Some(Access::Read))
+        && task.shared.is_child()
+        && task.shared.arena.remote.is_none()
+        && task.shared.want(address)
+    {
         return Ok(());
     }
     if signal == SIGILL
@@ -105,14 +112,24 @@ pub(super) fn answer(task: &mut Task, signal: c_int) -> Result<(), Error> {
 fn bad_access(shared: &Shared, access: Access, address: usize, code: c_int) -> Error {
     let place: Place = place::of(shared, address, code);
     let error: Error = Error::access(access, address, place);
-    if access == Access::Read && place.is_in_host() && !shared.reads_host {
-        return error.help(
-            "with `HostAccess::None` a captured reference, or a pointer in a moved value, leads \
-             nowhere; pass plain values in a `move` closure, or use `call_with`, `call_mut` or a \
-             data domain",
-        );
+    let is_parents: bool = shared.is_child()
+        && shared.lineage().is_some_and(|it| it.parent.arena.owns(&os::span(address, 1)));
+    let is_visible = || shared.visible_owner(&os::span(address, 1)).is_some();
+    if shared.arena.buffers.contains(&address) && shared.memory().is_data(address) {
+        error.help(data::HELP)
+    } else if access == Access::Read
+        && ((place.is_in_host() && !shared.reads_host) || (is_parents && !is_visible()))
+    {
+        error.help(
+            "with `HostAccess::None`, or a private parent, a captured reference or a pointer in a \
+             moved value leads nowhere; pass plain values in a `move` closure, or use `call_with`, \
+             `call_mut` or a data domain",
+        )
+    } else if access == Access::Write && is_parents {
+        error.help(place::CAPTURES_ARE_READ_ONLY)
+    } else {
+        error
     }
-    error
 }
 
 pub(super) fn jumped_to_host() -> Error {

@@ -12,7 +12,7 @@ use super::descriptors::Descriptor;
 use super::{Reply, Stop};
 use crate::memory::arena::Source;
 use crate::memory::{Backing, Library, Memory, Refusal, Region, WRITABLE};
-use crate::os::{self, Errno, PAGE};
+use crate::os::{self, Errno, FileId, PAGE};
 use crate::runtime::objects::{self, Object};
 
 const NO_MEMORY: Stop = Stop::Errno(libc::ENOMEM);
@@ -234,16 +234,25 @@ pub(super) fn inspect(call: &mut Call<'_>) -> Reply {
     if length == 0 { Ok(0) } else { call.pass() }
 }
 
-/// Finds an address of the host's in the instance's mapping of the same file.
+/// Finds an address of the host's, or of its parent's, in the instance's mapping of the same file.
 pub(super) fn twin(call: &mut Call<'_>) -> Reply {
+    let address: usize = call.args[0];
+    let in_parent = || -> Option<(FileId, usize)> {
+        let objects: Arc<Vec<Object>> =
+            Arc::clone(call.shared().lineage()?.parent.memory().objects());
+        let object: &Object = objects.iter().find(|object| object.range.contains(&address))?;
+        Some((object.file?, address - object.range.start))
+    };
     let found: Option<usize> =
-        call.shared().runtime.program.locate(call.args[0]).and_then(|(file, offset)| {
-            let memory = call.shared().memory();
-            memory
-                .objects()
-                .iter()
-                .find(|object| object.file == Some(file))
-                .map(|object| object.range.start + offset)
-        });
+        call.shared().runtime.program.locate(address).or_else(in_parent).and_then(
+            |(file, offset)| {
+                let memory = call.shared().memory();
+                memory
+                    .objects()
+                    .iter()
+                    .find(|object| object.file == Some(file))
+                    .map(|object| object.range.start + offset)
+            },
+        );
     found.ok_or(Stop::Errno(libc::ENOENT))
 }

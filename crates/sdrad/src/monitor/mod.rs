@@ -5,12 +5,14 @@
 
 mod call;
 mod control;
+mod data;
 mod descriptors;
 mod enforce;
 pub mod faults;
 mod identity;
 pub mod locks;
 mod mappings;
+mod nesting;
 mod open;
 mod quick;
 mod signals;
@@ -59,6 +61,10 @@ pub struct ThreadState {
     name: [u8; 16],
     /// The word to clear and wake when the thread ends.
     exit_word: usize,
+    /// The head of its list of robust mutexes.
+    robust_list: usize,
+    /// What its last order for a child has left for it to fetch.
+    answer: Vec<u8>,
     /// The last call in which the kernel refused it memory.
     starved_in: Option<u64>,
     /// Whether it has made a system call or run a handler since the last reset. Until the
@@ -82,6 +88,14 @@ impl ThreadState {
 /// Whether the kernel has refused `task` memory during this call.
 pub fn is_starved(task: &Task) -> bool {
     task.state.starved_in == task.seat.call()
+}
+
+/// Releases what `task` holds in data domains, when it has ended or is reset.
+#[inline]
+pub fn release_locks(task: &Task) {
+    if task.shared.has_grants.load(Relaxed) {
+        task.shared.release_locks(task.seat.tid.load(Relaxed), task.state.robust_list);
+    }
 }
 
 /// The monitor's part of a snapshot.
@@ -186,7 +200,7 @@ pub fn answer(task: &mut Task, signal: c_int) -> Result<(), Halt> {
 /// Adds where `task` is to a failure.
 pub fn locate_halt(task: &Task, halt: Halt) -> Halt {
     match halt {
-        Halt::Failed(error) if !task.shared.is_orphaned() => {
+        Halt::Failed(error) if !task.shared.is_orphaned() && !error.is_from_child() => {
             Halt::Failed(faults::locate(task, error))
         }
         other => other,

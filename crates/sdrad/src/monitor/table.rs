@@ -12,12 +12,13 @@ use libc::*;
 use super::call::{Call, denied};
 use super::enforce::class::{self, Class};
 use super::{
-    Reply, Stop, control, descriptors, enforce, identity, mappings, open, signals, signatures,
-    spawn, threads, transmit, waiting,
+    Reply, Stop, control, data, descriptors, enforce, identity, mappings, nesting, open, signals,
+    signatures, spawn, threads, transmit, waiting,
 };
 use crate::error::{Error, ErrorKind};
 use crate::inside::{
-    SYS_SDRAD_INVALID, SYS_SDRAD_READY, SYS_SDRAD_SIZE, SYS_SDRAD_TWIN, SYS_SDRAD_WRONG_THREAD,
+    SYS_SDRAD_CHILD, SYS_SDRAD_DATA, SYS_SDRAD_INVALID, SYS_SDRAD_READY, SYS_SDRAD_SIZE,
+    SYS_SDRAD_TWIN, SYS_SDRAD_WRONG_THREAD,
 };
 use crate::instance::task::Halt;
 
@@ -118,13 +119,18 @@ fn handler(number: c_long) -> Option<fn(&mut Call<'_>) -> Reply> {
         SYS_sched_setaffinity | SYS_sched_setscheduler | SYS_sched_setparam | SYS_setpriority => {
             |_| Err(Stop::Errno(EPERM))
         }
-        // The calling thread's list is the host's.
-        SYS_set_robust_list => |_| Ok(0),
+        // The kernel's list for the calling thread is the host's.
+        SYS_set_robust_list => |call| {
+            call.task.state.robust_list = call.args[0];
+            Ok(0)
+        },
 
         SYS_SDRAD_READY => |call| {
             Err(if call.booting() { Stop::Halt(Halt::Finished) } else { Stop::Errno(ENOSYS) })
         },
         SYS_SDRAD_TWIN => mappings::twin,
+        SYS_SDRAD_DATA => data::request,
+        SYS_SDRAD_CHILD => nesting::request,
         SYS_SDRAD_SIZE => |call| Ok(call.shared().memory().writable_size()),
         SYS_SDRAD_INVALID => |call| {
             Err(Error::invalid(call.shared().message().as_deref().unwrap_or("it is malformed"))

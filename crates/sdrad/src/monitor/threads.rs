@@ -16,6 +16,7 @@ use crate::instance::Shared;
 use crate::instance::task::{Halt, Mode, Task};
 use crate::os;
 use crate::runtime::budget::{self, Share};
+use crate::runtime::pool::POLL;
 use crate::runtime::sealed::Window;
 use crate::runtime::seat::{Seat, State};
 use crate::runtime::thread;
@@ -176,6 +177,10 @@ fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_in
     let outcome: Result<usize, Halt> = task.serve();
     task.seat.set_state(State::Away);
     task.seat.settle();
+    if !matches!(outcome, Err(Halt::Finished)) {
+        task.shared.taint_data();
+    }
+    super::release_locks(&task);
     task.seat.tid.store(-1, Release);
     let failure: Error = match outcome {
         Err(Halt::Finished) => return announce_exit(&mut task),
@@ -202,6 +207,11 @@ fn alert_all(shared: &Shared) {
     shared.stopping.store(true, SeqCst);
     for seat in shared.seats() {
         seat.alert(State::InMonitor);
+        // A thread that starts to run a child from now on sees `stopping` first.
+        while seat.has_inner() {
+            seat.expire_inner();
+            std::thread::sleep(POLL);
+        }
     }
 }
 
@@ -221,7 +231,7 @@ pub fn join_threads(shared: &Shared) {
     // No thread can start now. The seats stay listed until all have ended,
     // because the key cache must see every one that may be running.
     while !shared.threads().started.iter().all(is_finished) {
-        std::thread::sleep(std::time::Duration::from_micros(50));
+        std::thread::sleep(POLL);
     }
     let started: Vec<(Arc<Seat>, Option<Worker>)> = std::mem::take(&mut shared.threads().started);
     started.into_iter().filter_map(|(_, handle)| handle).for_each(Worker::join);

@@ -282,8 +282,13 @@ impl Policy {
         if let Some(rules) = self.0.compiled.get() {
             return Ok(Arc::clone(rules));
         }
-        let rules: Arc<Rules> = Arc::new(Rules::new(&self.0.terms)?);
+        let rules: Arc<Rules> = Arc::new(Rules::new(&self.0.terms, None)?);
         Ok(Arc::clone(self.0.compiled.get_or_init(|| rules)))
+    }
+
+    /// The rules of a child: what both this policy and its parent's rules allow.
+    pub(crate) fn within(&self, outer: Option<Arc<Rules>>) -> Result<Rules, Error> {
+        Rules::new(&self.0.terms, Some(outer.unwrap_or_default()))
     }
 
     fn with_terms(terms: Terms) -> Policy {

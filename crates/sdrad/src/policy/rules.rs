@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_long};
 use std::os::fd::RawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::calls::Calls;
 use super::paths::{self, Grant, Resolved, Tree, before_dots, portable};
@@ -36,12 +37,15 @@ pub struct Rules {
     errno: Option<c_int>,
     lent: Vec<RawFd>,
     _owners: Vec<Lent>,
+    /// For a child, its parent's rules, which must permit everything too.
+    outer: Option<Arc<Rules>>,
 }
 
 impl Rules {
     /// Whether ordinary files, networks and threads need no check, as under the standard policy.
     pub fn is_open(&self) -> bool {
         matches!(self.base, Base::Standard)
+            && self.outer.as_ref().is_none_or(|outer| outer.is_open())
     }
 
     pub fn is_learning(&self) -> bool {
@@ -53,7 +57,7 @@ impl Rules {
         let permitted: bool = match (&self.base, want) {
             (Base::DenyAll, _) | (_, Want::Exec(_)) => self.has_rule_for(want),
             (Base::Standard | Base::Learning(_), _) => true,
-        };
+        } && self.outer.as_ref().is_none_or(|outer| outer.permits(want));
         if let (Base::Learning(record), true) = (&self.base, permitted) {
             match *want {
                 // The author's own rule is narrower than the call's name.
@@ -75,12 +79,16 @@ impl Rules {
     /// Whether any rule names this system call. Only then is `Want::Syscall` worth trying
     /// before the narrower wants. Never while learning, which would note the wider one.
     pub fn names(&self, number: c_long) -> bool {
-        !self.is_learning() && self.calls.names(number)
+        let own: bool = !self.is_learning() && self.calls.names(number);
+        match self.outer.as_ref().filter(|outer| !outer.is_open()) {
+            Some(outer) => (own || matches!(self.base, Base::Standard)) && outer.names(number),
+            None => own,
+        }
     }
 
     /// What a denied call fails with, if it does not rewind.
     pub fn errno(&self) -> Option<c_int> {
-        self.errno
+        self.errno.or_else(|| self.outer.as_ref()?.errno())
     }
 
     /// The host's descriptors that the domain may use. They stay open as long as `self` lives.
@@ -89,10 +97,10 @@ impl Rules {
     }
 
     pub fn starts_programs(&self) -> bool {
-        self.programs
+        self.programs && self.outer.as_ref().is_none_or(|outer| outer.starts_programs())
     }
 
-    pub(super) fn new(terms: &Terms) -> Result<Rules, Error> {
+    pub(super) fn new(terms: &Terms, outer: Option<Arc<Rules>>) -> Result<Rules, Error> {
         if let Some(errno) = terms.errno {
             validate_errno(errno)
                 .map_err(|flaw| flaw.in_rule(format_args!("deny_with_errno({errno})")))?;
@@ -105,6 +113,7 @@ impl Rules {
             errno: terms.errno,
             lent,
             _owners: terms.lent.clone(),
+            outer,
             ..Rules::default()
         };
         // Rules for paths sort first, so a socket finds the one that lets its folder be made.
@@ -161,6 +170,14 @@ impl Rules {
             let target: Resolved = paths::resolve(path).map_err(|error| {
                 Flaw::new(format!("there is no current folder: {error}"), "use an absolute path")
             })?;
+            // Or else the answer would tell the parent what is there.
+            if self.outer.as_ref().is_some_and(|outer| !outer.permits(&Want::Lookup(&target.path)))
+            {
+                return Err(Flaw::new(
+                    "the parent's policy does not allow that path",
+                    "a child's policy can only be narrower",
+                ));
+            }
             self.suits(rule, &target)?;
             for step in target.way.iter().chain([&target.path]) {
                 self.tree.entry(step);

@@ -10,6 +10,8 @@ use crate::runtime::{arenas, objects};
 
 const SEGV_MAPERR: c_int = 1;
 const NEAR_NULL: usize = 64 << 10;
+pub const CAPTURES_ARE_READ_ONLY: &str = "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` write to \
+     theirs; return output, or pass it with `Domain::call_mut`";
 
 /// What lies at the address of a bad access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +21,7 @@ pub enum Place {
     Null,
     /// Nothing.
     Unmapped,
-    /// The domain's own memory, which does not allow that access.
+    /// The domain's own memory, or a data domain that it was granted, which does not allow that access.
     Domain,
     /// Another domain's memory, or the runtime's.
     OtherDomain,
@@ -47,7 +49,12 @@ pub fn of(shared: &Shared, address: usize, code: c_int) -> Place {
         return Place::Null;
     }
     if shared.arena.owns(&range) {
-        return shared.memory().region(address).map_or(Place::Unmapped, |_| Place::Domain);
+        let memory = shared.memory();
+        return if memory.region(address).is_some() || memory.is_data(address) {
+            Place::Domain
+        } else {
+            Place::Unmapped
+        };
     }
     if arenas::touches(&range) {
         return Place::OtherDomain;
@@ -103,10 +110,7 @@ impl Place {
     pub(crate) fn advice(self, access: Access) -> Option<&'static str> {
         match (self, access) {
             (Place::OtherDomain, _) => Some("a pointer is valid only in the domain that made it"),
-            (_, Access::Write) if self.is_in_host() => Some(
-                "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` \
-                 write to theirs; return output, or pass it with `Domain::call_mut`",
-            ),
+            (_, Access::Write) if self.is_in_host() => Some(CAPTURES_ARE_READ_ONLY),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ use super::{Runtime, arenas, host_code, machine, objects, sealed, surveys, watch
 use crate::error::Error;
 use crate::instance::spare;
 use crate::monitor::locks;
+use crate::shared_data::zone;
 use crate::{os, remote};
 
 /// The process that the runtime's threads and keys were set up for.
@@ -49,6 +50,7 @@ extern "C" fn prepare() {
         Box::new(os::lock(&objects::LOADED)),
         Box::new(os::lock(&surveys::SURVEYS)),
         Box::new(os::lock(&locks::DEFERRED)),
+        Box::new(os::lock(&zone::ZONES)),
         Box::new(os::lock(&arenas::ARENAS)),
     ];
     HELD.with(|held| held.replace(guards));

@@ -52,8 +52,8 @@ pub fn get() -> Result<&'static Runtime, Error> {
         return Ok(runtime);
     }
     if crate::in_domain() {
-        return Err(Error::new(ErrorKind::Unsupported, "a domain cannot create a domain")
-            .help("create and call it from the host"));
+        return Err(Error::new(ErrorKind::Unsupported, "only the host can do that")
+            .help("do it outside any domain, or in a callback"));
     }
     let _starting = os::lock(&STARTING);
     if let Some(runtime) = RUNTIME.get() {

@@ -6,9 +6,9 @@
 
 use std::ffi::c_int;
 use std::mem::offset_of;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, compiler_fence};
+use std::sync::{Arc, Mutex};
 
 use crate::os;
 
@@ -37,6 +37,8 @@ pub struct Seat {
     expired: AtomicU64,
     /// Held from raising the alert until the kick is sent.
     kicking: Mutex<()>,
+    /// The seat of the child that this thread is running.
+    inner: Mutex<Option<Arc<Seat>>>,
     /// The thread's id as the domain knows it.
     pub tid: AtomicI32,
     /// The domain's own signals: those sent to this thread, and its mask.
@@ -66,6 +68,26 @@ impl Seat {
     pub fn expire(&self, call: u64) {
         self.expired.store(call, Relaxed);
         self.alert(State::InMonitor);
+        self.expire_inner();
+    }
+
+    pub fn set_inner(&self, inner: Option<Arc<Seat>>) {
+        *os::lock(&self.inner) = inner;
+    }
+
+    /// Ends the call of the child that this thread is running. It misses a call that is just
+    /// starting, so callers repeat it until this thread has stopped.
+    pub fn expire_inner(&self) {
+        // Under the lock, the child cannot pass to another domain.
+        if let Some(inner) = &*os::lock(&self.inner)
+            && let Some(call) = inner.call()
+        {
+            inner.expire(call);
+        }
+    }
+
+    pub fn has_inner(&self) -> bool {
+        os::lock(&self.inner).is_some()
     }
 
     pub fn has_expired(&self) -> bool {

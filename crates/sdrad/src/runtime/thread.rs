@@ -85,7 +85,7 @@ impl Slots {
                 keep_mask: keys.map_or(!0, Keys::keep_mask),
                 pkru_offset: keys.map_or(0, |_| machine::pkru_offset()),
                 porch_bit: porch_key.map_or(0, keys::read_bit),
-                view_key: 0.into(),
+
                 proof: false,
                 open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });

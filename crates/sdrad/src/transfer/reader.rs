@@ -26,6 +26,15 @@ pub trait Origin {
     fn holds(&self, range: &Range<usize>) -> bool;
     /// No honest value takes more memory than this.
     fn size(&self) -> usize;
+
+    /// Copies what it holds. Returns `false` if that faults.
+    ///
+    /// # Safety
+    /// `to` has room for the bytes.
+    unsafe fn copy(&self, from: &Range<usize>, to: usize) -> bool {
+        // SAFETY: passed on to the caller.
+        unsafe { arena::copy(to, from.start, from.len()) }
+    }
 }
 
 /// Reads one wire.
@@ -96,7 +105,10 @@ impl<'a> Reader<'a> {
         let mut values: Vec<T> = with_capacity(count)?;
         // SAFETY: the vector has room, any bytes are valid, and a fault only ends the copy.
         unsafe {
-            if !arena::copy(values.as_mut_ptr().expose_provenance(), address, range.len()) {
+            let to: usize = values.as_mut_ptr().expose_provenance();
+            if !origin
+                .map_or_else(|| arena::copy(to, address, range.len()), |it| it.copy(&range, to))
+            {
                 return Err(UNREADABLE);
             }
             values.set_len(count);
@@ -179,7 +191,7 @@ impl<'a> Reader<'a> {
     #[inline]
     fn check_stack<T>(&self) -> Result<(), Invalid> {
         const COPIES: usize = if cfg!(debug_assertions) { 16 } else { 8 };
-        if self.is_inbound() || (size_of::<T>() <= 128 && self.depth <= 8) {
+        if self.is_inbound() || (size_of::<T>() <= 128 && self.depth <= 8) || crate::in_domain() {
             return Ok(());
         }
         let (stack, here): (Range<usize>, usize) =

@@ -68,6 +68,12 @@ impl Writer {
         os::span(self.start.expose_provenance(), self.length)
     }
 
+    /// Where the wire is, if it has outgrown the buffer that it began in.
+    #[inline]
+    pub(crate) fn spilled(&self) -> Option<usize> {
+        (self.spill.capacity() != 0).then(|| self.start.expose_provenance())
+    }
+
     /// Whether the writer and the value must live until the wire has been read.
     #[inline]
     pub(crate) fn borrows(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Host: what went wrong, where, and what to do about it.
 
+mod nested;
+
 use std::any::Any;
 use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
@@ -65,12 +67,14 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     cause: Cause,
-    help: Option<&'static str>,
+    help: Option<Cow<'static, str>>,
     address: Option<usize>,
     place: Option<Place>,
     capture: Option<Box<Capture>>,
     last_words: Option<String>,
     phase: Phase,
+    /// How many more domains around the one that failed must fail too.
+    ancestors: usize,
 }
 
 /// Kept unformatted, so that a rewind does not pay for text that nobody reads.
@@ -82,6 +86,12 @@ enum Cause {
         message: String,
         location: String,
     },
+    /// A child's error, as its parent gets it.
+    Reported {
+        text: String,
+        status: Option<i32>,
+        message: Option<String>,
+    },
     /// A panic of the host's during a call, on its way to the caller. No user sees this error.
     HostPanic(Mutex<Box<dyn Any + Send>>),
 }
@@ -90,6 +100,7 @@ enum Cause {
 enum Phase {
     Call,
     Thread,
+    Child,
     Boot,
 }
 
@@ -126,6 +137,7 @@ impl Error {
     pub fn exit_status(&self) -> Option<i32> {
         match self.0.cause {
             Cause::Exit(status) => Some(status),
+            Cause::Reported { status, .. } => status,
             _ => None,
         }
     }
@@ -134,6 +146,7 @@ impl Error {
     pub fn panic_message(&self) -> Option<&str> {
         match &self.0.cause {
             Cause::Panic { message, .. } => Some(message),
+            Cause::Reported { message, .. } => message.as_deref(),
             _ => None,
         }
     }
@@ -155,6 +168,7 @@ impl Error {
             capture: None,
             last_words: None,
             phase,
+            ancestors: 0,
         }))
     }
 
@@ -195,7 +209,7 @@ impl Error {
     /// Another error that says the same, for one that has no evidence.
     pub(crate) fn again(&self) -> Error {
         let mut error: Error = Error::new(self.0.kind, self.headline().to_string());
-        error.0.help = self.0.help;
+        error.0.help.clone_from(&self.0.help);
         error
     }
 
@@ -241,7 +255,7 @@ impl Error {
     }
 
     pub(crate) fn help(mut self, help: &'static str) -> Error {
-        self.0.help = Some(help);
+        self.0.help = Some(help.into());
         self
     }
 
@@ -256,7 +270,7 @@ impl Error {
     }
 
     pub(crate) fn with_last_words(mut self, words: Option<String>) -> Error {
-        self.0.last_words = words;
+        self.0.last_words = self.0.last_words.take().or(words);
         self
     }
 
@@ -270,7 +284,8 @@ impl Error {
             let what: String =
                 format!("private domain tried to call {name} in a way that is not allowed");
             self.0.cause = Cause::Text(what.into());
-            self.0.help = Some("to see the arguments, run it once without `Builder::private`");
+            self.0.help =
+                Some("to see the arguments, run it once without `Builder::private`".into());
         }
         self
     }
@@ -296,7 +311,8 @@ impl Error {
             (self.0.kind, self.0.phase) = (ErrorKind::Unsupported, Phase::Boot);
             self.0.help = Some(
                 "libraries are loaded and constructors run again in each domain; use absolute \
-                 library paths, and guard a constructor with `sdrad::in_domain()`",
+                 library paths, and guard a constructor with `sdrad::in_domain()`"
+                    .into(),
             );
         }
         self.with_last_words(words)
@@ -308,10 +324,12 @@ impl Error {
             match self.0.phase {
                 Phase::Call => {}
                 Phase::Thread => f.write_str("in a thread that it started, ")?,
+                Phase::Child => f.write_str("in a child of it, ")?,
                 Phase::Boot => f.write_str("while it was starting, ")?,
             }
             match (&self.0.cause, self.0.place) {
                 (Cause::Text(text), _) => f.write_str(text),
+                (Cause::Reported { text, .. }, _) => f.write_str(text),
                 (Cause::Access(access), Some(place)) => place.describe(*access, self.0.address, f),
                 (Cause::Access(_), None) => f.write_str("domain made a bad access"),
                 (Cause::HostPanic(_), _) => f.write_str("the host panicked during a call"),
@@ -326,7 +344,7 @@ impl Error {
         })
     }
 
-    fn advice(&self) -> Option<&'static str> {
+    fn advice(&self) -> Option<&str> {
         if self.0.capture.as_deref().is_some_and(Capture::is_in_host_code)
             && self.0.phase != Phase::Boot
         {
@@ -336,8 +354,10 @@ impl Error {
             );
         }
         match (&self.0.cause, self.0.place) {
-            (Cause::Access(access), Some(place)) => self.0.help.or(place.advice(*access)),
-            _ => self.0.help,
+            (Cause::Access(access), Some(place)) => {
+                self.0.help.as_deref().or(place.advice(*access))
+            }
+            _ => self.0.help.as_deref(),
         }
     }
 }

@@ -1,0 +1,122 @@
+//! Host: takes over a large result with no copy, which is SDRaD's merge of heaps.
+
+#![allow(unsafe_code)]
+
+use std::ops::{Deref, DerefMut, Range};
+use std::{fmt, ptr, slice};
+
+use super::{Domain, Handle};
+use crate::error::{Error, ErrorKind};
+use crate::instance::Shared;
+use crate::os::{self, PAGE};
+use crate::runtime::sealed::Window;
+
+/// Bytes that a domain made and the host now owns, from [`Domain::take_over`].
+///
+/// It is independent of the domain, which can no longer write it.
+pub struct Output {
+    pages: Range<usize>,
+    bytes: Range<usize>,
+}
+
+impl Domain {
+    /// Takes the bytes of the object that `handle` names, without copying them. The object is
+    /// dropped inside the domain, and may find zeros in their place.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let image = domain.create(|| vec![0xff_u8; 8 << 20])?;
+    /// let pixels = domain.take_over(image)?;
+    /// drop(domain);
+    /// assert_eq!(pixels[12345], 0xff);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// Whole pages move, and only the two ends are copied. The process back end copies all, and so
+    /// does a domain that has threads of its own, or an object that is not on its heap.
+    ///
+    /// # Errors
+    /// [`Stale`](ErrorKind::Stale) after a fault or a reset, so no damaged domain's output is ever
+    /// taken over. [`InvalidValue`](ErrorKind::InvalidValue) if the bytes are not the domain's.
+    /// [`Unsupported`](ErrorKind::Unsupported) for a child domain. Otherwise as for [`Domain::call`].
+    pub fn take_over<T: AsMut<[u8]>>(&mut self, handle: Handle<T>) -> Result<Output, Error> {
+        super::only_in_host("take over a child's output", "return it from a call, as a copy")?;
+        let (start, length): (usize, usize) = self.call_on(&handle, |object| {
+            let bytes: &mut [u8] = object.as_mut();
+            (os::address_of_mut(bytes), bytes.len())
+        })?;
+        let pages: Range<usize> = match length {
+            0 => return Ok(Output { pages: 0..0, bytes: 1..1 }),
+            _ => self.hand_over(&os::span(start, length)).map_err(|error| self.recover(error))?,
+        };
+        drop(handle);
+        let output: Output = Output { bytes: os::span(pages.start + start % PAGE, length), pages };
+        // A destructor that crashes is a sign of damage.
+        self.collect().map(|()| output)
+    }
+
+    fn hand_over(&mut self, bytes: &Range<usize>) -> Result<Range<usize>, Error> {
+        let shared: &Shared = self.instance()?.shared();
+        let _window: Option<Window> = shared.unseal();
+        // A thread could have the kernel write the pages later.
+        let moves: bool = !shared.has_threads();
+        let mut memory = shared.memory();
+        if !memory.is_readable(bytes) {
+            return Err(Error::new(
+                ErrorKind::InvalidValue,
+                "the output does not lie within the domain's memory",
+            ));
+        }
+        Ok(memory.hand_over(bytes, moves)?)
+    }
+}
+
+impl Deref for Output {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the pages are this value's alone, and have key 0.
+        unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(self.bytes.start), self.bytes.len())
+        }
+    }
+}
+
+impl DerefMut for Output {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`.
+        unsafe {
+            slice::from_raw_parts_mut(
+                ptr::with_exposed_provenance_mut(self.bytes.start),
+                self.bytes.len(),
+            )
+        }
+    }
+}
+
+impl AsRef<[u8]> for Output {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Output {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if !self.pages.is_empty() {
+            // SAFETY: the pages are this value's, and each view borrows it.
+            unsafe { os::unmap(&self.pages) };
+        }
+    }
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Output").field("len", &self.bytes.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,56 @@
+//! Host: hands out parts of a range of offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::error::{Error, ErrorKind};
+
+const ALIGNMENT: usize = 16;
+
+/// Best fit, in logarithmic time however a domain fragments it.
+pub struct Heap {
+    /// From each offset to its size.
+    used: BTreeMap<usize, usize>,
+    /// The size and offset of each gap between them.
+    gaps: BTreeSet<(usize, usize)>,
+    size: usize,
+}
+
+impl Heap {
+    pub fn new(size: usize) -> Heap {
+        Heap { used: BTreeMap::new(), gaps: BTreeSet::from([(size, 0)]), size }
+    }
+
+    pub fn alloc(&mut self, size: usize) -> Option<usize> {
+        let size: usize = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let (room, offset): (usize, usize) = *self.gaps.range((size, 0)..).next()?;
+        self.gaps.remove(&(room, offset));
+        if room > size {
+            self.gaps.insert((room - size, offset + size));
+        }
+        self.used.insert(offset, size);
+        Some(offset)
+    }
+
+    /// Returns whether a block started at `offset`.
+    pub fn free(&mut self, offset: usize) -> bool {
+        let Some(size) = self.used.remove(&offset) else {
+            return false;
+        };
+        let start: usize = self.used.range(..offset).next_back().map_or(0, |(at, size)| at + size);
+        let end: usize = self.used.range(offset..).next().map_or(self.size, |(at, _)| *at);
+        self.gaps.remove(&(offset - start, start));
+        self.gaps.remove(&(end - offset - size, offset + size));
+        self.gaps.insert((end - start, start));
+        true
+    }
+}
+
+pub fn full(size: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("the data domain has no room for {size} bytes"))
+        .help("free blocks, those of domains that crashed too, or make it larger")
+}
+
+pub fn no_block(offset: usize) -> Error {
+    Error::new(ErrorKind::InvalidValue, format!("no block of the data domain starts at {offset}"))
+        .help("free each offset that `alloc` gave only once")
+}

@@ -1,0 +1,268 @@
+//! Host: data domains, which are memory with an allocator and no code.
+//!
+//! A data domain takes no protection key. Its pages are mapped once more in each domain that has
+//! a grant, with that domain's key and with page rights of its own. So any number can be live, a
+//! call pays nothing for them, and both back ends mean the same.
+
+#![allow(unsafe_code)]
+
+mod grant;
+mod heap;
+mod locks;
+mod region;
+mod robust;
+pub mod zone;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, ptr, slice};
+
+use crate::domain::Domain;
+use crate::error::{Error, ErrorKind};
+use crate::memory::arena;
+use crate::os;
+use crate::runtime::thread;
+pub use grant::{Grant, Request};
+pub use locks::DataLock;
+use locks::Holder;
+pub use region::{Grants, Region};
+
+/// What a domain may do with a [`DataDomain`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// Nothing.
+    None,
+    /// Read it, and take its locks.
+    Read,
+    /// Also write it, and use its allocator.
+    Write,
+}
+
+impl Access {
+    pub(crate) const ALL: [Access; 3] = [Access::None, Access::Read, Access::Write];
+}
+
+/// Memory that its owner, the host, shares with chosen domains.
+///
+/// ```
+/// use sdrad::{Access, DataDomain, Domain};
+///
+/// let data = DataDomain::new(1 << 20)?;
+/// let (mut producer, mut consumer) = (Domain::new(), Domain::new());
+/// let out = data.grant(&mut producer, Access::Write)?;
+/// let input = data.grant(&mut consumer, Access::Read)?;
+///
+/// let at = data.alloc(5)?;
+/// producer.call(move || out.write(at, b"hello").unwrap())?;
+/// assert_eq!(consumer.call(move || unsafe { *input.as_mut_ptr().add(at) })?, b'h');
+/// assert!(consumer.call(move || input.write(at, b"j").unwrap()).is_err());
+/// assert_eq!(&data.freeze()?[at..][..5], b"hello");
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+///
+/// **Each party sees it at an address of its own**, so store offsets in it, and not pointers.
+/// Resets leave it as it is. Dropping it revokes every grant. In the child of a `fork` each use
+/// gives [`Stale`](ErrorKind::Stale).
+pub struct DataDomain(Arc<Region>);
+
+impl DataDomain {
+    /// Makes one of `size` zero bytes, rounded up to whole pages. A page takes memory only once
+    /// it is used.
+    ///
+    /// # Errors
+    /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the memory cannot be mapped.
+    /// [`Unsupported`](ErrorKind::Unsupported) inside a domain.
+    pub fn new(size: usize) -> Result<DataDomain, Error> {
+        if crate::in_domain() {
+            return Err(Error::new(ErrorKind::Unsupported, "a domain cannot create a data domain")
+                .help("create it in the host, and share it with children by `Grant::pass_on`"));
+        }
+        Region::new(os::page_up(size.max(1))).map(|region| DataDomain(Arc::new(region)))
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.0.extent.len()
+    }
+
+    /// Gives `domain` access, in place of any that it had. The result is for use inside it.
+    ///
+    /// The grant lasts across resets, until the domain is dropped or has to start afresh.
+    ///
+    /// # Errors
+    /// If the domain cannot start, and [`ResourceLimit`](ErrorKind::ResourceLimit) if the
+    /// mapping fails. A domain's grants and buffers can total about 4 GiB.
+    pub fn grant(&self, domain: &mut Domain, access: Access) -> Result<Grant, Error> {
+        self.0.grant(domain.attachable()?, access, None)
+    }
+
+    /// Changes what `grant` allows, at once, even during a call on another thread.
+    ///
+    /// # Errors
+    /// [`Stale`](ErrorKind::Stale) if it is another data domain's, or its domain is gone.
+    pub fn set_access(&self, grant: Grant, access: Access) -> Result<(), Error> {
+        self.0.set_access(grant.id, access)
+    }
+
+    /// Sets the access of `grant` to [`Access::None`]. Any use of it is then an
+    /// [`AccessViolation`](ErrorKind::AccessViolation).
+    ///
+    /// # Errors
+    /// As for [`DataDomain::set_access`].
+    pub fn revoke(&self, grant: Grant) -> Result<(), Error> {
+        self.set_access(grant, Access::None)
+    }
+
+    /// Sets `size` bytes aside, aligned to 16, and returns their offset. They hold what was last
+    /// written there. The allocator's records are in the host, so no domain can damage them.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](ErrorKind::OutOfMemory) if no gap is that large.
+    pub fn alloc(&self, size: usize) -> Result<usize, Error> {
+        self.0.state()?.heap.alloc(size).ok_or_else(|| heap::full(size))
+    }
+
+    /// Gives back the block at `offset`, whoever allocated it.
+    ///
+    /// # Errors
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if no block starts there.
+    pub fn free(&self, offset: usize) -> Result<(), Error> {
+        self.0.state()?.heap.free(offset).then_some(()).ok_or_else(|| heap::no_block(offset))
+    }
+
+    /// Fills `bytes` from `offset` on. Domains may be writing meanwhile.
+    ///
+    /// # Errors
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if they are not all within it.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        grant::check_bounds(offset, bytes.len(), self.size())?;
+        let _state = self.0.state()?;
+        arena::read(self.0.extent.address() + offset, bytes).then_some(()).ok_or_else(no_memory)
+    }
+
+    /// Copies `bytes` to `offset`.
+    ///
+    /// # Errors
+    /// As for [`DataDomain::read`], and [`Unsupported`](ErrorKind::Unsupported) while it is frozen.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        grant::check_bounds(offset, bytes.len(), self.size())?;
+        let state = self.0.state()?;
+        if state.views > 0 {
+            return Err(Error::new(ErrorKind::Unsupported, "the data domain is frozen")
+                .help("drop each `Frozen` first, or write through `DataDomain::stash`"));
+        }
+        let target: usize = self.0.extent.address() + offset;
+        // SAFETY: the range is ours, and the lock keeps any view from being made meanwhile.
+        unsafe { arena::copy(target, os::address_of(bytes), bytes.len()) }
+            .then_some(())
+            .ok_or_else(no_memory)
+    }
+
+    /// Its address in the host, aligned to a page, to pass to C. Domains cannot reach it there.
+    pub fn as_mut_ptr(&self) -> *mut u8 {
+        // The kernel would refuse it to a thread that has yet to open the key.
+        let _ = thread::with_keys_open();
+        ptr::with_exposed_provenance_mut(self.0.extent.address())
+    }
+
+    /// Shows the host its bytes. Until the view is dropped, domains can only read, and a write
+    /// is an [`AccessViolation`](ErrorKind::AccessViolation).
+    ///
+    /// # Errors
+    /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the kernel cannot change the rights.
+    pub fn freeze(&self) -> Result<Frozen<'_>, Error> {
+        self.0.open_view(false).map(|()| Frozen(self))
+    }
+
+    /// Lets the host read and write its bytes. Until the view is dropped, any use by a domain is
+    /// an [`AccessViolation`](ErrorKind::AccessViolation).
+    ///
+    /// # Errors
+    /// As for [`DataDomain::freeze`].
+    pub fn stash(&mut self) -> Result<Stashed<'_>, Error> {
+        self.0.open_view(true).map(|()| Stashed(Frozen(self)))
+    }
+
+    /// Waits for the lock that `offset` names, and takes it. See [`Grant::lock`].
+    ///
+    /// # Errors
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if `offset` is not within it, and
+    /// [`Unsupported`](ErrorKind::Unsupported) if this thread holds the lock already.
+    pub fn lock(&self, offset: usize) -> Result<DataLock<'_>, Error> {
+        grant::check_bounds(offset, 1, self.size())?;
+        while let Some(turn) = self.0.try_lock(offset, Holder::host())? {
+            // SAFETY: the call only reads the region's word.
+            let _ = unsafe { os::syscall(libc::SYS_futex, &self.0.wait_arguments(turn)) };
+        }
+        Ok(DataLock::in_host(&self.0, offset))
+    }
+
+    /// Whether its contents may be half written: a domain has failed while it had
+    /// [`Access::Write`], or lost a lock that it held with that access.
+    pub fn is_suspect(&self) -> bool {
+        self.0.state().map_or(true, |state| state.suspect)
+    }
+
+    /// Clears the mark, once the contents have been checked or repaired.
+    pub fn clear_suspect(&self) {
+        if let Ok(mut state) = self.0.state() {
+            state.suspect = false;
+        }
+    }
+}
+
+fn no_memory() -> Error {
+    Error::new(ErrorKind::OutOfMemory, "the kernel has no memory for a page of a data domain")
+}
+
+impl Drop for DataDomain {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl fmt::Debug for DataDomain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataDomain").field("size", &self.size()).finish_non_exhaustive()
+    }
+}
+
+/// The bytes of a [`DataDomain`] that nobody can write, from [`DataDomain::freeze`].
+#[derive(Debug)]
+pub struct Frozen<'a>(&'a DataDomain);
+
+impl Deref for Frozen<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: while a view is counted, no mapping but the host's is writable, and `write` fails.
+        unsafe { slice::from_raw_parts(self.0.as_mut_ptr(), self.0.size()) }
+    }
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.0.0.close_view();
+    }
+}
+
+/// The bytes of a [`DataDomain`] that no domain can reach, from [`DataDomain::stash`].
+#[derive(Debug)]
+pub struct Stashed<'a>(Frozen<'a>);
+
+impl Deref for Stashed<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Stashed<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let data: &DataDomain = self.0.0;
+        // SAFETY: as for `Frozen`, and `stash` has borrowed the data domain mutably.
+        unsafe { slice::from_raw_parts_mut(data.as_mut_ptr(), data.size()) }
+    }
+}
