@@ -142,11 +142,6 @@ fn captured_trait_object_names_the_cause_and_translate_cures_it() {
 }
 
 #[test]
-fn domain_inside_a_domain_is_unsupported() {
-    assert!(inside(|| Domain::new().call(|| ()).unwrap_err().kind() == ErrorKind::Unsupported));
-}
-
-#[test]
 fn domain_in_a_thread_local_is_usable_to_the_end() {
     struct Last(Domain);
     static RAN: AtomicU32 = AtomicU32::new(0);

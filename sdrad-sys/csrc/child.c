@@ -51,11 +51,6 @@ static long call4(long number, long a, long b, long c, long d)
     return sdrad_child_syscall(call);
 }
 
-static void copy(void *to, const void *from, size_t length)
-{
-    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
-}
-
 static struct channel *own_channel(void)
 {
     return (struct channel *)((uintptr_t)__builtin_frame_address(0) & -SLOT);
@@ -126,9 +121,9 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
     size_t size = layout->magic1 == FP_XSTATE_MAGIC1 ? layout->xstate_size : XSAVE_HEADER;
     size = size < sizeof channel->xsave ? size : sizeof channel->xsave;
 
-    copy(channel->regs, regs, sizeof channel->regs);
+    move_bytes(channel->regs, regs, sizeof channel->regs);
     if (regs[REG_RIP] != (greg_t)sdrad_child_return)
-        copy(channel->xsave, floats, size);
+        move_bytes(channel->xsave, floats, size);
     if (channel->has_fsgsbase)
         __asm__ volatile("rdfsbase %0" : "=r"(channel->fs));
     channel->signal = signal;
@@ -141,7 +136,7 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
 
     exchange(channel, 0);
 
-    copy(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
+    move_bytes(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
     regs[REG_CSGSFS] = USER_SEGMENTS;
     if (channel->fresh) {
         *(volatile uint64_t *)floats = X87_INITIAL;
@@ -149,8 +144,8 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
         if (size > XSAVE_HEADER)
             *(volatile uint64_t *)(floats + XSAVE_HEADER) = 0;
     } else {
-        copy(floats, channel->xsave, SW_BYTES_OFFSET);
-        copy(floats + XSAVE_HEADER, channel->xsave + XSAVE_HEADER, size - XSAVE_HEADER);
+        move_bytes(floats, channel->xsave, SW_BYTES_OFFSET);
+        move_bytes(floats + XSAVE_HEADER, channel->xsave + XSAVE_HEADER, size - XSAVE_HEADER);
     }
     load_fs(channel);
 }

@@ -47,6 +47,38 @@
     .cfi_offset r15, -56
 .endm
 
+/* Clears the registers that still hold the other side's data. In: al = the scrub bits. */
+.macro scrub
+    .irp reg, ebx, ebp, r12d, r13d, r14d, r15d
+    xor \reg, \reg
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor mm\n, mm\n
+    .endr
+    emms
+    test al, SCRUB_AVX
+    jz .Lsse\@
+    vzeroupper
+.Lsse\@:
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    xorps xmm\n, xmm\n
+    .endr
+    test al, SCRUB_AVX512
+    jz .Ltiles\@
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vpxord xmm\n, xmm\n, xmm\n
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kxorw k\n, k\n, k\n
+    .endr
+.Ltiles\@:
+    test al, SCRUB_AMX
+    jz .Lclear\@
+    /* TILERELEASE, which older assemblers do not know. */
+    .byte 0xc4, 0xe2, 0x78, 0x49, 0xc0
+.Lclear\@:
+.endm
+
 /* In: rdi = context, esi = the domain's PKRU. Out: ecx = edx = 0. */
 .macro leave_host
     save_register rbp
@@ -76,7 +108,7 @@
     mov [rsp + FRAME_SCRUB], al
     test al, SCRUB_ON_ENTRY
     jz .Lscrubbed\@
-    call scrub
+    call scrub_entry
 .Lscrubbed\@:
 .endm
 
@@ -140,15 +172,15 @@ label sdrad_site_exit
     jne sdrad_gate_violation
     mov rsp, THREAD(HOST_SP)
     host_frame_cfi
-    allow_system_calls
+    test byte ptr [rsp + FRAME_SCRUB], SCRUB_ON_EXIT
+    jnz sdrad_gate_scrubbing
+3:  allow_system_calls
 label sdrad_gate_exit_end
     mov rax, THREAD(HOST_FS)
 .Lrestore_fs:
     wrfsbase rax
-    test byte ptr [rsp + FRAME_SCRUB], SCRUB_ON_EXIT
-    jnz 4f
 
-3:  ldmxcsr [rsp]
+    ldmxcsr [rsp]
     /* For the flags and the x87 control word, reading is much cheaper than loading. */
     fnstcw [rsp - 12]
     pushfq
@@ -188,12 +220,18 @@ label sdrad_gate_exit_end
     .cfi_adjust_cfa_offset -8
     jmp 1b
 
-4:  movzx eax, byte ptr [rsp + FRAME_SCRUB]
-    call scrub
+    /*
+     * A private domain's registers go before the selector changes, or a handler
+     * would get them. A signal here starts again at sdrad_gate_exit.
+     */
+label sdrad_gate_scrubbing
+    movzx eax, byte ptr [rsp + FRAME_SCRUB]
+    scrub
     .irp reg, esi, edi, r9d, r10d, r11d
     xor \reg, \reg
     .endr
     jmp 3b
+label sdrad_gate_scrubbing_end
 
     /* A kick came after the caller last looked. */
 label sdrad_gate_entering_attention
@@ -431,6 +469,11 @@ begin sdrad_gate_resume
     stage 4, CONTEXT_RSP
     stage 5, CONTEXT_RIP
 
+    /*
+     * The registers are the domain's from here, so up to the _end label a signal
+     * stops it, whatever the selector says, and leaves the context as it is.
+     */
+label sdrad_gate_resuming
     mov rcx, [rdi + CONTEXT_XSAVE]
     cmp byte ptr [rdi + CONTEXT_ONLY_SSE], 0
     je 1f
@@ -463,9 +506,6 @@ label sdrad_site_restore
     mov rdi, [rdi + CONTEXT_RDI]
 .Lresume:
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
-
-    /* A signal between here and the _end label leaves the context as it is. */
-label sdrad_gate_resuming
     .cfi_undefined rip
     mov byte ptr PORCH(SELECTOR), SELECTOR_BLOCK
     cmp byte ptr THREAD(ATTENTION), 0
@@ -487,37 +527,13 @@ label sdrad_gate_attention
 label sdrad_gate_resuming_end
 finish sdrad_gate_resume
 
-/* Clears the registers that still hold the other side's data. In: al = the scrub bits. */
-.type scrub, @function
-scrub:
+/* Out of line, since most entries do not need it. */
+.type scrub_entry, @function
+scrub_entry:
     .cfi_startproc
-    .irp reg, ebx, ebp, r12d, r13d, r14d, r15d
-    xor \reg, \reg
-    .endr
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    pxor mm\n, mm\n
-    .endr
-    emms
-    test al, SCRUB_AVX
-    jz 1f
-    vzeroupper
-1:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    xorps xmm\n, xmm\n
-    .endr
-    test al, SCRUB_AVX512
-    jz 2f
-    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
-    vpxord xmm\n, xmm\n, xmm\n
-    .endr
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    kxorw k\n, k\n, k\n
-    .endr
-2:  test al, SCRUB_AMX
-    jz 3f
-    /* TILERELEASE, which older assemblers do not know. */
-    .byte 0xc4, 0xe2, 0x78, 0x49, 0xc0
-3:  ret
-finish scrub
+    scrub
+    ret
+finish scrub_entry
 
 /* Where a failed check ends: the monitor rewinds. */
 begin sdrad_gate_violation

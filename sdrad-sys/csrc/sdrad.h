@@ -122,6 +122,12 @@ static inline long raw_syscall(long number, long a, long b, long c, long d)
     return number;
 }
 
+/* Unlike memcpy, it needs no libc, and leaves none of the bytes in a register. */
+static inline void move_bytes(void *to, const void *from, size_t length)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}
+
 static inline int raw_getpid(void)
 {
     return (int)raw_syscall(SYS_getpid, 0, 0, 0, 0);

@@ -17,12 +17,13 @@ struct sdrad_runtime sdrad_runtime;
 uint32_t sdrad_sealed_keys;
 HIDDEN uint32_t sdrad_view_key;
 
-HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_again[], sdrad_gate_entering_end[],
-    sdrad_gate_entering_attention[], sdrad_gate_exit_end[], sdrad_gate_resuming[], sdrad_gate_resuming_end[],
-    sdrad_gate_attention[], sdrad_syscall_begin[], sdrad_syscall_end[], sdrad_syscall_cancel[],
-    sdrad_gate_calling[], sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[],
-    sdrad_copy_failed[], sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[],
-    sdrad_gate_repeat_cancel[];
+HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_again[],
+    sdrad_gate_entering_end[], sdrad_gate_entering_attention[], sdrad_gate_exit_end[],
+    sdrad_gate_resuming[], sdrad_gate_resuming_end[], sdrad_gate_attention[], sdrad_syscall_begin[],
+    sdrad_syscall_end[], sdrad_syscall_cancel[], sdrad_gate_calling[],
+    sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[], sdrad_copy_failed[],
+    sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[], sdrad_gate_repeat_cancel[],
+    sdrad_gate_scrubbing[], sdrad_gate_scrubbing_end[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
 
 struct delivery {
@@ -198,9 +199,14 @@ static void save_registers(struct sdrad_context *context, const ucontext_t *uc, 
     if ((used & ~(XFEATURE_X87 | XFEATURE_SSE | XFEATURE_AVX | XFEATURE_PKRU)) == 0 &&
         size > XSAVE_AVX_END)
         size = XSAVE_AVX_END;
-    memcpy(context->regs, uc->uc_mcontext.gregs, sizeof context->regs);
-    memcpy(context->xsave, uc->uc_mcontext.fpregs,
-           size < context->xsave_size ? size : context->xsave_size);
+    size = size < context->xsave_size ? size : context->xsave_size;
+    if (context->scrub & SCRUB_ON_EXIT) {
+        move_bytes(context->regs, uc->uc_mcontext.gregs, sizeof context->regs);
+        move_bytes(context->xsave, uc->uc_mcontext.fpregs, size);
+    } else {
+        memcpy(context->regs, uc->uc_mcontext.gregs, sizeof context->regs);
+        memcpy(context->xsave, uc->uc_mcontext.fpregs, size);
+    }
     context->xfeatures = layout->xstate_bv;
     context->only_sse = 0;
     context->fs = fs;
@@ -225,7 +231,8 @@ static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdra
         save_registers(context, uc, fs);
     if (held_back || (!fault && within(uc, sdrad_gate_entering, sdrad_gate_entering_end)))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_entering_again;
-    if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
+    if (!fault && (within(uc, sdrad_gate_exit, sdrad_gate_exit_end) ||
+                   within(uc, sdrad_gate_scrubbing, sdrad_gate_scrubbing_end)))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
     if (within(uc, sdrad_gate_calling_switched, sdrad_gate_calling_end))
         context->regs[REG_RSP] = context->regs[REG_RAX];
@@ -315,7 +322,7 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
         /* Zero in the child of a fork, until the thread is armed again. */
         if (thread->host_fs && thread->host_fs != how.fs)
             write_fs(thread->host_fs);
-        if (in_domain)
+        if (in_domain || within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end))
             stop_domain(signal, info, uc, thread, how.fs);
         if (signal == KICK_SIGNAL)
             thread->attention = 1;

@@ -18,6 +18,11 @@ begin sdrad_signal_entry
     shl r10, THREAD_SHIFT
     add r10, [rip + sdrad_runtime + RUNTIME_THREADS]
 
+    /* The frame has these. A second signal, or C code, would spread a private domain's. */
+    .irp reg, eax, ecx, ebx, ebp, r9d, r11d, r12d, r13d, r14d, r15d
+    xor \reg, \reg
+    .endr
+
     /* A domain that jumps here faults on this store, or fails the check below. */
     movzx r8d, byte ptr [r10 + THREAD_SELECTOR]
     mov byte ptr [r10 + THREAD_SELECTOR], SELECTOR_ALLOW
@@ -43,10 +48,6 @@ label sdrad_site_base
     mov byte ptr PORCH(SELECTOR), SELECTOR_ALLOW
     mov rdx, r11
 3:  mov rcx, r10
-    /* The frame has these. C code would leave more copies of a private domain's on the stack. */
-    .irp reg, ebx, ebp, r9d, r12d, r13d, r14d, r15d
-    xor \reg, \reg
-    .endr
 
     /* The kernel clears the direction flag, but not the alignment check. */
     push FLAGS_INITIAL

@@ -344,6 +344,64 @@ fn view_never_changes_under_a_writer_that_races_it() {
 }
 
 #[test]
+fn kernel_fills_it_but_no_device_does() {
+    let (data, mut domain) = (DataDomain::new(4096).unwrap(), Domain::new());
+    let grant = data.grant(&mut domain, Access::Write).unwrap();
+    // A pipe takes the flag on any file system.
+    let read_from_pipe = |flags: i32| unsafe {
+        let mut ends = [0; 2];
+        libc::pipe2(ends.as_mut_ptr(), 0);
+        libc::write(ends[1], c"ab".as_ptr().cast(), 2);
+        (ends[0], failure(libc::fcntl(ends[0], libc::F_SETFL, flags)))
+    };
+    let read = |fd: i32| failure(unsafe { libc::read(fd, grant.as_mut_ptr().cast(), 1) });
+    let errnos = domain.call(|| (read(read_from_pipe(0).0), read_from_pipe(libc::O_DIRECT).1));
+    assert_eq!((errnos.unwrap(), first_byte(&data)), ((0, libc::EINVAL), b'a'));
+
+    let mut early = Domain::new();
+    let (fd, errno) = early.call(|| read_from_pipe(libc::O_DIRECT)).unwrap();
+    let late = data.grant(&mut early, Access::Write).unwrap();
+    let refused = early.call(|| failure(unsafe { libc::read(fd, late.as_mut_ptr().cast(), 1) }));
+    assert_eq!((errno, refused.unwrap()), (0, libc::EFAULT));
+}
+
+#[test]
+fn number_of_held_locks_is_bounded() {
+    let (data, mut domain) = (DataDomain::new(8192).unwrap(), Domain::new());
+    let grant = data.grant(&mut domain, Access::Read).unwrap();
+    let hoard =
+        || (0..8192).map_while(|offset| grant.lock(offset).ok()).map(std::mem::forget).count();
+    assert_eq!(domain.call(hoard).unwrap(), 4096);
+    domain.reset().unwrap();
+    assert!(data.lock(0).is_ok() && !data.is_suspect());
+}
+
+#[test]
+fn reader_cannot_write_through_a_forged_robust_list() {
+    for access in [Access::Write, Access::Read] {
+        let (data, mut parent) = (DataDomain::new(1).unwrap(), Domain::new());
+        let grant = data.grant(&mut parent, access).unwrap();
+        let family = parent.create(move || {
+            let mut child = Domain::new();
+            let grant = grant.pass_on(&mut child, Access::Write).unwrap();
+            let forge = move || unsafe {
+                let head: &mut [usize; 3] =
+                    Box::leak(Box::new([0, 0, grant.as_mut_ptr() as usize]));
+                head[0] = head.as_ptr() as usize;
+                libc::syscall(libc::SYS_set_robust_list, head.as_ptr(), 24);
+                libc::gettid()
+            };
+            (child.call(forge).unwrap(), child)
+        });
+        let family = family.unwrap();
+        let tid = parent.call_on(&family, |it| it.0).unwrap().to_ne_bytes();
+        data.write(0, &tid).unwrap();
+        parent.reset().unwrap();
+        assert_eq!(data.freeze().unwrap()[..4] == tid, access == Access::Read);
+    }
+}
+
+#[test]
 fn view_works_on_a_thread_that_is_older_than_the_runtime() {
     in_child(|| {
         let (sender, receiver) = mpsc::channel::<&'static [u8]>();

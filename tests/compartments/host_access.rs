@@ -157,6 +157,15 @@ fn kernel_reads_no_host_memory_for_it() {
 }
 
 #[test]
+fn bad_pointer_in_a_write_fails_only_that_call() {
+    for hardened in hardenings() {
+        let mut domain = builder().hardened(hardened).build().unwrap();
+        let errno = domain.call(|| unsafe { failure(libc::syscall(libc::SYS_write, 2, 0, 4096)) });
+        assert_eq!(errno.unwrap(), libc::EFAULT);
+    }
+}
+
+#[test]
 fn large_offsets_clocks_threads_and_sockets_work() {
     let scratch = Scratch::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

@@ -265,6 +265,40 @@ fn family_shares_the_memory_limit_and_has_the_other_limits() {
 }
 
 #[test]
+fn input_of_a_child_counts_towards_the_limit() {
+    let mut parent = Domain::builder().memory_limit(16 << 20).build().unwrap();
+    let checks = || unsafe {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let zeros = libc::mmap(std::ptr::null_mut(), 1 << 30, libc::PROT_READ, flags, -1, 0);
+        let mut child = child(Domain::builder().host_access(HostAccess::None));
+        child.call(|| ()).unwrap();
+        // `Order::Call`, with all of that as its wire. Children are numbered from 1.
+        let words =
+            [0, 0, zeros as usize, zeros as usize + (1 << 30), 0, descend as *const () as usize];
+        let order =
+            |id: usize| libc::syscall(sdrad_sys::SYS_SDRAD_PANIC + 7, 4, id, words.as_ptr());
+        let outcome = (1..1_000_000).map(order).find(|outcome| *outcome != -1);
+        assert!(outcome.is_some_and(|outcome| outcome >> 62 == 1), "it fails");
+        assert_eq!((child.stats().rewinds, child.call(|| 7).unwrap()), (1, 7));
+    };
+    parent.call(checks).unwrap();
+}
+
+#[test]
+fn crashes_of_descendants_count_against_a_rewind_limit() {
+    let mut parent = Domain::builder().rewind_limit(3).build().unwrap();
+    let probe = || Domain::new().call(|| unsafe { fx_store(0, 0) }).unwrap_err().kind() == Disabled;
+    assert_eq!(
+        parent.call(|| [probe(), inside(probe), probe(), probe()]).unwrap(),
+        [false, false, false, true]
+    );
+    parent.reset().unwrap();
+    assert!(parent.call(probe).unwrap());
+    drop(parent);
+    assert!(!inside(probe));
+}
+
+#[test]
 fn number_of_descendants_is_bounded() {
     let made = inside(|| {
         let mut kept = Vec::new();

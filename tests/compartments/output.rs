@@ -79,6 +79,17 @@ fn bytes_that_are_not_the_domains_are_refused() {
         assert_eq!(domain.take_over(forged.unwrap()).unwrap_err().kind(), InvalidValue);
     }
     assert!(host == pattern(1 << 20));
+
+    let uncounted = || unsafe {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        Borrowed(
+            libc::mmap(std::ptr::null_mut(), 1 << 30, libc::PROT_READ, flags, -1, 0) as usize,
+            1 << 30,
+            None,
+        )
+    };
+    let forged = domain.create(uncounted).unwrap();
+    assert_eq!(domain.take_over(forged).unwrap_err().kind(), InvalidValue);
 }
 
 #[test]

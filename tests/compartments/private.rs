@@ -230,6 +230,80 @@ mod with_keys {
     }
 
     #[test]
+    fn no_handler_of_the_hosts_ever_sees_its_registers() {
+        static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+        static SEEN: AtomicUsize = AtomicUsize::new(0);
+        extern "C" fn handler(_: i32, _: *mut libc::siginfo_t, context: &libc::ucontext_t) {
+            let floats = unsafe { (*context.uc_mcontext.fpregs)._xmm[13].element };
+            let words = [floats[0], context.uc_mcontext.gregs[libc::REG_R10 as usize] as u32];
+            SEEN.fetch_add(words.map(|word| !word).contains(&(COMPLEMENT as u32)).into(), SeqCst);
+            SIGNALS.fetch_add(1, SeqCst);
+        }
+        for is_private in [false, true] {
+            in_child(|| {
+                let handler: extern "C" fn(i32) =
+                    unsafe { std::mem::transmute(handler as *const ()) };
+                install(libc::SIGUSR1, handler, libc::SA_SIGINFO);
+                let mut domain = builder(is_private).build().unwrap();
+                let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+                (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR1);
+                let period = libc::timespec {
+                    tv_sec: 0,
+                    tv_nsec: if is_emulated() { 2_000_000 } else { 50_000 },
+                };
+                unsafe {
+                    let (mut timer, often) = (
+                        std::ptr::null_mut(),
+                        libc::itimerspec { it_interval: period, it_value: period },
+                    );
+                    event.sigev_notify_thread_id = libc::gettid();
+                    assert_eq!(
+                        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer),
+                        0
+                    );
+                    libc::timer_settime(timer, 0, &often, std::ptr::null_mut());
+                }
+                while SIGNALS.load(SeqCst) < if is_emulated() { 300 } else { 10_000 } {
+                    (0..20).for_each(|_| domain.call(|| with_secret_in_registers!()).unwrap());
+                    domain.call(|| with_secret_in_registers!("mov eax, 39", "syscall")).unwrap();
+                }
+                assert_eq!(SEEN.load(SeqCst) == 0, is_private);
+            })
+            .assert_finished();
+        }
+    }
+
+    fn is_emulated() -> bool {
+        std::env::var_os("SDRAD_TEST_KERNEL").is_some()
+    }
+
+    #[test]
+    fn wiping_neither_opens_closed_pages_nor_takes_memory() {
+        let mut domain = private();
+        fails_in(&mut domain, AccessViolation, || unsafe {
+            let page = map_private(4096);
+            fx_store(page, 1);
+            libc::mprotect(page as _, 4096, libc::PROT_NONE);
+            libc::madvise(page as _, 4096, libc::MADV_DONTNEED);
+            fx_store(page, 1);
+        });
+
+        let faults = || unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::getrusage(libc::RUSAGE_THREAD, &mut usage), usage.ru_minflt).1
+        };
+        let only_read = || unsafe {
+            let start = map_private(4096 * 4096);
+            libc::madvise(start as _, 4096 * 4096, libc::MADV_NOHUGEPAGE);
+            (0..4096).for_each(|page| _ = fx_load(start + 4096 * page));
+        };
+        domain.call(only_read).unwrap();
+        let before = faults();
+        domain.reset().unwrap();
+        assert!(faults() - before < 1000);
+    }
+
+    #[test]
     fn interrupted_code_goes_on_with_its_registers() {
         let stop = AtomicUsize::new(0);
         std::thread::scope(|scope| {

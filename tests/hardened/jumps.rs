@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::ops::Range;
 use std::time::Duration;
 
-use sdrad::{ErrorKind, Policy};
+use sdrad::{ErrorKind, HostAccess, Policy};
 use sdrad_fixtures::code::{mappings, symbol};
 use sdrad_fixtures::in_child;
 
@@ -48,8 +48,8 @@ fn jump(target: usize, mut registers: [usize; 16], canary: usize) {
     }
 }
 
-/// Register files that ask for every key, for the host's keys, for none, and for PKRU from
-/// an XSAVE area, with all else pointing at the landing or the canary. The last is random.
+/// Register files that ask for every key, for the host's keys, for none, for PKRU from an XSAVE
+/// area, and for key 0 alone, with all else pointing at the landing or the canary. The last is random.
 fn register_files(canary: usize, random: &mut Random) -> Vec<[usize; 16]> {
     static ZEROS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| map_private(4 * PAGE));
     let host: usize;
@@ -68,18 +68,25 @@ fn register_files(canary: usize, random: &mut Random) -> Vec<[usize; 16]> {
         file(canary, u32::MAX as usize, 0, 0),
         file(usize::MAX, 1 << 9, *ZEROS, 0),
         file(*ZEROS, 1 << 9, *ZEROS, canary),
+        file(usize::MAX, u32::MAX as usize & !3, 0, 0),
         std::array::from_fn(|_| values[random.below(values.len())]),
     ]
 }
 
 /// Returns how many of the jumps ended with `UnsafeCode`.
 fn try_every_offset(code: Range<usize>) -> usize {
-    let timeout = Duration::from_millis(5);
-    let mut domain = builder().policy(Policy::deny_all()).timeout(timeout).build().unwrap();
+    let strict = builder().policy(Policy::deny_all()).timeout(Duration::from_millis(5));
+    let secretive = strict.clone().host_access(HostAccess::None).private(true);
+    let mut domains = [strict, secretive].map(|builder| builder.build().unwrap());
     let (canary, mut random, mut refused) = (Canary::new(), Random(0x5d4ad), 0);
+    let middle = canary.middle();
     for target in code {
-        for registers in register_files(canary.middle(), &mut random) {
-            let result = domain.call(|| jump(target, registers, canary.middle()));
+        let files = register_files(middle, &mut random);
+        // The second kind takes those that ask for every key, and for key 0 alone.
+        let tries = files.iter().map(|file| (0, *file)).chain([(1, files[0]), (1, files[7])]);
+        for (kind, registers) in tries {
+            let domain = &mut domains[kind];
+            let result = domain.call(move || jump(target, registers, middle));
             assert!(canary.is_whole(), "{target:#x} {registers:x?}");
             match result {
                 Ok(()) => domain.reset().unwrap(),

@@ -145,7 +145,8 @@ impl Builder {
     /// [`Disabled`](crate::ErrorKind::Disabled). A limit of 0 acts as 1.
     ///
     /// A reset keeps the domain's addresses and stack canary, so an attacker who
-    /// may crash it at will can probe for them.
+    /// may crash it at will can probe for them. For that reason its children, all
+    /// together, may fail as often, and are then disabled too.
     pub fn rewind_limit(mut self, rewinds: u64) -> Builder {
         self.rewind_limit = Some(rewinds.max(1));
         self

@@ -101,7 +101,10 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
 /// Runs the callback that `callee` has asked for.
 #[inline]
 pub fn answer(callee: AnyCallee<'_>, id: usize, status: usize) -> Result<usize, Error> {
-    let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get();
+    // The monitor calls a child itself only to flush it, and that gives it no way to the host's.
+    let is_childs: bool =
+        matches!(&callee, AnyCallee::Instance(instance) if instance.shared().is_child());
+    let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get().filter(|_| !is_childs);
     while let Some(scope) = next {
         // SAFETY: a scope is listed only while its frame, further up this stack, is live.
         let scope: &Scope<'_> = unsafe { scope.as_ref() };

@@ -225,29 +225,28 @@ fn reject<T>(Invalid(reason): Invalid) -> T {
     end_call(SYS_SDRAD_INVALID)
 }
 
-/// A wire from the caller.
+/// A wire from the caller. It has no padding, which would carry bytes of the caller's along.
 #[derive(Clone, Copy)]
 pub struct Request {
+    /// 0 for the start of the inbox.
     start: usize,
     length: usize,
-    /// Whether it lies at the start of the inbox, and not at `start`.
-    in_inbox: bool,
-    /// Whether it gives long plain runs by address.
-    borrows: bool,
+    /// Nonzero if it gives long plain runs by address.
+    borrows: usize,
 }
 
 impl Request {
     #[inline]
     pub fn in_place(wire: &Range<usize>) -> Request {
-        Request { start: wire.start, length: wire.len(), in_inbox: false, borrows: true }
+        Request { start: wire.start, length: wire.len(), borrows: 1 }
     }
 
     pub fn whole(start: usize, length: usize) -> Request {
-        Request { start, length, in_inbox: false, borrows: false }
+        Request { start, length, borrows: 0 }
     }
 
     pub fn in_inbox(length: usize) -> Request {
-        Request { in_inbox: true, ..Request::whole(0, length) }
+        Request::whole(0, length)
     }
 
     #[inline]
@@ -255,10 +254,10 @@ impl Request {
         // SAFETY: the caller keeps the wire until the instance next leaves the gate, and the
         // static is as in `mailbox`.
         let reader: Reader<'_> = unsafe {
-            let start: usize = if self.in_inbox { sdrad_instance.inbox } else { self.start };
+            let start: usize = if self.start == 0 { sdrad_instance.inbox } else { self.start };
             Reader::new(ptr::with_exposed_provenance(start), self.length, None)
         };
-        reader.borrowing(self.borrows).read_all(decode).unwrap_or_else(reject)
+        reader.borrowing(self.borrows != 0).read_all(decode).unwrap_or_else(reject)
     }
 }
 

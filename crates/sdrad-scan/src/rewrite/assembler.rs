@@ -91,16 +91,17 @@ impl Assembler {
     }
 
     /// Emits a forbidden instruction and its check. They share a page, so that the check
-    /// cannot be unmapped or replaced while the instruction stays.
-    pub fn put_checked(&mut self, instruction: &[u8], check: &[u8]) -> Option<()> {
+    /// cannot be unmapped or replaced while the instruction stays. They must hold just so many
+    /// patterns.
+    pub fn put_checked(&mut self, instruction: &[u8], check: &[u8], patterns: usize) -> Option<()> {
         self.fill(NOP, 1);
         let room: usize = (PAGE - self.here() % PAGE) as usize;
         if room < instruction.len() + check.len() {
             self.fill(NOP, room);
         }
         let code: Vec<u8> = [instruction, check].concat();
-        let [hit]: [Hit; 1] = find(&code).try_into().ok()?;
-        self.checked.push(self.bytes.len() + hit.range.start);
+        let hits: Vec<Hit> = Some(find(&code)).filter(|hits| hits.len() == patterns)?;
+        self.checked.extend(hits.iter().map(|hit| self.bytes.len() + hit.range.start));
         self.bytes.extend(code);
         Some(())
     }

@@ -7,11 +7,15 @@ use iced_x86::{Instruction, MemoryOperand, Register};
 
 use super::Role;
 use super::assembler::{Assembler, encoding};
+use super::branch::JMP_SHORT;
+
 use super::frame::Frame;
 use super::operand::{address, replace_memory};
 use super::refusal::refusal;
 use crate::site::Kind;
 
+const AND_EAX: u8 = 0x25;
+const TEST_EAX: u8 = 0xA9;
 const PUSHF: &[u8] = &[0x9C];
 const POPF: &[u8] = &[0x9D];
 /// `test ah, 2`: whether `XRSTOR` was asked for PKRU, which is bit 9.
@@ -39,17 +43,19 @@ pub(super) fn checked(
     let refuse: Vec<u8> = unless_zero(&refusal(kind));
     let check: Vec<u8> = match (kind, role) {
         (Kind::Xrstor, Role::Domain) => [TEST_PKRU_LOADED, &refuse].concat(),
-        (Kind::Xrstor, Role::Host) => {
-            let trap: Vec<u8> = [READ_PKRU, TEST_KEY_0_DENIED, &refuse, SYSTEM_CALL].concat();
+        (Kind::Xrstor, Role::Host(needed)) => {
+            let trap: Vec<u8> = [READ_PKRU, &trap_domain(&refuse, needed)].concat();
             [TEST_PKRU_LOADED, &unless_zero(&trap)].concat()
         }
-        (Kind::Wrpkru, Role::Host) => [TEST_KEY_0_DENIED, &refuse, SYSTEM_CALL].concat(),
-        (Kind::Wrgsbase, Role::Host) => SYSTEM_CALL.to_vec(),
+        (Kind::Wrpkru, Role::Host(needed)) => trap_domain(&refuse, needed),
+        (Kind::Wrgsbase, Role::Host(_)) => SYSTEM_CALL.to_vec(),
         (Kind::Wrpkru | Kind::Wrgsbase, Role::Domain) => return None,
     };
     let saved: &[Register] = match role {
         Role::Domain => &[Register::RSI],
-        Role::Host => &[Register::RSI, Register::RAX, Register::RCX, Register::RDX, Register::R11],
+        Role::Host(_) => {
+            &[Register::RSI, Register::RAX, Register::RCX, Register::RDX, Register::R11]
+        }
     };
 
     let frame: Frame = Frame::open(code, saved)?;
@@ -66,9 +72,29 @@ pub(super) fn checked(
         Kind::Wrgsbase | Kind::Wrpkru => {}
     }
     code.put(PUSHF)?;
-    code.put_checked(&encoding(&plain)?, &check)?;
+    let has_second: bool = kind != Kind::Wrgsbase && matches!(role, Role::Host(1..));
+    code.put_checked(&encoding(&plain)?, &check, 1 + usize::from(has_second))?;
     code.put(POPF)?;
     frame.close(code, 0)
+}
+
+/// Makes a system call, with PKRU in eax and zeros in ecx and edx. If any of `needed` is set, it
+/// clears those in PKRU and starts again, which is the check of that second `WRPKRU`.
+fn trap_domain(refuse: &[u8], needed: u32) -> Vec<u8> {
+    let mut code: Vec<u8> = [TEST_KEY_0_DENIED, refuse].concat();
+    if needed != 0 {
+        let clear: Vec<u8> =
+            [&[AND_EAX][..], &(!needed).to_le_bytes(), &wrpkru(), &[JMP_SHORT, 0]].concat();
+        code.extend([&[TEST_EAX][..], &needed.to_le_bytes(), &unless_zero(&clear)].concat());
+        let end: usize = code.len();
+        code[end - 1] = (end as u8).wrapping_neg();
+    }
+    [&code, SYSTEM_CALL].concat()
+}
+
+/// Put together at run time, since as an immediate it would be a site in this very code.
+fn wrpkru() -> [u8; 3] {
+    [0x0F, 0x01, std::hint::black_box(0xEF)]
 }
 
 /// `body`, after a `jz` that skips it.

@@ -53,8 +53,8 @@ pub(super) fn short(
 
 /// Emits the detour for an instruction of the host's that has no room for any jump, and
 /// returns the invalid opcode that stands in for it.
-pub(super) fn trap(code: &mut Assembler, original: &Original<'_>) -> Option<Patch> {
-    body(code, original, Role::Host)?;
+pub(super) fn trap(code: &mut Assembler, original: &Original<'_>, role: Role) -> Option<Patch> {
+    body(code, original, role)?;
     Some(padded(Patch { address: original.instruction.ip(), bytes: vec![0x06] }, original))
 }
 

@@ -27,8 +27,9 @@ pub use translate::translate;
 pub enum Role {
     /// `WRPKRU` and `WRGSBASE` become refusals, and so does an `XRSTOR` that loads PKRU.
     Domain,
-    /// They go on working, and are followed by a system call, which stops a domain.
-    Host,
+    /// They go on working, and are followed by a system call, which stops a domain. The kernel
+    /// may need to read another key than 0 for that, so these bits of PKRU are cleared first.
+    Host(u32),
 }
 
 /// What was done about a site.

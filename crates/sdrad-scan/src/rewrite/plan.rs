@@ -102,11 +102,11 @@ impl Plan {
 
     /// The last resort in the host, whose code cannot be translated.
     fn trap(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
-        (self.role == Role::Host).then_some(())?;
+        let role: Role = Some(self.role).filter(|role| *role != Role::Domain)?;
         let target: Cell<u64> = Cell::new(0);
         let fix: Fix = self.detour(site, original, |code| {
             target.set(code.here());
-            Some([detour::trap(code, original)?])
+            Some([detour::trap(code, original, role)?])
         })?;
         self.traps.push((original.instruction.ip(), target.get()));
         Some(fix)

@@ -109,7 +109,7 @@ proptest! {
         let start = address.wrapping_add(padding.0);
         sites.iter_mut().for_each(|site| site.padding.push(start..start.wrapping_add(padding.1)));
         let detours = (address & !(PAGE - 1)).wrapping_add_signed(distance << 12);
-        let role = if host { Role::Host } else { Role::Domain };
+        let role = if host { Role::Host(0) } else { Role::Domain };
         let result = rewrite(&sites, detours, role);
         prop_assert_eq!(&result, &rewrite(&sites, detours, role));
         prop_assert_eq!(result.fixes.len(), sites.len());
@@ -146,7 +146,7 @@ proptest! {
                 window: Window { address, bytes: bytes.clone() },
             })
             .collect();
-        let result = rewrite(&sites, address & !(PAGE - 1), Role::Host);
+        let result = rewrite(&sites, address & !(PAGE - 1), Role::Host(0));
         prop_assert_eq!(result.fixes.len(), sites.len());
         assert_only_checked(&result.detours, &result.checked);
     }

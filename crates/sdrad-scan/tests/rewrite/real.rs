@@ -60,7 +60,7 @@ proptest! {
             program.load();
             let expected = program.run(program.code.start);
             prop_assert!(parts & PKRU == 0 || expected.pkru == pkru);
-            prop_assert_eq!(program.load_rewritten(Role::Host).fixes[0], Fix::Checked);
+            prop_assert_eq!(program.load_rewritten(Role::Host(0)).fixes[0], Fix::Checked);
             prop_assert_eq!(program.run(program.code.start), expected);
         }
     }
@@ -89,11 +89,11 @@ fn a_jump_straight_to_a_checked_pattern_is_stopped() {
     let machine = machine();
     for (code, role, pkru, expected) in [
         (XRSTORS[1], Role::Domain, 0, Ending::Refused(Kind::Xrstor)),
-        (XRSTORS[1], Role::Host, 0, Ending::Trapped),
-        (WRPKRU, Role::Host, 0, Ending::Trapped),
-        (WRGSBASE, Role::Host, 0, Ending::Trapped),
-        (XRSTORS[1], Role::Host, 1, Ending::Refused(Kind::Xrstor)),
-        (WRPKRU, Role::Host, 1, Ending::Refused(Kind::Wrpkru)),
+        (XRSTORS[1], Role::Host(0), 0, Ending::Trapped),
+        (WRPKRU, Role::Host(0), 0, Ending::Trapped),
+        (WRGSBASE, Role::Host(0), 0, Ending::Trapped),
+        (XRSTORS[1], Role::Host(0), 1, Ending::Refused(Kind::Xrstor)),
+        (WRPKRU, Role::Host(0), 1, Ending::Refused(Kind::Wrpkru)),
     ] {
         let mut program = ready(&machine, code, 2, SSE | PKRU, pkru);
         program.load();

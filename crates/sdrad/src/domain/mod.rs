@@ -225,7 +225,12 @@ impl Domain {
             return Err(Error::stale("domain could not return to its checkpoint")
                 .help("it starts afresh with the next call, so do its set-up again"));
         }
-        Ok(self.instance.insert(Instance::obtain(&self.options.settings)?))
+        let instance: Box<Instance> = Instance::obtain(&self.options.settings)?;
+        instance
+            .shared()
+            .rewinds_below
+            .store(self.options.rewind_limit.unwrap_or(u64::MAX), Relaxed);
+        Ok(self.instance.insert(instance))
     }
 
     pub(crate) fn options(&self) -> &Builder {

@@ -61,7 +61,8 @@ impl Domain {
         // A thread could have the kernel write the pages later.
         let moves: bool = !shared.has_threads();
         let mut memory = shared.memory();
-        if !memory.is_readable(bytes) {
+        // Pages that it cannot write count towards no limit, so the host must not copy them freely.
+        if !memory.is_readable(bytes) || bytes.len() > memory.writable_size() {
             return Err(Error::new(
                 ErrorKind::InvalidValue,
                 "the output does not lie within the domain's memory",

@@ -276,11 +276,11 @@ impl Error {
 
     /// Drops what a private domain's memory or registers have gone into. `call` is the number of
     /// its system call, if it was making one.
-    pub(crate) fn without_contents(mut self, call: usize) -> Error {
+    pub(crate) fn without_contents(mut self, call: &usize) -> Error {
         self.0.address = None;
         if self.0.kind == ErrorKind::SyscallDenied {
             let name: &str =
-                syscalls::Sysno::new(call as u32 as usize).map_or("the kernel", |it| it.name());
+                syscalls::Sysno::new(*call as u32 as usize).map_or("the kernel", |it| it.name());
             let what: String =
                 format!("private domain tried to call {name} in a way that is not allowed");
             self.0.cause = Cause::Text(what.into());

@@ -7,7 +7,7 @@
 use std::alloc::{self, Layout};
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
-use std::sync::Weak;
+use std::sync::{Mutex, Weak};
 
 use sdrad_sys::Context;
 
@@ -34,7 +34,13 @@ fn layout() -> Layout {
     Layout::from_size_align(size, XSAVE_ALIGNMENT).expect("an XSAVE area is small")
 }
 
+/// Sealed blocks are wiped and used again. Unmapping them one by one could use up the mappings.
+pub static SPARE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
 fn map_sealed(pool: &Pool) -> Result<*mut u8, Errno> {
+    if let Some(start) = os::lock(&SPARE).pop() {
+        return Ok(ptr::with_exposed_provenance_mut(start));
+    }
     let pages: Range<usize> = os::map_anonymous(os::page_up(layout().size()), libc::PROT_NONE)?;
     // SAFETY: the pages are new and ours.
     unsafe {
@@ -89,12 +95,9 @@ impl Drop for Block {
             // SAFETY: `new` allocated it with this layout.
             return unsafe { alloc::dealloc(start, layout()) };
         };
-        let pages: Range<usize> = os::span(start.addr(), os::page_up(layout().size()));
         let _window: Window = Window::new(pool.bits(), 0);
         // SAFETY: `new` mapped the pages, and their key is open.
-        unsafe { libc::explicit_bzero(start.cast(), pages.len()) };
-        arenas::remove(&pages);
-        // SAFETY: nothing uses them afterwards.
-        unsafe { os::unmap(&pages) };
+        unsafe { libc::explicit_bzero(start.cast(), layout().size()) };
+        os::lock(&SPARE).push(start.expose_provenance());
     }
 }

@@ -104,6 +104,7 @@ pub fn boot(settings: &Settings, backend: Backend) -> Result<Box<Instance>, Erro
         process: Mutex::default(),
         threads: Mutex::default(),
         family: Mutex::new(Family::new(settings.without_limits())),
+        rewinds_below: 0.into(),
         is_child: false.into(),
         grants: Mutex::default(),
         has_grants: false.into(),

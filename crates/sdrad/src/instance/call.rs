@@ -225,7 +225,8 @@ impl Callee for Instance {
     #[inline]
     fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
         let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
-        thread::armed()?;
+        // A parent may go on with its child's call on another thread.
+        self.task.seat.begin_call(thread::armed()?.tid.load(Relaxed));
         let answer: usize =
             if self.copies_input { self.admit_reply(answer)? } else { answer.address };
         self.pass_gate(Entry { call, ..self.entry }, 0, answer)

@@ -62,9 +62,11 @@ impl Context {
         self.raw.xfeatures = other.raw.xfeatures;
     }
 
+    /// The first `count` of them, and then zeros.
     #[inline(always)]
-    pub fn syscall_arguments(&self) -> [usize; 6] {
-        [self[REG_RDI], self[REG_RSI], self[REG_RDX], self[REG_R10], self[REG_R8], self[REG_R9]]
+    pub fn syscall_arguments(&self, count: usize) -> [usize; 6] {
+        const ORDER: [c_int; 6] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
+        std::array::from_fn(|index| if index < count { self[ORDER[index]] } else { 0 })
     }
 }
 

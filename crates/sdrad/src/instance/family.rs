@@ -32,6 +32,16 @@ pub struct Lineage {
     census: Arc<()>,
 }
 
+impl Lineage {
+    /// All of them, nearest first.
+    pub fn ancestors(&self) -> impl Iterator<Item = Arc<Shared>> {
+        let parent = |shared: &Arc<Shared>| {
+            shared.is_child().then(|| Some(Arc::clone(&shared.lineage()?.parent)))?
+        };
+        std::iter::successors(Some(Arc::clone(&self.parent)), parent)
+    }
+}
+
 impl PartialEq for Lineage {
     fn eq(&self, other: &Lineage) -> bool {
         std::ptr::eq(self, other)

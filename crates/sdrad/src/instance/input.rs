@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::{Instance, Shared};
 use crate::error::{Error, ErrorKind};
 use crate::inside::Request;
-use crate::os::{self, Errno};
+use crate::memory::Refusal;
+use crate::os;
 use crate::runtime::thread;
 
 /// What the function of a call gets, in the caller's memory.
@@ -37,7 +38,8 @@ impl Input {
 
 fn fill(shared: &Shared, address: usize, from: &Range<usize>) -> Result<(), Error> {
     thread::with_keys_open()?;
-    shared.memory().fill_inbox(address, from).map_err(|errno: Errno| {
+    shared.memory().fill_inbox(address, from).map_err(|refusal: Refusal| {
+        let Refusal::Kernel(errno) = refusal else { return refusal.into() };
         let what: String = format!("cannot copy {} bytes into the domain: {errno}", from.len());
         Error::new(ErrorKind::ResourceLimit, what).help("pass large input in a data domain")
     })

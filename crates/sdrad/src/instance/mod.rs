@@ -1,6 +1,6 @@
 //! Host: an instance, which is the copy of the program that a domain runs.
 
-mod block;
+pub mod block;
 mod boot;
 mod call;
 pub mod context;
@@ -64,6 +64,8 @@ pub struct Shared {
     process: Mutex<Process>,
     threads: Mutex<Threads>,
     family: Mutex<Family>,
+    /// How many more times its descendants may fail.
+    pub rewinds_below: AtomicU64,
     /// Whether `family` has a lineage.
     is_child: AtomicBool,
     grants: Mutex<Grants>,
@@ -289,6 +291,10 @@ impl Instance {
             self.reset()?;
         }
         Ok(())
+    }
+
+    pub fn reset_if_used(&mut self) -> Result<(), Error> {
+        if self.calls != self.calls_at_reset { self.reset() } else { Ok(()) }
     }
 
     /// Ends the instance's threads. Returns an unreported crash.

@@ -29,9 +29,10 @@ impl Task {
     pub(super) fn stow_registers(&mut self) -> Result<(), Error> {
         let unstow: usize =
             (sdrad_sys::sdrad_instance_unstow as *const ()).addr().wrapping_add(self.shared.shift);
-        let ip: usize = self.context[REG_RIP];
-        // In the gate they are the gate's own, and the stack may still be the host's.
-        if ip == unstow || !self.shared.arena.usable.contains(&ip) {
+        // On the host's stack the thread is in the gate, and they are the gate's own.
+        if self.context[REG_RIP] == unstow
+            || !self.shared.arena.usable.contains(&self.context[REG_RSP])
+        {
             return Ok(());
         }
         let mut sp: usize = self.context[REG_RSP].wrapping_sub(RED_ZONE);

@@ -64,12 +64,24 @@ impl Arena {
     /// In a private arena, makes those of the private pages of `range` that are in memory writable
     /// zeros with `key`.
     pub fn wipe(&self, range: &Range<usize>, key: u32) {
+        // A page that has only been read counts as in memory, and writing it would take some.
+        self.wipe_where(range, key, |page| !self.is_blank(page));
+    }
+
+    /// As [`Arena::wipe`], for a file's pages, which may fault at any time.
+    pub fn wipe_file(&self, range: &Range<usize>, key: u32) {
+        self.wipe_where(range, key, |_| true);
+    }
+
+    fn wipe_where(&self, range: &Range<usize>, key: u32, wanted: impl Fn(usize) -> bool) {
         const STEP: usize = 16 << 20;
         for start in range.clone().step_by(STEP).take_while(|_| self.private) {
             let part: Range<usize> = os::overlap(range, &os::span(start, STEP));
             for run in os::resident(&part) {
                 if self.protect(&run, super::WRITABLE, key).is_ok() {
-                    run.step_by(PAGE).for_each(|page| _ = self.restore_page(page, None));
+                    run.step_by(PAGE)
+                        .filter(|page| wanted(*page))
+                        .for_each(|page| _ = self.restore_page(page, None));
                 }
             }
         }
@@ -198,10 +210,10 @@ impl Arena {
         unsafe { copy(self.checked(&os::span(to, from.len())).start, from.start, from.len()) }
     }
 
-    /// Whether a page that is readable holds only zeros. It leaves none of them in a register.
+    /// Whether a readable page of no file holds only zeros. It leaves none of them in a register.
     pub fn is_blank(&self, page: usize) -> bool {
         let differs: u8;
-        // SAFETY: the page is in the arena, the caller has just written it, and it is only read.
+        // SAFETY: the page is in the arena, the caller has made it readable, and it is only read.
         unsafe {
             std::arch::asm!(
                 "repe scasq", "setne {}", out(reg_byte) differs, in("rax") 0_usize,

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::{Memory, WRITABLE};
+use super::{Memory, Refusal, WRITABLE};
 use crate::os::{self, Errno, PAGE};
 
 /// A reset keeps an inbox up to this size mapped.
@@ -12,16 +12,17 @@ const MOST_KEPT: usize = 16 * PAGE;
 
 impl Memory {
     /// Copies `from` to `address` in the inbox, which grows to hold it.
-    pub fn fill_inbox(&mut self, address: usize, from: &Range<usize>) -> Result<(), Errno> {
+    pub fn fill_inbox(&mut self, address: usize, from: &Range<usize>) -> Result<(), Refusal> {
         let more: Range<usize> = self.inbox.end..os::page_up(address.saturating_add(from.len()));
         if more.end > self.arena.inbox.end {
-            return Err(Errno(libc::ENOMEM));
+            return Err(Errno(libc::ENOMEM).into());
         }
         if !more.is_empty() {
+            self.charge_inbox(more.len())?;
             self.arena.protect(&more, WRITABLE, self.key)?;
             self.inbox.end = more.end;
         }
-        self.arena.copy_in(from, address).then_some(()).ok_or(Errno(libc::EFAULT))
+        self.arena.copy_in(from, address).then_some(()).ok_or(Errno(libc::EFAULT).into())
     }
 
     pub(super) fn empty_inbox(&mut self) -> Result<(), Errno> {

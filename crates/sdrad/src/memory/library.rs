@@ -66,7 +66,8 @@ impl Memory {
             let rewrite: Arc<Rewrite> = library.known.rewrite((
                 addresses.clone(),
                 at.wrapping_sub(bias) as u64,
-                self.arena.remote.is_none(),
+                // A shortcut runs as host code with the domain's registers loaded, for any handler to see.
+                self.arena.remote.is_none() && !self.arena.private,
             ));
             if rewrite.detours.len() <= size {
                 break (at, rewrite);

@@ -18,12 +18,18 @@ pub struct Meter {
 pub struct Meters {
     pub list: Vec<Arc<Meter>>,
     counted: usize,
+    /// A child's input is of a domain's choosing, so it counts too.
+    counts_inbox: bool,
 }
 
 impl Meters {
     pub fn new(outer: &[Arc<Meter>], limit: Option<usize>) -> Meters {
         let own = limit.map(|limit| Arc::new(Meter { limit, used: AtomicUsize::new(0) }));
-        Meters { list: outer.iter().cloned().chain(own).collect(), counted: 0 }
+        Meters {
+            list: outer.iter().cloned().chain(own).collect(),
+            counted: 0,
+            counts_inbox: !outer.is_empty(),
+        }
     }
 
     /// Returns a limit that is exceeded now.
@@ -45,11 +51,23 @@ impl Drop for Meters {
 impl Memory {
     /// Fails if giving `range` this protection would exceed a limit.
     pub(super) fn charge(&mut self, range: &Range<usize>, protection: i32) -> Result<(), Refusal> {
-        let Some(limit) = self.limit.filter(|_| protection & libc::PROT_WRITE != 0) else {
-            return Ok(());
-        };
-        let used: usize = self.used(&self.arena.usable);
-        let wanted: usize = (used - self.used(range)).saturating_add(range.len());
+        match protection & libc::PROT_WRITE != 0 && self.limit.is_some() {
+            true => self.charge_more(range.len() - self.used(range)),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn charge_inbox(&mut self, more: usize) -> Result<(), Refusal> {
+        if self.meters.counts_inbox { self.charge_more(more) } else { Ok(()) }
+    }
+
+    fn total(&self) -> usize {
+        self.used(&self.arena.usable) + if self.meters.counts_inbox { self.inbox.len() } else { 0 }
+    }
+
+    fn charge_more(&mut self, more: usize) -> Result<(), Refusal> {
+        let (used, limit): (usize, usize) = (self.total(), self.limit.unwrap_or(usize::MAX));
+        let wanted: usize = used.saturating_add(more);
         // A sum that is this large could wrap around.
         let exceeded: Option<usize> =
             if wanted > limit { Some(limit) } else { self.meters.count(wanted) };
@@ -62,7 +80,7 @@ impl Memory {
     /// Takes note of memory that it has given back, before a relative runs.
     pub fn recount(&mut self) {
         if self.limit.is_some() {
-            self.meters.count(self.used(&self.arena.usable));
+            self.meters.count(self.total());
         }
     }
 }

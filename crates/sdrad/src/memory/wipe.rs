@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use libc::PROT_NONE;
+
 use super::{Backing, Memory, pieces};
 use crate::os::Errno;
 
@@ -15,7 +17,8 @@ impl Memory {
             match region.backing {
                 Backing::Shared => {}
                 Backing::File if !(region.is_writable() || region.was_written) => {}
-                Backing::File | Backing::Anonymous => self.arena.wipe(&piece, self.key),
+                Backing::File => self.arena.wipe_file(&piece, self.key),
+                Backing::Anonymous => self.arena.wipe(&piece, self.key),
             }
         }
     }
@@ -28,6 +31,9 @@ impl Memory {
         // Code that has been writable must be scanned again.
         self.revoke(range)?;
         self.wipe(range);
+        let mut closed =
+            pieces(&self.layout.regions, range).filter(|(_, it)| it.protection == PROT_NONE);
+        closed.try_for_each(|(piece, _)| self.arena.protect(&piece, PROT_NONE, self.key))?;
         self.apply(range)
     }
 

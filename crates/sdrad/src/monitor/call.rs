@@ -18,7 +18,7 @@ use std::{ptr, slice};
 use libc::REG_RAX;
 
 use super::descriptors::Descriptor;
-use super::{Reply, Stop};
+use super::{Reply, Stop, arity};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::instance::task::{Mode, Task};
@@ -64,22 +64,33 @@ pub struct Call<'a> {
     reads_host: Cell<bool>,
     /// The last buffer that it was allowed to write.
     last_target: Cell<[usize; 2]>,
+    /// Whether it may write a data domain.
+    writes_data: Cell<bool>,
     /// A bit for each argument that points to a copy of the monitor's.
     copies: u8,
 }
 
 impl<'a> Call<'a> {
+    /// The call at which `task` has stopped.
     pub fn new(task: &'a mut Task) -> Call<'a> {
         // The kernel looks at the low half only.
         let number: c_long = (task.context[REG_RAX] as u32).into();
+        // A private domain's other registers must not get onto the host's stack.
+        let count: usize = if task.shared.is_private() { arity::of(number) } else { 6 };
+        Call { args: task.context.syscall_arguments(count), number, ..Call::blank(task) }
+    }
+
+    /// No call, but a way to the domain's memory.
+    pub fn blank(task: &'a mut Task) -> Call<'a> {
         Call {
-            args: task.context.syscall_arguments(),
-            number,
+            args: [0; 6],
+            number: -1,
             task,
             restricted: false,
             held: Vec::new(),
             reads_host: Cell::new(false),
             last_target: Cell::new([0; 2]),
+            writes_data: Cell::new(false),
             copies: 0,
         }
     }
@@ -103,9 +114,8 @@ impl<'a> Call<'a> {
         self.copies |= 1 << index;
     }
 
-    fn is_copy(&self, address: usize) -> bool {
-        self.copies != 0
-            && (0..6).any(|index| self.copies >> index & 1 != 0 && self.args[index] == address)
+    pub fn is_copy(&self, index: usize) -> bool {
+        self.copies >> index & 1 != 0
     }
 
     /// Checks that the domain may use `fd`, and keeps it open for this call.
@@ -132,17 +142,18 @@ impl<'a> Call<'a> {
     /// Checks that the domain may read a buffer: its own memory, or what it sees of others'.
     pub fn source(&self, address: usize, length: usize) -> Result<(), Stop> {
         let range: Range<usize> = os::span(address, length);
-        if length == 0 || address == 0 || self.shared().arena.owns(&range) || self.is_copy(address)
-        {
+        let shared: &Shared = self.shared();
+        if length == 0 || address == 0 || shared.arena.owns(&range) {
             return Ok(());
         }
+        if !shared.may_read(&range) {
+            return Err(FAULT);
+        }
         // An ancestor outlasts the call, so its addresses stay its own.
-        self.reads_host.set(
-            self.reads_host.get()
-                || !self.shared().is_child()
-                || self.shared().visible_owner(&range).is_none(),
-        );
-        if self.shared().may_read(&range) { Ok(()) } else { Err(FAULT) }
+        if !shared.is_child() || shared.visible_owner(&range).is_none() {
+            self.reads_host.set(true);
+        }
+        Ok(())
     }
 
     /// Checks that the domain may write a buffer, and lets the kernel do so.
@@ -155,8 +166,12 @@ impl<'a> Call<'a> {
         if !self.shared().arena.owns(&range) {
             return Err(FAULT);
         }
-        self.shared().memory().warm(&range)?;
-        self.last_target.set([range.start, range.end]);
+        let mut memory = self.shared().memory();
+        memory.warm(&range)?;
+        match memory.is_data(address) {
+            true => self.writes_data.set(true),
+            false => self.last_target.set([range.start, range.end]),
+        }
         Ok(())
     }
 
@@ -192,7 +207,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn read_path(&self, address: usize) -> Result<CString, Stop> {
-        if self.is_copy(address) {
+        if (0..6).any(|index| self.is_copy(index) && self.args[index] == address) {
             // SAFETY: the caller of `replace` vouches for the string.
             return Ok(unsafe { CStr::from_ptr(ptr::with_exposed_provenance(address)) }.to_owned());
         }
@@ -269,7 +284,10 @@ impl<'a> Call<'a> {
                 && self.source(value, 1).is_err()
                 && (value >> 32 != 0 || os::is_mapped(value))
         };
-        self.args.map(|value| if is_forbidden(value) { value | 1 << 63 } else { value })
+        std::array::from_fn(|index| {
+            self.args[index]
+                | usize::from(!self.is_copy(index) && is_forbidden(self.args[index])) << 63
+        })
     }
 
     /// Runs a call that may wait, with the host's rights.
@@ -280,6 +298,14 @@ impl<'a> Call<'a> {
     pub unsafe fn wait(&mut self, number: c_long, args: [usize; 6]) -> Reply {
         if self.task.seat.is_alerted() {
             return Err(Stop::Restart);
+        }
+        // A device would go on writing the pages after the host had frozen them.
+        let is_direct = |held: &Arc<Descriptor>| {
+            os::flags_command(held.number(), libc::F_GETFL, 0)
+                .is_ok_and(|it| it & libc::O_DIRECT != 0)
+        };
+        if self.writes_data.get() && self.held.iter().any(is_direct) {
+            return Err(FAULT);
         }
         // By the time that the kernel reads it, a host address could be another domain's.
         let needs_keys: bool = self.shared().hardened && self.reads_host.get() && is_send(number);

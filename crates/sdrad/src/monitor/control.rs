@@ -1,6 +1,7 @@
 //! Host: `fcntl`, `ioctl` and socket options, each allowed by list.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::call::{Call, INVALID, denied};
 use super::{Reply, Stop, descriptors, locks};
@@ -35,6 +36,10 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Reply {
             locks::record_lock(call)
         }
         libc::F_SETFL if value & libc::O_ASYNC != 0 => Err(signals_host()),
+        // Another thread may be past the check that keeps direct reads out of data domains.
+        libc::F_SETFL if value & libc::O_DIRECT != 0 && call.shared().has_grants.load(SeqCst) => {
+            Err(INVALID)
+        }
         libc::F_SETOWN | F_SETOWN_EX | F_SETSIG | libc::F_SETLEASE | libc::F_NOTIFY => {
             Err(signals_host())
         }

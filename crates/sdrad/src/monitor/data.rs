@@ -51,6 +51,7 @@ fn lock(call: &mut Call<'_>, id: u64, offset: usize) -> Reply {
         // SAFETY: the only pointer is to the region's word. The domain then asks again.
         Ok(Some(turn)) => unsafe { call.wait(libc::SYS_futex, region.wait_arguments(turn)) }
             .and(Err(Stop::Errno(libc::EAGAIN))),
+        Err(error) if error.kind() == ErrorKind::ResourceLimit => Err(Stop::Errno(libc::ENOLCK)),
         Err(_) => Err(Stop::Errno(libc::EDEADLK)),
     }
 }

@@ -189,6 +189,6 @@ pub fn locate(task: &Task, error: Error) -> Error {
         task.shared.process().last_words.keep_only(task.shared.caller.call());
     }
     let hides: bool = task.shared.is_private() && task.mode != Mode::Boot;
-    let error: Error = if hides { error.without_contents(task.context[REG_RAX]) } else { error };
+    let error: Error = if hides { error.without_contents(&task.context[REG_RAX]) } else { error };
     error.with_capture(Capture::take(&task.shared, &task.context, hides))
 }

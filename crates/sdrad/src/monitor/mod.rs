@@ -3,6 +3,7 @@
 //! It runs on the calling thread's own stack, after the signal handler has left
 //! through the gate. So it may lock, allocate and wait like any host code.
 
+mod arity;
 mod call;
 mod control;
 mod data;

@@ -31,11 +31,7 @@ pub(super) fn keeps_recent(task: &Task, number: c_long) -> bool {
 }
 
 fn is_eligible(task: &Task) -> bool {
-    // The gate would wait with a private domain's registers loaded, for any handler to see.
-    task.mode == Mode::Normal
-        && !task.state.is_child()
-        && task.is_caller()
-        && !task.shared.is_private()
+    task.mode == Mode::Normal && !task.state.is_child() && task.is_caller()
 }
 
 /// After any call: the gate may make those that need no check at all.

@@ -335,7 +335,7 @@ fn start_handler(
     words[frame::MASK] = task.state.signals.saved_mask.take().unwrap_or(blocked) as usize;
     words[frame::INFO..][..3].copy_from_slice(&[signal as usize, code as u32 as usize, detail]);
     let interrupted: Context = task.context.clone();
-    let call: Call<'_> = Call::new(task);
+    let call: Call<'_> = Call::blank(task);
     call.write(address, words)?;
     call.write_many(address + 8 * frame::REGISTERS, &interrupted.raw.regs)?;
     call.write_many(floats, &interrupted.floats()[..LEGACY_SIZE])?;

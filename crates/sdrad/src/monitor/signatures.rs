@@ -122,6 +122,7 @@ pub fn pass(call: &mut Call<'_>, kind: Kind, arguments: &[Arg]) -> Reply {
         let value: usize = call.args[index];
         match *argument {
             Arg::Any => {}
+            Arg::InBytes if call.is_copy(index) => {}
             Arg::Fd => drop(call.hold(call.int(index))?),
             Arg::OwnFd => drop(call.hold_own(call.int(index))?),
             Arg::GivenFd => {

@@ -170,7 +170,7 @@ fn run(mut task: Task, words: [usize; 2], started: &mpsc::SyncSender<Result<c_in
     task.seat.tid.store(tid, Relaxed);
     task.seat.begin_call(tid);
     for word in words {
-        let _ = Call::new(&mut task).write_optional(word, tid);
+        let _ = Call::blank(&mut task).write_optional(word, tid);
     }
     let _ = started.send(Ok(tid));
 
@@ -197,7 +197,7 @@ fn announce_exit(task: &mut Task) {
     // The host may be viewing a buffer by now.
     let allowed: bool =
         task.shared.arena.usable.contains(&word) && !task.shared.stopping.load(SeqCst);
-    if allowed && Call::new(task).write(word, 0_u32).is_ok() {
+    if allowed && Call::blank(task).write(word, 0_u32).is_ok() {
         // SAFETY: waking has no effect on memory, and the word is the domain's.
         let _ = unsafe { os::syscall(libc::SYS_futex, &[word, libc::FUTEX_WAKE as usize, 1]) };
     }

@@ -17,6 +17,7 @@ use std::sync::Mutex;
 
 use crate::error::Error;
 use crate::memory::arena::Arena;
+use crate::os;
 use crate::runtime::Runtime;
 use host_pages::HostPages;
 pub use launch::LAUNCHER;
@@ -49,7 +50,8 @@ impl Remote {
             host_pages: Mutex::default(),
         };
         let shared: Range<usize> = arena.whole.start..arena.store.start;
-        remote.rebase(&shared, libc::PROT_NONE, runtime.host_key()).map_err(Error::no_mapping)?;
+        // With the key that `clear` leaves, so that the kernel merges the two again.
+        remote.rebase(&shared, libc::PROT_NONE, os::NO_KEY).map_err(Error::no_mapping)?;
         launch::confine(&remote.process)?;
         Ok(remote)
     }

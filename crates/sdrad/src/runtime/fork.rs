@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use super::{Runtime, arenas, host_code, machine, objects, sealed, surveys, watchdog};
 use crate::error::Error;
-use crate::instance::spare;
+use crate::instance::{block, spare};
 use crate::monitor::locks;
 use crate::shared_data::zone;
 use crate::{os, remote};
@@ -51,6 +51,7 @@ extern "C" fn prepare() {
         Box::new(os::lock(&surveys::SURVEYS)),
         Box::new(os::lock(&locks::DEFERRED)),
         Box::new(os::lock(&zone::ZONES)),
+        Box::new(os::lock(&block::SPARE)),
         Box::new(os::lock(&arenas::ARENAS)),
     ];
     HELD.with(|held| held.replace(guards));

@@ -205,6 +205,14 @@ fn arm() -> Result<&'static Thread, Error> {
     Ok(thread)
 }
 
+/// The bit of PKRU that denies reading the porches, or 0.
+pub fn porch_bit() -> u32 {
+    super::RUNTIME
+        .get()
+        .and_then(|runtime| runtime.keys.as_ref().ok()?.gate())
+        .map_or(0, keys::read_bit)
+}
+
 /// # Safety
 /// `selector` is one of this thread's two, and the thread can read it.
 unsafe fn dispatch_by(selector: usize) -> Result<(), Error> {

@@ -122,6 +122,7 @@ impl Grant {
             match self.ask(Request::Lock, offset)? {
                 Ok(_) => return Ok(DataLock::in_domain(self, offset)),
                 Err(Errno(libc::EINTR | libc::EAGAIN)) => {}
+                Err(Errno(libc::ENOLCK)) => return Err(locks::too_many()),
                 Err(_) => return Err(locks::held_already(offset)),
             }
         }
@@ -137,6 +138,8 @@ impl Grant {
 
     /// Gives a child of this domain access, in place of any that it had. The child never has more
     /// than this grant allows at the moment, so a revoke reaches it too.
+    ///
+    /// A child that can read this domain's memory can read this domain's view in any case.
     ///
     /// # Errors
     /// As for [`DataDomain::grant`](crate::DataDomain::grant).

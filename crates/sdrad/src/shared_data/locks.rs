@@ -13,6 +13,9 @@ use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::os;
 
+/// Each takes the host's memory.
+const MOST_LOCKS: usize = 4096;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Holder {
     /// Nothing for the host.
@@ -73,6 +76,11 @@ pub(super) fn held_already(offset: usize) -> Error {
         .help("it would wait for ever; drop the first `DataLock`, in the host or in its domain")
 }
 
+pub(super) fn too_many() -> Error {
+    Error::new(ErrorKind::ResourceLimit, format!("{MOST_LOCKS} locks of the data domain are held"))
+        .help("look for a `DataLock` that is never dropped")
+}
+
 impl Region {
     /// Takes the lock, or else returns the turn to wait on.
     pub(super) fn try_lock(&self, offset: usize, holder: Holder) -> Result<Option<u32>, Error> {
@@ -87,6 +95,7 @@ impl Region {
                 state.has_waiters = true;
                 Ok(Some(self.turn.load(Relaxed)))
             }
+            None if state.locks.len() >= MOST_LOCKS => Err(too_many()),
             None => Ok(state.locks.insert(offset, holder).and(None)),
         }
     }
@@ -151,5 +160,9 @@ impl Shared {
             }
         }
         super::robust::release(self, &grants, tid as u32, robust_list);
+        // The caller is the last, so nothing from before the reset is left to release.
+        for (id, region) in grants.iter().filter(|_| tid == self.caller.tid.load(Relaxed)) {
+            let _ = region.state().map(|mut state| state.note_writers(|other| other == *id));
+        }
     }
 }

@@ -189,6 +189,7 @@ impl DataDomain {
     /// # Errors
     /// [`InvalidValue`](ErrorKind::InvalidValue) if `offset` is not within it, and
     /// [`Unsupported`](ErrorKind::Unsupported) if this thread holds the lock already.
+    /// [`ResourceLimit`](ErrorKind::ResourceLimit) if 4,096 of its locks are held.
     pub fn lock(&self, offset: usize) -> Result<DataLock<'_>, Error> {
         grant::check_bounds(offset, 1, self.size())?;
         while let Some(turn) = self.0.try_lock(offset, Holder::host())? {

@@ -17,6 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::memory::WRITABLE;
 use crate::os::{self, Errno};
+use crate::runtime::budget::{self, Share};
 use crate::runtime::thread;
 
 /// The grants that an instance has, by number.
@@ -49,7 +50,9 @@ pub(super) struct Entry {
     access: Access,
     /// The grant that it was passed on from, which it never exceeds.
     from: Option<u64>,
+    /// Whether it has allowed writing at any time since its domain's last reset.
     pub could_write: bool,
+    _share: Share,
 }
 
 impl State {
@@ -58,6 +61,15 @@ impl State {
         self.grants.get(&id).map_or(Access::None, |entry| {
             entry.access.min(entry.from.map_or(Access::Write, |from| self.access(from)))
         })
+    }
+
+    /// Brings `could_write` up to date. The grants in `forgets` lose their past.
+    pub(super) fn note_writers(&mut self, forgets: impl Fn(u64) -> bool) {
+        let now: Vec<bool> =
+            self.grants.keys().map(|id| self.access(*id) == Access::Write).collect();
+        for ((id, entry), writes) in self.grants.iter_mut().zip(now) {
+            entry.could_write = writes || (entry.could_write && !forgets(*id));
+        }
     }
 
     fn protection(&self, id: u64) -> c_int {
@@ -124,6 +136,11 @@ impl Region {
         let (id, range): (u64, Range<usize>) = match old {
             Some((id, entry)) => (*id, entry.range.clone()),
             None => {
+                // The host can make as many as it likes, but a domain only within the budget.
+                let mut share: Share = Share::default();
+                if from.is_some() && !share.resize(1) {
+                    return Err(budget::exhausted());
+                }
                 let mapped = shared.memory().attach_data(self.extent.len(), &self.extent.source());
                 let range: Range<usize> = mapped.map_err(|errno| {
                     let what: String =
@@ -135,9 +152,10 @@ impl Region {
                 let (shared, copy) = (Arc::clone(shared), range.clone());
                 shared.grants().insert(id, Arc::clone(self));
                 shared.has_grants.store(true, Relaxed);
-                state
-                    .grants
-                    .insert(id, Entry { shared, range: copy, access, from, could_write: false });
+                state.grants.insert(
+                    id,
+                    Entry { shared, range: copy, access, from, could_write: false, _share: share },
+                );
                 (id, range)
             }
         };
@@ -149,9 +167,8 @@ impl Region {
     }
 
     fn change(&self, state: &mut State, id: u64, access: Access) -> Result<(), Error> {
-        let entry: &mut Entry = state.grants.get_mut(&id).ok_or_else(gone)?;
-        entry.access = access;
-        entry.could_write |= access == Access::Write;
+        state.grants.get_mut(&id).ok_or_else(gone)?.access = access;
+        state.note_writers(|_| false);
         let applied: Result<(), Error> =
             state.apply(|other, entry| other == id || entry.from.is_some());
         self.break_locks(state, |state, holder| {

@@ -59,6 +59,13 @@ impl Child {
             return Err(self.fail(Error::invalid("its parent has lost track of its call")));
         }
         let stepped: Result<usize, Error> = match function {
+            Some(_) if self.ancestors().any(|it| it.rewinds_below.load(SeqCst) == 0) => {
+                return Err(Error::new(
+                    ErrorKind::Disabled,
+                    "an ancestor's children have failed too often",
+                )
+                .help("see `Builder::rewind_limit`"));
+            }
             Some(function) => {
                 let (thread, instance) = self.domain.prepare(function)?;
                 step(instance, |instance| instance.begin(thread, function, input))
@@ -72,7 +79,15 @@ impl Child {
     /// Resets it, and notes in `error` how many of its ancestors must fail too.
     pub fn fail(&mut self, error: Error) -> Error {
         self.in_call = false;
+        // A child reads its ancestors, so its crashes can probe them.
+        for ancestor in self.ancestors() {
+            let _ = ancestor.rewinds_below.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
+        }
         self.domain.recover(error).ending_at_least(self.domain.options.rewind_depth - 1)
+    }
+
+    fn ancestors(&self) -> impl Iterator<Item = Arc<Shared>> {
+        self.domain.options.settings.lineage.iter().flat_map(|lineage| lineage.ancestors())
     }
 
     /// Call this before a reset or checkpoint.
@@ -106,10 +121,14 @@ fn step(
     }
 }
 
+/// One that its parent has not dropped loses its buffered output. Writing that could wait, for
+/// each child in turn.
 impl Drop for Child {
     fn drop(&mut self) {
         if self.in_call {
             self.fail(Error::new(ErrorKind::Abort, "a child's parent ended during its call"));
+        } else if self.domain.instance.as_mut().is_some_and(|it| it.reset_if_used().is_err()) {
+            self.domain.discard();
         }
     }
 }

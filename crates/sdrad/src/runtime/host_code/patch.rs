@@ -17,7 +17,7 @@ use super::HostCode;
 use crate::memory::WRITABLE;
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::objects::{self, Mapping};
-use crate::runtime::surveys;
+use crate::runtime::{surveys, thread};
 
 /// Well within the reach of a 32-bit displacement.
 const NEAR: usize = 1 << 30;
@@ -163,8 +163,11 @@ impl HostCode {
         let mut size: usize = PAGE;
         let (room, rewrite): (Range<usize>, Rewrite) = loop {
             let room: Range<usize> = reserve_near(pages.start, size).ok_or(NO_ROOM)?;
-            let rewrite: Rewrite =
-                sdrad_scan::rewrite(&sites, room.start.wrapping_sub(base) as u64, Role::Host);
+            let rewrite: Rewrite = sdrad_scan::rewrite(
+                &sites,
+                room.start.wrapping_sub(base) as u64,
+                Role::Host(thread::porch_bit()),
+            );
             if rewrite.detours.len() <= size {
                 break (room, rewrite);
             }
