@@ -21,3 +21,7 @@ struct Policies;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/security.md")]
 struct Security;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/compartments.md")]
+struct Compartments;
