@@ -13,6 +13,6 @@ mod workload;
 
 pub use bad_requests::{Survival, survive_bad_requests};
 pub use load::Load;
-pub use server::Server;
+pub use server::{Server, number_after};
 pub use wire::Protocol;
 pub use workload::{Operation, VALUE_SIZE, workload_b};

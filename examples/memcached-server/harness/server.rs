@@ -44,15 +44,18 @@ impl Drop for Process {
 impl Server {
     /// Returns once it listens. Spaces separate the `options`.
     pub fn start(program: impl AsRef<Path>, options: &str) -> Server {
-        let program: &Path = program.as_ref();
-        let mut child: Child = Command::new(program)
+        Server::launch(Command::new(program.as_ref()).args(options.split_whitespace()))
+    }
+
+    /// The same for any server that takes `--port`, and prints its address.
+    pub fn launch(command: &mut Command) -> Server {
+        let mut child: Child = command
             .args(["--port", "0"])
-            .args(options.split_whitespace())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap_or_else(|error| {
-                panic!("cannot run {}: {error}; build it first", program.display())
+                panic!("cannot run {}: {error}; build it first", command.get_program().display())
             });
         let (output, mut errors) =
             child.stdout.take().zip(child.stderr.take()).expect("they are piped");
@@ -71,6 +74,11 @@ impl Server {
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Its process.
+    pub fn id(&self) -> u32 {
+        self.process.child.id()
     }
 
     /// A new blocking connection.
@@ -119,7 +127,8 @@ impl Server {
     }
 }
 
-fn number_after(text: &str, label: &str) -> u64 {
+/// The number after `label`, which starts one of the lines of `text`.
+pub fn number_after(text: &str, label: &str) -> u64 {
     let number = |line: &str| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok();
     text.lines().find_map(number).unwrap_or_else(|| panic!("no {label} in {text:?}"))
 }
