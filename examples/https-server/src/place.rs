@@ -1,0 +1,84 @@
+//! Host: runs the same code in a domain or directly.
+
+#![allow(unsafe_code)]
+
+use sdrad::{Buffer, Builder, Domain, Handle, Transfer};
+
+use crate::Failure;
+
+const PAGE: usize = 4096;
+
+/// An object, and the room for its output, in a domain or in the host.
+///
+/// Anybody can read the output, even if the domain is private.
+pub struct Place<T>(Inner<T>);
+
+enum Inner<T> {
+    Domain { domain: Box<Domain>, object: Handle<T>, output: Buffer },
+    // Like a `Buffer`, the output starts on a page, and takes none until it is written.
+    Direct { object: T, memory: Vec<u8>, start: usize },
+}
+
+impl<T: 'static> Place<T> {
+    /// Runs `make` in a domain from `builder`, or without one in the host.
+    ///
+    /// # Errors
+    /// If the domain cannot start, or `make` fails.
+    pub fn new(
+        builder: Option<Builder>,
+        room: usize,
+        make: impl Fn() -> Result<T, String>,
+    ) -> Result<Place<T>, Failure> {
+        let Some(builder) = builder else {
+            let mut memory: Vec<u8> = vec![0; room + PAGE];
+            let start: usize = memory.as_ptr().align_offset(PAGE);
+            memory.truncate(start + room);
+            return Ok(Place(Inner::Direct { object: make()?, memory, start }));
+        };
+        let mut domain: Box<Domain> = Box::new(builder.build()?);
+        let (output, object): (Buffer, Handle<T>) =
+            (domain.buffer(room)?, domain.try_create(make)??);
+        Ok(Place(Inner::Domain { domain, object, output }))
+    }
+
+    /// Runs `work` on the object and the output, and returns its result and the output.
+    ///
+    /// # Errors
+    /// If the domain crashes. The object is then gone until [`Place::renew`].
+    #[inline]
+    pub fn run<R: Transfer>(
+        &mut self,
+        work: impl Fn(&mut T, &mut [u8]) -> R,
+    ) -> Result<(R, &[u8]), sdrad::Error> {
+        match &mut self.0 {
+            Inner::Domain { domain, object, output } => {
+                let object: *mut T = domain.address_of(object)?;
+                // SAFETY: this runs in the domain, `address_of` has checked that the object is
+                // alive there, and `&mut self` allows one call at a time.
+                let call = move |output: &mut [u8]| work(unsafe { &mut *object }, output);
+                Ok((domain.call_into(output, call)?, domain.view(output)?))
+            }
+            Inner::Direct { object, memory, start } => {
+                let output: &mut [u8] = &mut memory[*start..];
+                Ok((work(object, output), output))
+            }
+        }
+    }
+
+    /// Resets the domain, and makes the object again.
+    ///
+    /// There is no checkpoint to return to: after one, OpenSSL would repeat its random numbers.
+    ///
+    /// # Errors
+    /// As for [`Place::new`].
+    pub fn renew(&mut self, make: impl Fn() -> Result<T, String>) -> Result<(), Failure> {
+        match &mut self.0 {
+            Inner::Domain { domain, object, .. } => {
+                domain.reset()?;
+                *object = domain.try_create(make)??;
+            }
+            Inner::Direct { object, .. } => *object = make()?,
+        }
+        Ok(())
+    }
+}
