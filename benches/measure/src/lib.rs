@@ -44,8 +44,8 @@ impl fmt::Display for Estimate {
 /// One row of a table in docs/performance.md.
 #[derive(Clone, Debug)]
 pub struct Row {
-    /// The table: `client`, `server`, `libraries`, `calls`, `data`, `sharing`, `policy`, `scan`
-    /// or `process`.
+    /// The table: `client`, `server`, `libraries`, `studies`, `calls`, `data`, `sharing`,
+    /// `policy`, `scan` or `process`.
     pub table: &'static str,
     /// What was measured.
     pub name: String,
