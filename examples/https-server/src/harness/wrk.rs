@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::io;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use super::Server;
 
@@ -37,7 +38,14 @@ impl Wrk {
     /// Ends the run, checks that it saw no error, and returns how many replies it got.
     pub fn finish(mut self) -> u64 {
         self.resume();
-        self.signal(libc::SIGINT);
+        // It sleeps on if the signal comes early, or goes to its other thread. Its duration
+        // bounds this loop.
+        while self.0.try_wait().expect("wrk is our child").is_none() {
+            if self.catches_interrupt() {
+                self.signal(libc::SIGINT);
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
         let report: String = io::read_to_string(self.0.stdout.take().expect("it is piped"))
             .expect("the report is text");
         assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
@@ -45,8 +53,16 @@ impl Wrk {
         report.lines().find_map(count).unwrap_or_else(|| panic!("wrk reported: {report}"))
     }
 
+    fn catches_interrupt(&self) -> bool {
+        let status: String =
+            fs::read_to_string(format!("/proc/{}/status", self.0.id())).expect("/proc is mounted");
+        let mask = |line: &str| u64::from_str_radix(line.strip_prefix("SigCgt:\t")?, 16).ok();
+        status.lines().find_map(mask).is_some_and(|mask| mask >> (libc::SIGINT - 1) & 1 == 1)
+    }
+
     fn signal(&self, signal: c_int) {
-        // SAFETY: it takes no pointer, and only `drop` reaps the child, so the id is still its own.
+        // SAFETY: it takes no pointer, and `finish` and `drop` send nothing once they have reaped
+        // the child, so the id is still its own.
         let result: c_int = unsafe { libc::kill(self.0.id() as libc::pid_t, signal) };
         assert!(result == 0, "cannot signal wrk: {}", io::Error::last_os_error());
     }
