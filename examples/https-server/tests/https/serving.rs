@@ -1,5 +1,6 @@
 //! The server without its planted bugs.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
 use std::process::Command;
@@ -9,12 +10,12 @@ use sdrad_https_server::harness::{Client, Files, Server, Wrk, body, output_of};
 use crate::{SERVER, curl, echo, get, start, url};
 
 #[test]
-fn curl_gets_the_right_bodies_on_one_connection_in_every_mode() {
+fn curl_gets_the_right_bodies_on_one_connection_protected_or_not() {
     let files = Files::generate();
     fs::write(files.path("www/a b"), body(700_001)).unwrap();
     let expected =
         [&body(1 << 10)[..], b"1", &body(128 << 10), b"0", &body(700_001), b"0"].concat();
-    for mode in ["", "--hardened", "--unprotected"] {
+    for mode in ["", "--unprotected"] {
         let server = files.serve(SERVER, mode);
         let urls = ["/1k", "/128k?query", "/a%20b"].map(|path| url(&server, path));
         let output = output_of(curl(&files).args(["--write-out", "%{num_connects}"]).args(urls));
@@ -125,6 +126,29 @@ fn clients_beyond_the_descriptor_limit_wait_for_their_turn() {
     assert!(server.stop().1.contains("taking no connection until one closes"));
 }
 
+/// The log of a server that must not start.
+fn refusal(files: &Files, arguments: &[&OsStr]) -> String {
+    let mut command = Command::new("timeout");
+    command.args(["60", SERVER, "--port", "0"]).args(files.arguments()).args(arguments);
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+#[test]
+fn hardened_server_serves_or_is_refused_as_any_hardened_domain_is() {
+    let files = Files::generate();
+    match sdrad::Domain::builder().hardened(true).build() {
+        Ok(_) => {
+            let server = files.serve(SERVER, "--hardened");
+            assert!(Client::connect(&server).get("/128k") == body(128 << 10));
+        }
+        Err(error) => {
+            assert!(refusal(&files, &["--hardened".as_ref()]).contains(&error.to_string()))
+        }
+    }
+}
+
 #[test]
 fn bad_set_up_ends_the_server_with_the_reason() {
     let (files, others) = (Files::generate(), Files::generate());
@@ -134,10 +158,7 @@ fn bad_set_up_ends_the_server_with_the_reason() {
         ("--certificate", files.path("www/1k"), "see --certificate"),
         ("--folder", files.path(""), "it holds the private key"),
     ] {
-        let mut command = Command::new("timeout");
-        command.args(["60", SERVER, "--port", "0"]).args(files.arguments()).arg(flag).arg(path);
-        let output = command.output().unwrap();
-        assert_eq!(output.status.code(), Some(1), "{output:?}");
-        assert!(String::from_utf8_lossy(&output.stderr).contains(expected), "{output:?}");
+        let log = refusal(&files, &[flag.as_ref(), path.as_ref()]);
+        assert!(log.contains(expected), "{log}");
     }
 }
