@@ -19,7 +19,8 @@ struct head {
     uint64_t body_length, first, last;
 };
 
-#define IS(span, text) ((span).length == sizeof(text) - 1 && !memcmp((span).start, text, (span).length))
+#define IS(span, text) \
+    ((span).length == sizeof(text) - 1 && !memcmp((span).start, text, (span).length))
 #define IS_NAME(span, text) ((span).length == sizeof(text) - 1 && has_letters((span), text))
 
 static bool has_letters(struct span span, const char *lower)
@@ -189,7 +190,8 @@ static int stage(const uint8_t *input, size_t length, bool plant_bugs, struct st
         if (!line.length || line.start[--line.length] != '\r')
             return 400;
         if (line.length) {
-            if ((status = head.method.start ? read_field(line, &head) : read_first_line(line, &head)))
+            status = head.method.start ? read_field(line, &head) : read_first_line(line, &head);
+            if (status)
                 return status;
         } else if (head.method.start) {
             break;
