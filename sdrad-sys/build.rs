@@ -2,7 +2,7 @@
 
 use std::env;
 
-const SOURCES: [&str; 12] = [
+const SOURCES: [&str; 13] = [
     "csrc/actions.c",
     "csrc/child.c",
     "csrc/child_entry.S",
@@ -15,6 +15,7 @@ const SOURCES: [&str; 12] = [
     "csrc/signal.c",
     "csrc/signal_entry.S",
     "csrc/streams.c",
+    "csrc/threads.c",
 ];
 
 fn main() {

@@ -269,6 +269,9 @@ unsafe extern "C" {
     /// Where a thread that got `SIGILL` at `ip` goes on, or 0.
     pub fn sdrad_redirect(ip: usize) -> usize;
 
+    /// Whether every object reaches the `pthread_create` that closes the sealed keys.
+    pub safe fn sdrad_threads_start_sealed() -> bool;
+
     /// Whether `fflush` has anything to write. No other thread may open or close a stream.
     pub fn sdrad_streams_have_output() -> bool;
     /// An instance's `AT_ENTRY`.

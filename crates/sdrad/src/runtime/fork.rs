@@ -6,6 +6,8 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Runtime, arenas, host_code, machine, objects, sealed, surveys, watchdog};
 use crate::error::Error;
@@ -24,14 +26,28 @@ thread_local! {
 
 pub fn install() {
     *os::lock(&OWNER) = os::pid();
-    // SAFETY: the handlers are plain functions that live as long as the program.
-    unsafe { libc::pthread_atfork(Some(prepare), Some(release), Some(release_in_child)) };
+    install_handlers();
+}
+
+/// Secrets need these without the runtime.
+pub fn install_handlers() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.swap(true, Relaxed) {
+        // SAFETY: the handlers are plain functions that live as long as the program.
+        unsafe { libc::pthread_atfork(Some(prepare), Some(release), Some(release_in_child)) };
+    }
 }
 
 /// Takes every process-wide lock, outermost first, so that the child does not
 /// inherit one that a vanished thread holds.
 extern "C" fn prepare() {
+    let seal = || -> Box<dyn Any> {
+        let starting = os::lock(&sealed::STARTING);
+        let pool = sealed::if_started().map(|pool| (pool.lock(), os::lock(&pool.queue.line)));
+        Box::new((starting, pool))
+    };
     let Some(runtime) = super::RUNTIME.get() else {
+        HELD.with(|held| held.replace(vec![seal(), Box::new(os::lock(&arenas::ARENAS))]));
         return;
     };
     let guards: Vec<Box<dyn Any>> = vec![
@@ -41,8 +57,7 @@ extern "C" fn prepare() {
         Box::new(os::lock(&spare::SPARE)),
         Box::new(os::lock(&watchdog::WATCHES)),
         Box::new(os::lock(&host_code::HOST_CODE)),
-        Box::new(os::lock(&sealed::STARTING)),
-        Box::new(sealed::if_started().map(|pool| pool.lock())),
+        seal(),
         Box::new(runtime.keys.as_ref().ok().map(|keys| keys.pool.lock())),
         Box::new(os::lock(&remote::LAUNCHER)),
         Box::new(os::lock(&runtime.slots.free)),
@@ -73,8 +88,10 @@ pub fn without_locks<T>(body: impl FnOnce() -> T) -> T {
 }
 
 extern "C" fn release_in_child() {
-    // SAFETY: the child has one thread.
-    unsafe { sdrad_sys::sdrad_actions_claim() };
+    if super::RUNTIME.get().is_some() {
+        // SAFETY: the child has one thread.
+        unsafe { sdrad_sys::sdrad_actions_claim() };
+    }
     release();
 }
 

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Mutex, OnceLock};
 
 use super::keys::{self, Key};
-use super::machine;
 use super::pool::Pool;
+use super::{fork, machine};
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno};
 
@@ -31,11 +31,20 @@ pub fn if_started() -> Option<&'static Pool> {
 
 #[cold]
 fn start() -> Result<&'static Pool, Error> {
+    // Both take a lock of libc's, under which a `fork` or a constructor may want ours.
+    fork::install_handlers();
+    let threads_start_sealed: bool = sdrad_sys::sdrad_threads_start_sealed();
     let _starting = os::lock(&STARTING);
     if let Some(pool) = POOL.get() {
         return Ok(pool);
     }
     machine::check_for_pku()?;
+    if !threads_start_sealed {
+        let what: &str = "new threads would inherit open keys: `pthread_create` is not sdrad's";
+        return Err(Error::new(ErrorKind::Unsupported, what).help(
+            "link sdrad into the executable, and with no other definition, such as a sanitizer's",
+        ));
+    }
     let explain = |errno: Errno| -> Error {
         keys::absent(errno).unwrap_or_else(|| {
             Error::new(ErrorKind::ResourceLimit, "other code has taken the protection keys")

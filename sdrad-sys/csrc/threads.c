@@ -1,0 +1,108 @@
+/*
+ * Host and inside a domain: stands in front of the libc functions that start a
+ * thread. The kernel gives a new thread its parent's PKRU, so the parent closes
+ * the sealed keys until the thread exists. An instance has no sealed keys, and
+ * there each function does what libc's does.
+ */
+#include "sdrad.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <threads.h>
+
+typedef int posix_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+typedef int c11_create(thrd_t *, thrd_start_t, void *);
+
+/* The lower of each key's two bits in PKRU. */
+#define ACCESS_DISABLED 0x55555555u
+
+/*
+ * A static program has no next definition to look up, but libc.a has a second
+ * name for its own. libc.so does not export it, so the reference must be weak,
+ * and a weak one takes nothing out of an archive. timer_create is in both, and
+ * brings the definition along.
+ */
+extern posix_create __pthread_create_2_1 __attribute__((weak));
+__attribute__((used)) static const void *const brings_pthread_create = (const void *)timer_create;
+
+static void *next_definition(void *_Atomic *cache, const char *name)
+{
+    void *found = atomic_load_explicit(cache, memory_order_relaxed);
+    if (!found) {
+        found = dlsym(RTLD_NEXT, name);
+        atomic_store_explicit(cache, found, memory_order_relaxed);
+    }
+    return found;
+}
+
+static uint32_t read_pkru(void)
+{
+    uint32_t pkru;
+    __asm__ volatile("rdpkru" : "=a"(pkru) : "c"(0) : "rdx");
+    return pkru;
+}
+
+/* Returns the bits that it has set. */
+static uint32_t close_sealed_keys(void)
+{
+    uint32_t sealed = __atomic_load_n(&sdrad_sealed_keys, __ATOMIC_RELAXED) & ACCESS_DISABLED;
+    /* Until there are such keys, the CPU may have no PKRU. */
+    uint32_t open = sealed ? sealed & ~read_pkru() : 0;
+    if (open)
+        sdrad_set_pkru(read_pkru() | open);
+    return open;
+}
+
+static void reopen(uint32_t bits)
+{
+    if (bits)
+        sdrad_set_pkru(read_pkru() & ~bits);
+}
+
+static int create_posix(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *),
+                        void *argument)
+{
+    static void *_Atomic next;
+    posix_create *create = __pthread_create_2_1;
+    if (!create)
+        create = (posix_create *)next_definition(&next, "pthread_create");
+    if (!create)
+        return ENOSYS;
+    uint32_t closed = close_sealed_keys();
+    int result = create(thread, attributes, body, argument);
+    reopen(closed);
+    return result;
+}
+
+/* glibc's thrd_create calls its pthread_create directly. */
+static int create_c11(thrd_t *thread, thrd_start_t body, void *argument)
+{
+    static void *_Atomic next;
+    if (__pthread_create_2_1) {
+        /* Only this name would bring libc.a's along. thrd_join reads the low half of the result. */
+        int error = create_posix(thread, NULL, (void *(*)(void *))(void (*)(void))body, argument);
+        return error == 0 ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
+    }
+    c11_create *create = (c11_create *)next_definition(&next, "thrd_create");
+    if (!create)
+        return thrd_error;
+    uint32_t closed = close_sealed_keys();
+    int result = create(thread, body, argument);
+    reopen(closed);
+    return result;
+}
+
+#define STANDS_FOR(function) __attribute__((weak, visibility("default"), alias(#function)))
+
+posix_create pthread_create STANDS_FOR(create_posix);
+c11_create thrd_create STANDS_FOR(create_c11);
+
+/* Whether the program and its libraries reach this pthread_create, and not another. */
+HIDDEN bool sdrad_threads_start_sealed(void)
+{
+    posix_create *volatile linked = pthread_create;
+    void *exported = __pthread_create_2_1 ? NULL : dlsym(RTLD_DEFAULT, "pthread_create");
+    return linked == create_posix && (!exported || exported == (void *)create_posix);
+}
