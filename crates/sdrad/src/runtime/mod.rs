@@ -9,6 +9,7 @@ pub mod machine;
 pub mod objects;
 pub mod pool;
 pub mod program;
+pub mod queue;
 pub mod sealed;
 pub mod seat;
 pub mod surveys;

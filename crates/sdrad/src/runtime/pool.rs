@@ -9,14 +9,16 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use super::keys::Key;
+use super::queue::{Place, Queue};
+use super::sealed;
 use crate::error::{Error, ErrorKind};
 use crate::os;
 
 /// How long a running domain keeps its key while others wait for one.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 pub const POLL: Duration = Duration::from_micros(50);
-/// How long to wait for tenants that cannot be interrupted, and may be waiting for us.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The same for a secret, whose thread may have to wait for a CPU before it can give way.
+const LEASE: Duration = Duration::from_millis(10);
 
 /// Counts key misses. A tenant notes the count when it is used, which orders
 /// tenants by last use with no write to a shared cache line.
@@ -30,6 +32,11 @@ pub trait Tenant: Send + Sync {
     fn is_busy(&self) -> bool;
     /// Whether it can give way while it is busy.
     fn is_interruptible(&self) -> bool;
+    /// Asks one that cannot be interrupted to go through [`Pool::lend`] before its next use.
+    /// Returns `false` if it has been asked already.
+    fn ask_back(&self) -> bool {
+        false
+    }
     /// Stops using its key, and gives its pages `parked`. Returns `false`, and changes nothing,
     /// if it has become busy and cannot be interrupted.
     fn give_way(&self, parked: u32) -> Result<bool, Error>;
@@ -50,6 +57,7 @@ pub struct Pool {
     parked: Key,
     keys: Vec<Key>,
     loans: Mutex<Vec<Option<Loan>>>,
+    pub queue: Queue,
 }
 
 /// A [`Pool`] under its lock. No tenant loses its key while this lives.
@@ -60,7 +68,8 @@ pub struct Loans<'a> {
 
 impl Pool {
     pub fn new(parked: Key, keys: Vec<Key>) -> Pool {
-        Pool { parked, loans: Mutex::new(keys.iter().map(|_| None).collect()), keys }
+        let loans: Mutex<Vec<Option<Loan>>> = Mutex::new(keys.iter().map(|_| None).collect());
+        Pool { parked, keys, loans, queue: Queue::default() }
     }
 
     pub fn parked(&self) -> u32 {
@@ -84,23 +93,28 @@ impl Pool {
     /// Returns the key that `tenant` has, or gets it one. The caller then tags its pages,
     /// before it drops the lock.
     pub fn lend(&self, tenant: &Arc<impl Tenant + 'static>) -> Result<(Loans<'_>, u32), Error> {
-        let start: Instant = Instant::now();
-        loop {
+        if self.queue.is_empty() {
             let mut loans: Loans<'_> = self.lock();
             if let Some(key) = loans.lend(tenant, &[])? {
                 return Ok((loans, key));
             }
-            drop(loans);
-            if start.elapsed() > PATIENCE {
-                let what: String = format!(
-                    "all {} keys for secrets and private domains are held by open scopes",
-                    self.size()
-                );
-                return Err(Error::new(ErrorKind::ResourceLimit, what)
-                    .help("keep scopes short, nest fewer, and do not wait for a thread in one"));
-            }
-            thread::sleep(POLL);
         }
+        let holds_keys: bool = self.keys.iter().any(|key| sealed::pkru() & 1 << (2 * key.0) == 0);
+        let mut place: Place<'_> = self.queue.join(holds_keys);
+        while place.wait() {
+            let mut loans: Loans<'_> = self.lock();
+            if let Some(key) = loans.lend(tenant, &[])? {
+                place.is_served = true;
+                return Ok((loans, key));
+            }
+            loans.ask_for_one();
+        }
+        let what: String = format!(
+            "all {} keys for secrets and private domains are held by open scopes",
+            self.size()
+        );
+        Err(Error::new(ErrorKind::ResourceLimit, what)
+            .help("keep scopes short, nest fewer, and do not wait for a thread in one"))
     }
 }
 
@@ -152,6 +166,14 @@ impl Loans<'_> {
                 return Ok(Some(index));
             }
         }
+    }
+
+    /// A thread that opens one scope after another is never found idle, so it must be asked.
+    fn ask_for_one(&self) {
+        let mut due: Vec<&Loan> =
+            self.list.iter().flatten().filter(|loan| loan.since.elapsed() >= LEASE).collect();
+        due.sort_by_key(|loan| loan.since);
+        due.iter().any(|loan| loan.holder.ask_back());
     }
 
     /// Takes back the key of a tenant whose memory is gone.
