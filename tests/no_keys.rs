@@ -26,3 +26,11 @@ fn asking_for_keys_is_refused_with_the_reason() {
         assert!(error.to_string().contains("no protection keys"), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs a CPU without protection keys"]
+fn secret_is_refused_with_the_reason() {
+    let error = sdrad::Secret::new(7).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("no protection keys"), "{error}");
+}

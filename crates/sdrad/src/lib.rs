@@ -43,6 +43,7 @@ mod remote;
 mod report;
 mod runtime;
 mod shared_data;
+mod secret;
 mod transfer;
 mod translate;
 
@@ -58,6 +59,7 @@ pub use protection::Protection;
 pub use report::place::Place;
 pub use report::{Backtrace, Frame, Location};
 pub use shared_data::{Access, DataDomain, DataLock, Frozen, Grant, Stashed};
+pub use secret::{Capability, Revoker, Secret};
 pub use transfer::Transfer;
 pub use translate::{FunctionPointer, translate};
 
@@ -71,6 +73,7 @@ pub use translate::{FunctionPointer, translate};
 /// assert!(sdrad::Domain::new().call(sdrad::in_domain)?);
 /// # Ok::<(), sdrad::Error>(())
 /// ```
+#[inline]
 pub fn in_domain() -> bool {
     !inside::bounds().is_empty()
 }

@@ -1,0 +1,76 @@
+//! Host: the memory of one secret: its pages, with a guard page at each end.
+
+#![allow(unsafe_code)]
+
+use std::alloc::Layout;
+use std::ffi::c_int;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::sync::Weak;
+
+use crate::error::{Error, ErrorKind};
+use crate::os::{self, Errno, PAGE};
+use crate::runtime::arenas;
+
+const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+pub fn no_room(errno: Errno) -> Error {
+    Error::new(ErrorKind::ResourceLimit, format!("cannot map memory for a secret: {errno}"))
+        .help("use fewer or smaller secrets, or raise vm.max_map_count or RLIMIT_AS")
+}
+
+pub struct Pages {
+    whole: Range<usize>,
+}
+
+impl Pages {
+    /// Maps zeros under `key`. The value's place is at their end, so that running past it
+    /// faults in a scope too.
+    pub fn map(layout: Layout, key: u32) -> Result<(Pages, NonNull<u8>), Error> {
+        let length: usize = os::page_up(layout.size().max(1)) + 2 * PAGE;
+        let whole: Range<usize> = os::map_anonymous(length, libc::PROT_NONE).map_err(no_room)?;
+        let pages: Pages = Pages { whole };
+        let inner: Range<usize> = pages.inner();
+        // SAFETY: the mapping is new and ours.
+        let prepared: Result<(), Errno> = unsafe {
+            os::advise(&inner, libc::MADV_DONTDUMP)
+                .and_then(|()| os::advise(&inner, libc::MADV_WIPEONFORK))
+                .and_then(|()| pages.tag(key))
+                .inspect_err(|_| os::unmap(&pages.whole))
+        };
+        prepared.map_err(no_room)?;
+        // A plain `mlock` would touch the pages, which this thread may not. Over the limit
+        // it fails, and the secret is as safe from this process as before.
+        let arguments: [usize; 3] = [inner.start, inner.len(), libc::MLOCK_ONFAULT as usize];
+        // SAFETY: the call changes no byte.
+        let _ = unsafe { os::syscall(libc::SYS_mlock2, &arguments) };
+        arenas::add(&pages.whole, Weak::new());
+        let place: *mut u8 = ptr::with_exposed_provenance_mut(inner.end - layout.size());
+        Ok((pages, NonNull::new(place).expect("a guard page lies below it")))
+    }
+
+    fn inner(&self) -> Range<usize> {
+        self.whole.start + PAGE..self.whole.end - PAGE
+    }
+
+    /// # Safety
+    /// The caller sees to it that the pages are still mapped, and no scope is open.
+    pub unsafe fn tag(&self, key: u32) -> Result<(), Errno> {
+        // SAFETY: passed on to the caller.
+        unsafe { os::protect(&self.inner(), WRITABLE, key) }
+    }
+
+    /// Wipes and unmaps them. The kernel clears a freed page only when it is used again.
+    ///
+    /// # Safety
+    /// As for [`Pages::tag`]. The caller has also opened their key, and uses them no more.
+    pub unsafe fn destroy(&self) {
+        let inner: Range<usize> = self.inner();
+        // SAFETY: passed on to the caller.
+        unsafe { libc::explicit_bzero(ptr::with_exposed_provenance_mut(inner.start), inner.len()) };
+        // First, since the next mapping at this address may be listed too.
+        arenas::remove(&self.whole);
+        // SAFETY: passed on to the caller.
+        unsafe { os::unmap(&self.whole) };
+    }
+}
