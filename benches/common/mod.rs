@@ -12,17 +12,23 @@ use sdrad_measure::{Estimate, Row, time};
 
 pub use side::Side;
 
-/// The machine's speed drifts, so the sides take turns about this long.
-const TURN: Duration = Duration::from_millis(2);
-const MOST_TURNS: usize = 400;
-/// A row whose single operations outlast a turn stops after this, if it has enough turns.
-const PATIENCE: Duration = Duration::from_secs(3);
 const FEWEST_TURNS: usize = 40;
+
+/// The machine's speed drifts, so the sides of a row take turns.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// About how long a turn is.
+    pub turn: Duration,
+    pub most_turns: usize,
+    /// A row stops after this, if it has enough turns.
+    pub patience: Duration,
+}
 
 /// Gives the rows of one table to criterion, which filters them, and to the report.
 pub struct Suite {
     criterion: Criterion,
     table: &'static str,
+    pub pace: Pace,
 }
 
 impl Suite {
@@ -34,7 +40,12 @@ impl Suite {
             .sample_size(10)
             .nresamples(2000)
             .configure_from_args();
-        Suite { criterion, table }
+        let pace: Pace = Pace {
+            turn: Duration::from_millis(2),
+            most_turns: 400,
+            patience: Duration::from_secs(3),
+        };
+        Suite { criterion, table, pace }
     }
 
     /// Reports `subject / baseline`. `target` is `at most X`, `at least X` or empty.
@@ -64,9 +75,10 @@ impl Suite {
             return None;
         }
 
-        let rounds: [u64; N] = sides.each_mut().map(|side| side.rounds_in(TURN));
+        let Pace { turn, most_turns, patience } = self.pace;
+        let rounds: [u64; N] = sides.each_mut().map(|side| side.rounds_in(turn));
         let (mut times, start): (Vec<[f64; N]>, Instant) = (Vec::new(), Instant::now());
-        while times.len() < if start.elapsed() < PATIENCE { MOST_TURNS } else { FEWEST_TURNS } {
+        while times.len() < if start.elapsed() < patience { most_turns } else { FEWEST_TURNS } {
             let mut turn: [f64; N] = [0.0; N];
             // No side is always first.
             for index in (0..N).map(|place| (place + times.len()) % N) {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::hint::black_box;
 use std::io::{Seek, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -163,4 +164,30 @@ fn the_guide_quotes_real_errors() {
     domain.call(|| drop(thread::spawn(|| thread::sleep(Duration::MAX)))).unwrap();
     check(domain.checkpoint(), "cannot take a checkpoint");
     check(domain.view(&buffer), "threads that could write the buffer");
+}
+
+fn leveldb(flags: &[&str]) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -c 0; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_leveldb")]);
+    command.arg(folder.path()).args(flags).output().unwrap()
+}
+
+#[test]
+fn leveldb_threads_read_each_others_data_only_when_unprotected_with_keys() {
+    let expect = |flags: &[&str], stolen: usize| {
+        let output = leveldb(flags);
+        assert!(output.status.success(), "{output:?}");
+        let expected = format!(
+            "8 threads wrote and read back 8000 records\nown tokens read: 8 of 8\n\
+             other threads' tokens read: {stolen} of 56\n"
+        );
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
+    };
+    expect(&["--unprotected"], 56);
+    expect(&[], 0);
+
+    expect(&["--unprotected", "--stray-put"], 56);
+    let output = leveldb(&["--stray-put"]);
+    assert_eq!(output.status.signal(), Some(libc::SIGSEGV), "{output:?}");
 }
