@@ -20,6 +20,8 @@ use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno, PAGE};
 
 const MOST_THREADS: usize = os::page_down(PORCH_OFFSET) / size_of::<Thread>();
+/// The slot that no thread gets, so its selector never says that a domain runs.
+const IDLE: usize = 0;
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_FS: usize = 0x1003;
 const RSEQ_UNREGISTER: usize = 1;
@@ -35,6 +37,8 @@ thread_local! {
     static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
     /// Whether the thread has ever run a hardened domain.
     static HARDENED: Cell<bool> = const { Cell::new(false) };
+    /// Whether [`show_idle`] has done its work.
+    static SHOWN_IDLE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A block and a signal stack for each thread that calls domains.
@@ -92,7 +96,7 @@ impl Slots {
             sdrad_sys::sdrad_actions_adopt_all();
             arenas::add(&stacks, Weak::new());
             let blocks: &[Thread] = std::slice::from_raw_parts(threads, count);
-            Ok(Slots { blocks, stacks, free: Mutex::new((Vec::new(), 0)), exit_hook })
+            Ok(Slots { blocks, stacks, free: Mutex::new((Vec::new(), IDLE + 1)), exit_hook })
         }
     }
 
@@ -157,6 +161,26 @@ pub fn with_keys_open() -> Result<&'static Thread, Error> {
     // SAFETY: an armed thread has its GS base.
     unsafe { sdrad_sys::sdrad_open_keys() };
     Ok(thread)
+}
+
+/// Spares a thread that calls no domain the system call by which `sdrad_set_pkru` would
+/// otherwise tell it from a domain. Arming the thread replaces the GS base that this sets.
+#[inline]
+pub fn show_idle() {
+    #[cold]
+    fn show(runtime: &Runtime) {
+        SHOWN_IDLE.set(true);
+        if CURRENT.get().is_none() {
+            let block: usize = os::address_of(&runtime.slots.blocks[IDLE]);
+            // SAFETY: a thread that is not armed may have any block, as a new one has its parent's.
+            let _ = unsafe { os::syscall(libc::SYS_arch_prctl, &[ARCH_SET_GS, block]) };
+        }
+    }
+    if let Some(runtime) = super::RUNTIME.get()
+        && !SHOWN_IDLE.get()
+    {
+        show(runtime);
+    }
 }
 
 #[cold]

@@ -17,6 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::os;
 use crate::runtime::pool::{CLOCK, Loans, Pool, Tenant};
 use crate::runtime::sealed::{self, Window};
+use crate::runtime::thread;
 
 /// The key that the pages carry, or 0 while they are parked.
 const KEY: u64 = 0xf;
@@ -111,6 +112,7 @@ impl Vault {
     #[inline]
     pub fn enter(self: &Arc<Vault>, mode: Mode) -> Result<Scope<'_>, Error> {
         self.check_place()?;
+        thread::show_idle();
         self.last_used.store(CLOCK.load(Relaxed), Relaxed);
         self.try_enter(mode, ASKED | WAITERS).map_or_else(|| self.enter_slowly(mode), Ok)
     }
