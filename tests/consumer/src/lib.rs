@@ -1,5 +1,7 @@
 //! Runs on the host: a few calls, with one line of output for each.
 
+mod secret;
+
 use std::ffi::{c_char, c_int};
 use std::fmt::Debug;
 use std::hint::black_box;
@@ -13,6 +15,9 @@ unsafe extern "C" {
 /// The whole program. It is exported so that C can call it in a `cdylib`.
 #[unsafe(no_mangle)]
 pub extern "C" fn consumer_main() {
+    if std::env::args().any(|argument| argument == "secret") {
+        return report(secret::readers());
+    }
     let mut domain = Domain::new();
     let (valid, wild) = (c"42".as_ptr(), std::ptr::without_provenance(8));
     for text in [valid, wild, valid, wild] {
