@@ -18,6 +18,7 @@ use sdrad_fixtures::{fx_load, fx_store, in_child};
 
 const WORDS: [u8; 16] = *b"swordfish-secret";
 const PAGE: usize = 4096;
+const ARCH_GET_GS: c_int = 0x1004;
 /// More than there are keys.
 const MANY: usize = 12;
 
@@ -419,9 +420,9 @@ fn pages_stay_out_of_core_dumps_and_swap_and_leave_nothing_behind() {
         let after = sdrad_fixtures::process::usage();
         assert_eq!((after.mappings, after.threads), (before.mappings, before.threads));
 
-        let mut dispatcher: usize = 1;
-        unsafe { libc::syscall(libc::SYS_arch_prctl, 0x1004, &mut dispatcher) };
-        assert_eq!(dispatcher, 0, "the thread is not armed, so its GS base is not set");
+        let mut base: usize = 1;
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_GET_GS, &mut base) };
+        assert_eq!(base, 0, "the thread is not armed, so its GS base is not set");
     });
     outcome.assert_finished();
 }
@@ -584,4 +585,28 @@ fn secrets_work_on_threads_that_run_beside_hardened_domains() {
     }
     revoker.revoke().unwrap();
     other.join().unwrap();
+}
+
+#[test]
+fn secrets_work_with_the_keys_that_domains_have_left() {
+    let outcome = in_child(|| {
+        let mut domains = domains();
+        let secrets: Vec<_> = (0..MANY).map(|_| words()).collect();
+        for (index, (secret, address)) in secrets.iter().enumerate() {
+            let domain = &mut domains[index % 2];
+            let scope = secret.with(|it| (domain.call(|| peek(*address)).unwrap(), *it));
+            assert_eq!((scope.unwrap(), peek(*address)), ((None, WORDS), None));
+        }
+        let [a, b, c] = [0, 1, 2].map(|index| &secrets[index].0);
+        a.with(|_| b.with(|_| c.with(|_| ()).unwrap()).unwrap()).unwrap();
+
+        // A thread that has only used secrets can go on to call a domain.
+        let thread = thread::spawn(move || {
+            let (secret, address) = words();
+            let load = || unsafe { fx_load(address) };
+            secret.with(|_| fails_in(&mut domains[0], ErrorKind::AccessViolation, load)).unwrap();
+        });
+        thread.join().unwrap();
+    });
+    outcome.assert_finished();
 }

@@ -174,7 +174,7 @@ fn leveldb(flags: &[&str]) -> Output {
 }
 
 #[test]
-fn leveldb_threads_read_each_others_data_only_when_unprotected_with_keys() {
+fn leveldb_threads_read_each_others_data_only_when_unprotected() {
     let expect = |flags: &[&str], stolen: usize| {
         let output = leveldb(flags);
         assert!(output.status.success(), "{output:?}");
