@@ -239,8 +239,8 @@ impl Tenant for Vault {
         let Ok(before) = self.state.try_update(AcqRel, Acquire, without_key) else {
             return Ok(false);
         };
-        // SAFETY: pages that had a key are mapped, and the pool's lock keeps `destroy` out.
         if before & KEY != 0
+            // SAFETY: pages that had a key are mapped, and the pool's lock keeps `destroy` out.
             && let Err(errno) = unsafe { self.pages.tag(parked) }
         {
             // They are one mapping, which the kernel changes whole or not at all.
