@@ -506,6 +506,7 @@ fn child_of_a_fork_gets_zeros_and_can_make_its_own_secrets() {
 
 fn domains() -> Vec<Domain> {
     let mut builders = vec![common::keyed(), Domain::builder().backend(Backend::Process)];
+    builders.push(common::keyed().private(true));
     if can_harden(Backend::Pku) {
         builders.push(common::keyed().hardened(true));
     }
@@ -593,7 +594,7 @@ fn secrets_work_with_the_keys_that_domains_have_left() {
         let mut domains = domains();
         let secrets: Vec<_> = (0..MANY).map(|_| words()).collect();
         for (index, (secret, address)) in secrets.iter().enumerate() {
-            let domain = &mut domains[index % 2];
+            let domain = &mut domains[index % 3];
             let scope = secret.with(|it| (domain.call(|| peek(*address)).unwrap(), *it));
             assert_eq!((scope.unwrap(), peek(*address)), ((None, WORDS), None));
         }
@@ -609,4 +610,23 @@ fn secrets_work_with_the_keys_that_domains_have_left() {
         thread.join().unwrap();
     });
     outcome.assert_finished();
+}
+
+#[test]
+fn secrets_and_private_domains_take_turns_with_the_keys_and_stay_apart() {
+    let _alone = alone();
+    let make = || {
+        let mut domain = common::keyed().private(true).build().unwrap();
+        let own = domain.call(|| Box::leak(Box::new(WORDS)).as_ptr() as usize).unwrap();
+        (words(), domain, own)
+    };
+    let mut all: Vec<_> = (0..4).map(|_| make()).collect();
+    let addresses: Vec<usize> = all.iter().flat_map(|((_, at), _, own)| [*at, *own]).collect();
+    let seen = || addresses.iter().copied().filter(|at| peek(*at).is_some()).collect::<Vec<_>>();
+    for index in (0..4).cycle().take(12) {
+        let ((secret, address), domain, own) = &mut all[index];
+        let scope = secret.with(|_| (domain.call(seen).unwrap(), seen()));
+        assert_eq!(scope.unwrap(), (vec![*own], vec![*address]));
+        assert_eq!(seen(), []);
+    }
 }
