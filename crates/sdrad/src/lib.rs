@@ -42,8 +42,8 @@ mod protection;
 mod remote;
 mod report;
 mod runtime;
-mod shared_data;
 mod secret;
+mod shared_data;
 mod transfer;
 mod translate;
 
@@ -58,8 +58,8 @@ pub use pool::{Pool, PoolGuard};
 pub use protection::Protection;
 pub use report::place::Place;
 pub use report::{Backtrace, Frame, Location};
-pub use shared_data::{Access, DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use secret::{Capability, Revoker, Secret};
+pub use shared_data::{Access, DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use transfer::Transfer;
 pub use translate::{FunctionPointer, translate};
 
