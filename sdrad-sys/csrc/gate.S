@@ -566,11 +566,13 @@ begin sdrad_set_pkru
     xor edx, edx
 label sdrad_site_set
     wrpkru
-    mov rsi, [rip + sdrad_runtime + RUNTIME_THREADS]
-    test rsi, rsi
-    jz 2f
+    /* With no runtime, or one that has no keys, no domain runs in this process. */
+    mov ecx, [rip + sdrad_runtime + RUNTIME_KEEP_MASK]
+    inc ecx
+    cmp ecx, 1
+    jbe 2f
     rdgsbase rcx
-    sub rcx, rsi
+    sub rcx, [rip + sdrad_runtime + RUNTIME_THREADS]
     shl rcx, STACK_SHIFT - THREAD_SHIFT
     cmp rcx, [rip + sdrad_runtime + RUNTIME_STACKS_SIZE]
     jae 1f

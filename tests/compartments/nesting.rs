@@ -87,7 +87,7 @@ fn kernel_reads_for_a_child_what_its_ancestors_hold() {
             _ => inside(|| below(levels - 1, path)),
         }
     }
-    assert_eq!(inside(|| below(10, &c"/dev".to_owned())), [0, 4]);
+    assert_eq!(inside(|| below(10, &std::ffi::CString::new("/dev").unwrap())), [0, 4]);
 }
 
 #[test]

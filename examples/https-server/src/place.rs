@@ -1,7 +1,5 @@
 //! Host: runs the same code in a domain or directly.
 
-#![allow(unsafe_code)]
-
 use sdrad::{Buffer, Builder, Domain, Handle, Transfer};
 
 use crate::Failure;
@@ -52,11 +50,7 @@ impl<T: 'static> Place<T> {
     ) -> Result<(R, &[u8]), sdrad::Error> {
         match &mut self.0 {
             Inner::Domain { domain, object, output } => {
-                let object: *mut T = domain.address_of(object)?;
-                // SAFETY: this runs in the domain, `address_of` has checked that the object is
-                // alive there, and `&mut self` allows one call at a time.
-                let call = move |output: &mut [u8]| work(unsafe { &mut *object }, output);
-                Ok((domain.call_into(output, call)?, domain.view(output)?))
+                Ok((domain.call_on_into(object, output, work)?, domain.view(output)?))
             }
             Inner::Direct { object, memory, start } => {
                 let output: &mut [u8] = &mut memory[*start..];

@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
-use super::Domain;
 use super::ledger::{Garbage, Ledger};
+use super::{Domain, Handle};
 use crate::error::{Error, ErrorKind};
 use crate::os;
 use crate::runtime::thread;
@@ -97,6 +97,30 @@ impl Domain {
         let (start, length): (*mut u8, usize) = (buffer.as_mut_ptr(), buffer.length);
         // SAFETY: this runs in the domain, where the buffer is mapped for as long as it lives.
         self.call(move || f(unsafe { slice::from_raw_parts_mut(start, length) }))
+    }
+
+    /// Runs `f` in the domain, on the object that `handle` names and the bytes of `buffer`.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let (counter, mut output) = (domain.create(|| 6_u8)?, domain.buffer(1)?);
+    /// domain.call_on_into(&counter, &mut output, |counter, bytes| bytes[0] = *counter + 1)?;
+    /// assert_eq!(domain.view(&output)?, [7]);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Domain::call_on`] and [`Domain::call_into`].
+    #[inline]
+    pub fn call_on_into<T, R: Transfer>(
+        &mut self,
+        handle: &Handle<T>,
+        buffer: &mut Buffer,
+        f: impl Fn(&mut T, &mut [u8]) -> R,
+    ) -> Result<R, Error> {
+        let object: *mut T = self.address_of(handle)?;
+        // SAFETY: as in `call_on`.
+        self.call_into(buffer, move |bytes| f(unsafe { &mut *object }, bytes))
     }
 
     /// Shows the host the bytes of `buffer`. The view borrows the domain, so it ends

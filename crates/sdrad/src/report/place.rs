@@ -23,7 +23,7 @@ pub enum Place {
     Unmapped,
     /// The domain's own memory, or a data domain that it was granted, which does not allow that access.
     Domain,
-    /// Another domain's memory, or the runtime's.
+    /// Another domain's memory, the runtime's, or a [`Secret`](crate::Secret).
     OtherDomain,
     /// The calling thread's stack.
     HostStack,
@@ -109,7 +109,10 @@ impl Place {
 
     pub(crate) fn advice(self, access: Access) -> Option<&'static str> {
         match (self, access) {
-            (Place::OtherDomain, _) => Some("a pointer is valid only in the domain that made it"),
+            (Place::OtherDomain, _) => Some(
+                "a pointer is valid only in the domain that made it, and none can reach a `Secret` or the \
+                 host's view of a data domain",
+            ),
             (_, Access::Write) if self.is_in_host() => Some(CAPTURES_ARE_READ_ONLY),
             _ => None,
         }

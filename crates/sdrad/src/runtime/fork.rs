@@ -6,8 +6,8 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{Runtime, arenas, host_code, machine, objects, sealed, surveys, watchdog};
 use crate::error::Error;
@@ -18,6 +18,15 @@ use crate::{os, remote};
 
 /// The process that the runtime's threads and keys were set up for.
 static OWNER: Mutex<libc::pid_t> = Mutex::new(0);
+
+/// Counts the forks that this process has caught up with.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// Differs in the child of a `fork`, once a thread is armed there. Unlike the process id, it takes
+/// no system call.
+pub fn generation() -> u64 {
+    GENERATION.load(Relaxed)
+}
 
 thread_local! {
     static HELD: ManuallyDrop<RefCell<Vec<Box<dyn Any>>>> =
@@ -102,6 +111,7 @@ pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
     if *owner == os::pid() {
         return Ok(());
     }
+    GENERATION.fetch_add(1, Relaxed);
     // SAFETY: `OWNER` keeps every other thread out of the runtime.
     unsafe { sdrad_sys::sdrad_actions_claim() };
     machine::register_barrier()

@@ -12,6 +12,7 @@ use super::region::{Region, State};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::os;
+use crate::runtime::thread;
 
 /// Each takes the host's memory.
 const MOST_LOCKS: usize = 4096;
@@ -26,8 +27,9 @@ pub struct Holder {
 }
 
 impl Holder {
-    pub fn host() -> Holder {
-        Holder { grant: None, tid: 0, real_tid: os::tid() }
+    /// The calling thread.
+    pub fn new(grant: Option<u64>, tid: c_int) -> Result<Holder, Error> {
+        Ok(Holder { grant, tid, real_tid: thread::armed()?.tid.load(Relaxed) })
     }
 }
 
@@ -103,7 +105,7 @@ impl Region {
     /// As [`Region::try_lock`], for thread `tid` of the domain with grant `id`.
     pub fn try_lock_for(&self, id: u64, tid: c_int, offset: usize) -> Result<Option<u32>, Error> {
         super::grant::check_bounds(offset, 1, self.extent.len())?;
-        self.try_lock(offset, Holder { grant: Some(id), tid, real_tid: os::tid() })
+        self.try_lock(offset, Holder::new(Some(id), tid)?)
     }
 
     /// The arguments of a `futex` call that returns once `turn` is over.

@@ -192,7 +192,7 @@ impl DataDomain {
     /// [`ResourceLimit`](ErrorKind::ResourceLimit) if 4,096 of its locks are held.
     pub fn lock(&self, offset: usize) -> Result<DataLock<'_>, Error> {
         grant::check_bounds(offset, 1, self.size())?;
-        while let Some(turn) = self.0.try_lock(offset, Holder::host())? {
+        while let Some(turn) = self.0.try_lock(offset, Holder::new(None, 0)?)? {
             // SAFETY: the call only reads the region's word.
             let _ = unsafe { os::syscall(libc::SYS_futex, &self.0.wait_arguments(turn)) };
         }

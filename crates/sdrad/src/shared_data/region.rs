@@ -113,11 +113,11 @@ impl Region {
 
     /// Also opens the host's view of it to this thread.
     pub fn state(&self) -> Result<MutexGuard<'_, State>, Error> {
+        thread::with_keys_open()?;
         if !self.extent.is_ours() {
             return Err(Error::stale("the data domain stayed with the parent of a `fork`")
                 .help("make a new one in the child"));
         }
-        thread::with_keys_open()?;
         Ok(os::lock(&self.state))
     }
 

@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -14,7 +13,7 @@ use crate::error::{Error, ErrorKind};
 use crate::memory::WRITABLE;
 use crate::memory::arena::{self, Source};
 use crate::os::{self, Errno, PAGE};
-use crate::runtime::{self, arenas};
+use crate::runtime::{self, arenas, fork, thread};
 
 const USUAL_SIZE: usize = 256 << 20;
 
@@ -25,7 +24,7 @@ pub struct Zone {
     /// The host's mapping. It has the monitor's key, since every domain can read key 0.
     view: Range<usize>,
     /// The child of a `fork` shares the pages, and must leave them alone.
-    owner: c_int,
+    generation: u64,
     heap: Mutex<Heap>,
 }
 
@@ -42,7 +41,8 @@ impl Zone {
         arenas::add(&whole, Weak::new());
         let view: Range<usize> = os::span(whole.start + PAGE, size);
         let file: File = os::memory_file(c"sdrad-data").inspect_err(|_| release(&view))?.into();
-        let zone: Zone = Zone { file, view, owner: os::pid(), heap: Mutex::new(Heap::new(size)) };
+        let zone: Zone =
+            Zone { file, view, generation: fork::generation(), heap: Mutex::new(Heap::new(size)) };
         zone.file.set_len(size as u64)?;
         // SAFETY: the range is in our new reservation.
         unsafe { arena::map_over(&zone.view, &zone.source(0), WRITABLE, key) }?;
@@ -54,7 +54,7 @@ impl Zone {
     }
 
     fn is_ours(&self) -> bool {
-        self.owner == os::pid()
+        thread::armed().is_ok() && self.generation == fork::generation()
     }
 }
 
@@ -79,6 +79,7 @@ pub struct Extent {
 
 impl Extent {
     pub fn new(size: usize) -> Result<Extent, Error> {
+        thread::armed()?;
         let key: u32 = runtime::get()?.host_key();
         let take = |zone: Arc<Zone>| -> Option<Extent> {
             let offset: usize = zone.is_ours().then(|| os::lock(&zone.heap).alloc(size))??;
