@@ -5,8 +5,7 @@
  *     | return address |         | ...             |
  *     | rbp            |         | return address  | <- entry.stack - 8
  *     | rbx, r12..r15  |         | base frame      |
- *     | MXCSR, x87 CW, |
- *     | scrub bits     | <- HOST_SP
+ *     | MXCSR, x87 CW  | <- HOST_SP
  *
  * Every way out of a domain ends at sdrad_gate_exit, which returns to the
  * caller of sdrad_gate_enter or sdrad_gate_resume. The monitor therefore runs
@@ -105,20 +104,11 @@
     mov PORCH(HOST_PKRU), eax
     mov PORCH(DOMAIN_PKRU), esi
     movzx eax, byte ptr [rdi + CONTEXT_SCRUB]
-    mov [rsp + FRAME_SCRUB], al
+    mov PORCH(SCRUB), al
     test al, SCRUB_ON_ENTRY
     jz .Lscrubbed\@
     call scrub_entry
 .Lscrubbed\@:
-.endm
-
-/*
- * The signal entry goes by the block's selector, and the kernel may go by the
- * porch's. So the porch's says BLOCK only while the block's does.
- */
-.macro allow_system_calls
-    mov byte ptr PORCH(SELECTOR), SELECTOR_ALLOW
-    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 .endm
 
 /* In: eax = the domain's PKRU, ecx = edx = 0. */
@@ -130,6 +120,9 @@ label \site
 .endm
 
 /*
+ * It leaves the porch's selector alone, so a domain that cannot read key 0 is
+ * resumed at the _end label instead.
+ *
  * In:  rdi = context, esi = PKRU, rdx = entry, rcx = function, r8 = argument.
  * Out: rax = what the function returned, unless context->signal was set.
  */
@@ -146,12 +139,10 @@ begin sdrad_gate_enter
     wrfsbase r8
     /* From here a signal may save the registers and resume them as a domain. */
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
-    /* The key may change meanwhile, so a signal in this stretch goes on at _again. */
+    /* The key may change meanwhile, so a signal starts this stretch again. */
 label sdrad_gate_entering
-    mov byte ptr PORCH(SELECTOR), SELECTOR_BLOCK
     cmp byte ptr THREAD(ATTENTION), 0
     jne sdrad_gate_entering_attention
-label sdrad_gate_entering_again
     mov eax, PORCH(DOMAIN_PKRU)
     mov rsp, r10
     /* No unwinder may walk from a domain's frames into the host's. */
@@ -160,6 +151,8 @@ label sdrad_gate_entering_again
 label sdrad_gate_entering_end
     call r11
     mov r8, rax
+    test byte ptr PORCH(SCRUB), SCRUB_ON_EXIT
+    jnz 3f
 
     /* A signal between here and the _end label starts this stretch again. */
 label sdrad_gate_exit
@@ -172,9 +165,7 @@ label sdrad_site_exit
     jne sdrad_gate_violation
     mov rsp, THREAD(HOST_SP)
     host_frame_cfi
-    test byte ptr [rsp + FRAME_SCRUB], SCRUB_ON_EXIT
-    jnz sdrad_gate_scrubbing
-3:  allow_system_calls
+    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 label sdrad_gate_exit_end
     mov rax, THREAD(HOST_FS)
 .Lrestore_fs:
@@ -220,18 +211,14 @@ label sdrad_gate_exit_end
     .cfi_adjust_cfa_offset -8
     jmp 1b
 
-    /*
-     * A private domain's registers go before the selector changes, or a handler
-     * would get them. A signal here starts again at sdrad_gate_exit.
-     */
-label sdrad_gate_scrubbing
-    movzx eax, byte ptr [rsp + FRAME_SCRUB]
+    /* A private domain's registers go while it still counts as running, so no handler gets them. */
+3:  .cfi_undefined rip
+    movzx eax, byte ptr PORCH(SCRUB)
     scrub
     .irp reg, esi, edi, r9d, r10d, r11d
     xor \reg, \reg
     .endr
-    jmp 3b
-label sdrad_gate_scrubbing_end
+    jmp sdrad_gate_exit
 
     /* A kick came after the caller last looked. */
 label sdrad_gate_entering_attention
@@ -270,7 +257,8 @@ label sdrad_site_shortcut
     mov rsp, THREAD(HOST_SP)
 label sdrad_gate_calling_switched
     host_frame_cfi
-    allow_system_calls
+    mov byte ptr PORCH(SELECTOR), SELECTOR_ALLOW
+    mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 label sdrad_gate_calling_end
     mov [rsp - 8], rax
     mov rax, THREAD(CONTEXT)
@@ -507,6 +495,7 @@ label sdrad_site_restore
 .Lresume:
     mov byte ptr THREAD(SELECTOR), SELECTOR_BLOCK
     .cfi_undefined rip
+    /* The signal entry sets it back, so it must come after the one that stops the domain. */
     mov byte ptr PORCH(SELECTOR), SELECTOR_BLOCK
     cmp byte ptr THREAD(ATTENTION), 0
     jne sdrad_gate_attention

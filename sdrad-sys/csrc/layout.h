@@ -20,6 +20,7 @@
  */
 #define PORCH_OFFSET 0x400800
 #define PORCH_SELECTOR 0
+#define PORCH_SCRUB 1
 #define PORCH_DOMAIN_PKRU 4
 #define PORCH_HOST_PKRU 8
 #define PORCH_RESUME 16
@@ -91,8 +92,6 @@
 #define SCRUB_AVX 2
 #define SCRUB_AVX512 4
 #define SCRUB_AMX 8
-/* Where the host's frame keeps those bits. */
-#define FRAME_SCRUB 6
 
 #define ENTRY_CALL 0
 #define ENTRY_STACK 8

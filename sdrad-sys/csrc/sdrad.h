@@ -41,6 +41,7 @@ struct sdrad_thread {
 
 struct sdrad_porch {
     uint8_t selector;
+    uint8_t scrub;
     uint32_t domain_pkru;
     uint32_t host_pkru;
     uint64_t resume[6];
@@ -63,6 +64,7 @@ struct sdrad_runtime {
     _Static_assert(offsetof(struct type, field) == (offset), #type "." #field)
 AT(sdrad_thread, selector, THREAD_SELECTOR);
 AT(sdrad_thread, attention, THREAD_ATTENTION);
+AT(sdrad_porch, scrub, PORCH_SCRUB);
 AT(sdrad_porch, domain_pkru, PORCH_DOMAIN_PKRU);
 AT(sdrad_porch, host_pkru, PORCH_HOST_PKRU);
 AT(sdrad_thread, host_sp, THREAD_HOST_SP);

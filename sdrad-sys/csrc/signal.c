@@ -17,13 +17,12 @@ struct sdrad_runtime sdrad_runtime;
 uint32_t sdrad_sealed_keys;
 HIDDEN uint32_t sdrad_view_key;
 
-HIDDEN extern const char sdrad_gate_entering[], sdrad_gate_entering_again[],
+HIDDEN extern const char sdrad_gate_entering[],
     sdrad_gate_entering_end[], sdrad_gate_entering_attention[], sdrad_gate_exit_end[],
     sdrad_gate_resuming[], sdrad_gate_resuming_end[], sdrad_gate_attention[], sdrad_syscall_begin[],
     sdrad_syscall_end[], sdrad_syscall_cancel[], sdrad_gate_calling[],
     sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[], sdrad_copy_failed[],
-    sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[], sdrad_gate_repeat_cancel[],
-    sdrad_gate_scrubbing[], sdrad_gate_scrubbing_end[];
+    sdrad_signal_noted[], sdrad_gate_repeat[], sdrad_gate_repeat_end[], sdrad_gate_repeat_cancel[];
 HIDDEN _Noreturn void sdrad_gate_exit(void);
 
 struct delivery {
@@ -230,9 +229,8 @@ static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdra
     if (!within(uc, sdrad_gate_resuming, sdrad_gate_resuming_end) || (fault && !attention))
         save_registers(context, uc, fs);
     if (held_back || (!fault && within(uc, sdrad_gate_entering, sdrad_gate_entering_end)))
-        context->regs[REG_RIP] = (greg_t)sdrad_gate_entering_again;
-    if (!fault && (within(uc, sdrad_gate_exit, sdrad_gate_exit_end) ||
-                   within(uc, sdrad_gate_scrubbing, sdrad_gate_scrubbing_end)))
+        context->regs[REG_RIP] = (greg_t)sdrad_gate_entering;
+    if (!fault && within(uc, sdrad_gate_exit, sdrad_gate_exit_end))
         context->regs[REG_RIP] = (greg_t)sdrad_gate_exit;
     if (within(uc, sdrad_gate_calling_switched, sdrad_gate_calling_end))
         context->regs[REG_RSP] = context->regs[REG_RAX];
@@ -245,9 +243,9 @@ static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdra
     context->arch = info->si_arch;
 }
 
-static bool is_private(const struct sdrad_thread *thread)
+static bool is_private(struct sdrad_thread *thread)
 {
-    return ((const uint8_t *)thread->host_sp)[FRAME_SCRUB] & SCRUB_ON_EXIT;
+    return porch_of(thread)->scrub & SCRUB_ON_EXIT;
 }
 
 /* A private domain's context has a sealed key, which the caller of the gate had open. */
@@ -284,7 +282,7 @@ static void handle(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thr
     } else {
         save_domain(signal, info, uc, thread->context, fs);
     }
-    if (thread->tid && is_private(thread))
+    if (is_private(thread))
         wipe_frame(uc);
     if (!is_fault(signal, info) && !is_kick(signal, info)) {
         swap_mask(~UINT64_C(0));

@@ -115,6 +115,7 @@ pub struct Thread {
 pub struct Porch {
     /// A second selector, for while a domain runs that cannot read key 0.
     pub selector: AtomicU8,
+    _scrub: AtomicU8,
     _pkru: [AtomicU32; 2],
     /// The last registers that the gate loads.
     pub resume: [AtomicUsize; 6],
@@ -230,6 +231,8 @@ unsafe extern "C" {
         function: usize,
         argument: usize,
     ) -> usize;
+    /// Calls r11 with a domain's rights, and leaves through the gate.
+    pub fn sdrad_gate_entering_end();
     /// Continues a domain from `context`. Needs an armed thread.
     pub fn sdrad_gate_resume(context: *mut Context, pkru: u32) -> usize;
     /// Stops a domain as its trapped system call would.

@@ -8,6 +8,7 @@ pub mod nested;
 mod output;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -157,16 +158,20 @@ impl Domain {
                 .call(thread, function, input.address)
                 .map_err(|error| self.recover(error));
         }
-        self.enter_indirectly(function, input)
+        self.enter_indirectly(function, input.address, input.size, input.wire[0]..input.wire[1])
     }
 
-    /// The way into a domain that has yet to start, or that needs more than the gate.
+    /// The way into a domain that has yet to start, or that needs more than the gate. The input
+    /// comes in parts, or else the direct way would have to store it too.
     #[inline(never)]
     fn enter_indirectly<R: Transfer>(
         &mut self,
         function: *const (),
-        input: Input,
+        address: usize,
+        size: usize,
+        wire: Range<usize>,
     ) -> Result<R, Error> {
+        let input: Input = Input { address, size, wire: [wire.start, wire.end] };
         if crate::in_domain() {
             return self.call_child(function, &input);
         }

@@ -6,7 +6,10 @@ use std::ffi::c_int;
 use std::ops::{Index, IndexMut};
 use std::slice;
 
-use libc::{REG_R8, REG_R9, REG_R10, REG_RDI, REG_RDX, REG_RSI};
+use libc::{
+    REG_EFL, REG_R8, REG_R9, REG_R10, REG_R11, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,
+};
+use sdrad_sys::Entry;
 
 use super::block::Block;
 use crate::runtime::pool::Pool;
@@ -14,6 +17,7 @@ use crate::runtime::pool::Pool;
 /// The part of an XSAVE area that `FXSAVE` would write.
 pub const LEGACY_SIZE: usize = 512;
 const MXCSR_OFFSET: usize = 24;
+const FLAGS_INITIAL: usize = 0x202;
 const X87_INITIAL: u64 = 0x37f;
 const MXCSR_INITIAL: u32 = 0x1f80;
 const X87_AND_SSE: u64 = 0b11;
@@ -54,6 +58,14 @@ impl Context {
         self.floats_mut()[..8].copy_from_slice(&X87_INITIAL.to_le_bytes());
         self.floats_mut()[MXCSR_OFFSET..][..4].copy_from_slice(&MXCSR_INITIAL.to_le_bytes());
         self.raw.xfeatures |= X87_AND_SSE;
+    }
+
+    /// Makes the thread go on at `caller`, which calls r11 as the gate does.
+    pub fn prepare_call(&mut self, caller: usize, entry: &Entry, [function, argument]: [usize; 2]) {
+        self.raw.regs.fill(0);
+        (self[REG_RIP], self[REG_R11], self[REG_RSP]) = (caller, entry.call, entry.stack);
+        (self[REG_RSI], self[REG_RDI], self[REG_EFL]) = (function, argument, FLAGS_INITIAL);
+        self.raw.fs = entry.fs;
     }
 
     /// Takes over the floating-point state that the kernel saved for `other`.

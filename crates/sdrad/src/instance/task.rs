@@ -130,25 +130,29 @@ impl Task {
                 Err(error) => self.leave(Err(error.into())),
             };
         }
-        // SAFETY: `ready` has armed the thread, and the seat holds the key.
-        let enter = |context| unsafe { sdrad_gate_enter(context, pkru, entry, function, argument) };
-        match self.cross(enter) {
-            Ok(value) => self.complete(value),
-            Err(error) => self.leave(Err(error.into())),
+        if !self.shared.reads_host {
+            let caller: usize = (sdrad_sys::sdrad_gate_entering_end as *const ()).addr();
+            self.context.prepare_call(caller, entry, [function, argument]);
+            self.context.clear_floats();
+            return match self.resume(pkru) {
+                Ok(value) => self.complete(value),
+                Err(error) => self.leave(Err(error.into())),
+            };
         }
+        // SAFETY: `ready` has armed the thread, and the seat holds the key.
+        let value: usize =
+            unsafe { sdrad_gate_enter(&mut *self.context.raw, pkru, entry, function, argument) };
+        self.complete(value)
     }
 
+    /// Goes on from the context, on an armed thread whose seat holds `pkru`.
     #[inline]
-    fn cross(
-        &mut self,
-        gate: impl FnOnce(*mut sdrad_sys::Context) -> usize,
-    ) -> Result<usize, Error> {
+    fn resume(&mut self, pkru: u32) -> Result<usize, Error> {
         let context: *mut sdrad_sys::Context = &raw mut *self.context.raw;
-        if self.shared.reads_host {
-            Ok(gate(context))
-        } else {
-            thread::without_key_0(|| gate(context))
-        }
+        // SAFETY: both callers see to the thread and the seat, and the floating-point state came
+        // from the kernel or from `clear_floats`.
+        let gate = || unsafe { sdrad_sys::sdrad_gate_resume(context, pkru) };
+        if self.shared.reads_host { Ok(gate()) } else { thread::without_key_0(gate) }
     }
 
     /// Runs the thread in the instance's child process, in place of the gate.
@@ -213,11 +217,8 @@ impl Task {
             if self.seat.is_alerted() {
                 continue;
             }
-            // SAFETY: the thread is armed, the seat holds the key, and the
-            // floating-point state came from the kernel or from `clear_floats`.
-            let resume = |context| unsafe { sdrad_sys::sdrad_gate_resume(context, pkru) };
             let value: usize =
-                if pkru == 0 { self.remotely(RemoteThread::resume) } else { self.cross(resume) }?;
+                if pkru == 0 { self.remotely(RemoteThread::resume) } else { self.resume(pkru) }?;
             if self.context.raw.signal == 0 {
                 return Ok(value);
             }

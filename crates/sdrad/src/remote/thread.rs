@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use libc::{REG_EFL, REG_ERR, REG_R11, REG_RAX, REG_RDI, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
+use libc::{REG_ERR, REG_RAX, REG_RIP, REG_TRAPNO};
 use sdrad_sys::{Entry, INTERRUPTED, child};
 
 use super::Remote;
@@ -20,7 +20,6 @@ use crate::runtime::seat::Seat;
 use crate::runtime::{arenas, thread};
 
 const SYS_SECCOMP: c_int = 1;
-const FLAGS_INITIAL: usize = 0x202;
 /// Polling for this many cycles costs about as much as sleeping and being woken.
 const SPIN: u32 = 50_000;
 /// After so many polls in vain, as when both sides share a CPU, it polls only now and then.
@@ -52,13 +51,9 @@ impl RemoteThread {
         seat: &Seat,
         shared: &Shared,
         entry: &Entry,
-        [function, argument]: [usize; 2],
+        call: [usize; 2],
     ) -> Result<usize, Error> {
-        context.raw.regs.fill(0);
-        context[REG_RIP] = (child::sdrad_child_enter as *const ()).addr();
-        (context[REG_R11], context[REG_RSP], context.raw.fs) = (entry.call, entry.stack, entry.fs);
-        (context[REG_RSI], context[REG_RDI], context[REG_EFL]) =
-            (function, argument, FLAGS_INITIAL);
+        context.prepare_call((child::sdrad_child_enter as *const ()).addr(), entry, call);
         self.remote.renew(shared).map_err(|errno| self.explain(errno))?;
         self.run(context, seat, shared, true)
     }

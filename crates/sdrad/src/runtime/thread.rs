@@ -8,7 +8,7 @@ use std::mem::size_of;
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Mutex, Weak};
 
 use sdrad_sys::{PORCH_OFFSET, Porch, RseqArea, STACK_SLOT, Thread};
@@ -251,9 +251,15 @@ unsafe fn dispatch_by(selector: usize) -> Result<(), Error> {
 /// longer, since a handler that the runtime has not seen could not read that one.
 pub fn without_key_0<T>(gate: impl FnOnce() -> T) -> Result<T, Error> {
     let thread: &Thread = with_keys_open()?;
-    // SAFETY: the porch starts with its selector, and its key is open.
-    unsafe { dispatch_by(os::address_of(thread) + PORCH_OFFSET) }?;
+    // SAFETY: each block has a porch, and its key is open.
+    let porch: &Porch =
+        unsafe { &*ptr::with_exposed_provenance(os::address_of(thread) + PORCH_OFFSET) };
+    // The gate's plain exit leaves it as it is.
+    porch.selector.store(0, SeqCst);
+    // SAFETY: as above.
+    unsafe { dispatch_by(os::address_of(&porch.selector)) }?;
     let value: T = gate();
+    porch.selector.store(0, SeqCst);
     // SAFETY: the block's is in key 0.
     unsafe { dispatch_by(os::address_of(&thread.selector)) }.map(|()| value)
 }
