@@ -41,11 +41,14 @@ begin sdrad_instance_call
     .cfi_personality 0x1b, personality
     .cfi_undefined rip
     xor ebp, ebp
+    /* During a yield the gate is on this stack again, and the monitor may stow registers below it. */
+    sub rsp, 2 * RED_ZONE
+    .cfi_adjust_cfa_offset 2 * RED_ZONE
     push rbp
     .cfi_adjust_cfa_offset 8
     call rsi
-    pop rcx
-    .cfi_adjust_cfa_offset -8
+    add rsp, 2 * RED_ZONE + 8
+    .cfi_adjust_cfa_offset -(2 * RED_ZONE + 8)
     ret
 finish sdrad_instance_call
 

@@ -361,8 +361,11 @@ fn kernel_fills_it_but_no_device_does() {
     let mut early = Domain::new();
     let (fd, errno) = early.call(|| read_from_pipe(libc::O_DIRECT)).unwrap();
     let late = data.grant(&mut early, Access::Write).unwrap();
-    let refused = early.call(|| failure(unsafe { libc::read(fd, late.as_mut_ptr().cast(), 1) }));
-    assert_eq!((errno, refused.unwrap()), (0, libc::EFAULT));
+    // The first try must not teach the gate to repeat the second.
+    let from = |back: usize| {
+        failure(unsafe { libc::read(fd, late.as_mut_ptr().sub(back).cast(), back + 1) })
+    };
+    assert_eq!((errno, early.call(|| [from(4096), from(0)]).unwrap()), (0, [libc::EFAULT; 2]));
 }
 
 #[test]

@@ -245,24 +245,7 @@ mod with_keys {
                     unsafe { std::mem::transmute(handler as *const ()) };
                 install(libc::SIGUSR1, handler, libc::SA_SIGINFO);
                 let mut domain = builder(is_private).build().unwrap();
-                let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
-                (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR1);
-                let period = libc::timespec {
-                    tv_sec: 0,
-                    tv_nsec: if is_emulated() { 2_000_000 } else { 50_000 },
-                };
-                unsafe {
-                    let (mut timer, often) = (
-                        std::ptr::null_mut(),
-                        libc::itimerspec { it_interval: period, it_value: period },
-                    );
-                    event.sigev_notify_thread_id = libc::gettid();
-                    assert_eq!(
-                        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer),
-                        0
-                    );
-                    libc::timer_settime(timer, 0, &often, std::ptr::null_mut());
-                }
+                interrupt_often();
                 while SIGNALS.load(SeqCst) < if is_emulated() { 300 } else { 10_000 } {
                     (0..20).for_each(|_| domain.call(|| with_secret_in_registers!()).unwrap());
                     domain.call(|| with_secret_in_registers!("mov eax, 39", "syscall")).unwrap();
@@ -271,6 +254,44 @@ mod with_keys {
             })
             .assert_finished();
         }
+    }
+
+    /// Sends this thread `SIGUSR1` from now on.
+    fn interrupt_often() {
+        let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR1);
+        let period =
+            libc::timespec { tv_sec: 0, tv_nsec: if is_emulated() { 2_000_000 } else { 50_000 } };
+        unsafe {
+            let (mut timer, often) =
+                (std::ptr::null_mut(), libc::itimerspec { it_interval: period, it_value: period });
+            event.sigev_notify_thread_id = libc::gettid();
+            assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
+            libc::timer_settime(timer, 0, &often, std::ptr::null_mut());
+        }
+    }
+
+    #[test]
+    fn signal_during_a_callback_leaves_the_calls_frames_alone() {
+        static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+        extern "C" fn handler(_: i32) {
+            SIGNALS.fetch_add(1, SeqCst);
+        }
+        in_child(|| {
+            install(libc::SIGUSR1, handler, 0);
+            let mut domain = private();
+            interrupt_often();
+            let goes_on = |()| SIGNALS.load(SeqCst) < if is_emulated() { 300 } else { 5000 };
+            let is_intact = sdrad::with_callback(goes_on, |goes_on| {
+                domain.call(|| {
+                    let canary = black_box([7_u8; 256]);
+                    while goes_on.call(()) {}
+                    *black_box(&canary) == [7; 256]
+                })
+            });
+            assert!(is_intact.unwrap());
+        })
+        .assert_finished();
     }
 
     fn is_emulated() -> bool {

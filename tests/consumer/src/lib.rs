@@ -15,6 +15,7 @@ unsafe extern "C" {
 /// The whole program. It is exported so that C can call it in a `cdylib`.
 #[unsafe(no_mangle)]
 pub extern "C" fn consumer_main() {
+    std::thread::spawn(|| ()).join().expect("threads start in every shape of program");
     if std::env::args().any(|argument| argument == "secret") {
         return report(secret::readers());
     }

@@ -21,7 +21,7 @@ use crate::inside;
 use crate::instance::input::Input;
 use crate::instance::{Instance, Shared};
 use crate::protection::Protection;
-use crate::runtime::{self, program, thread};
+use crate::runtime::{self, program, sealed, thread};
 use crate::transfer::Transfer;
 pub use buffer::Buffer;
 pub use data::exchange;
@@ -267,7 +267,9 @@ impl Domain {
         {
             self.discard();
         }
-        tracing::warn!(target: "sdrad", kind = ?error.kind(), rewinds = self.stats.rewinds, "{}", error.headline());
+        sealed::while_closed(
+            || tracing::warn!(target: "sdrad", kind = ?error.kind(), rewinds = self.stats.rewinds, "{}", error.headline()),
+        );
         error.or_resume_panic()
     }
 

@@ -74,11 +74,9 @@ impl Context {
         self.raw.xfeatures = other.raw.xfeatures;
     }
 
-    /// The first `count` of them, and then zeros.
     #[inline(always)]
-    pub fn syscall_arguments(&self, count: usize) -> [usize; 6] {
-        const ORDER: [c_int; 6] = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
-        std::array::from_fn(|index| if index < count { self[ORDER[index]] } else { 0 })
+    pub fn syscall_argument(&self, index: usize) -> usize {
+        self[[REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9][index]]
     }
 }
 

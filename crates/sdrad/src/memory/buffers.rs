@@ -79,6 +79,14 @@ impl Memory {
         self.buffers.get(&address).is_some_and(|attached| attached.is_data)
     }
 
+    /// Whether any of `range` is a data domain, or free for one.
+    pub fn may_become_data(&self, range: &Range<usize>) -> bool {
+        let is_buffer =
+            |(buffer, it): (&Range<usize>, &Attached)| !it.is_data && os::encloses(buffer, range);
+        range.end > self.arena.buffers.start
+            && !self.buffers.get_key_value(&range.start).is_some_and(is_buffer)
+    }
+
     pub(super) fn is_readable_buffer(&self, range: &Range<usize>) -> bool {
         let found: Option<(&Range<usize>, &Attached)> = self.buffers.get_key_value(&range.start);
         found.is_some_and(|(buffer, it)| {

@@ -2,14 +2,24 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::ffi::c_long;
+use std::ffi::{c_int, c_long};
 
 use libc::*;
 
 /// The other argument registers hold whatever the domain last had there.
 #[rustfmt::skip]
-pub fn of(number: c_long) -> usize {
+pub fn of(number: c_long, argument: impl Fn(usize) -> c_int) -> usize {
+    let creates = |flags: c_int| usize::from(flags & O_CREAT != 0 || flags & O_TMPFILE == O_TMPFILE);
     match number {
+        SYS_open => 2 + creates(argument(1)),
+        SYS_openat => 3 + creates(argument(2)),
+        SYS_mremap => 4 + usize::from(argument(3) & MREMAP_FIXED != 0),
+        SYS_fcntl if matches!(argument(1), F_GETFD | F_GETFL | F_GETPIPE_SZ | F_GET_SEALS) => 2,
+        SYS_futex => match argument(1) & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
+            FUTEX_WAKE => 3,
+            FUTEX_WAIT => 4,
+            _ => 6,
+        },
         SYS_getpid | SYS_getppid | SYS_gettid | SYS_getuid | SYS_geteuid | SYS_getgid | SYS_getegid
         | SYS_getpgrp | SYS_sched_yield | SYS_pause | SYS_fork | SYS_vfork | SYS_rt_sigreturn
         | SYS_inotify_init => 0,
@@ -28,16 +38,16 @@ pub fn of(number: c_long) -> usize {
         | SYS_rt_sigsuspend | SYS_eventfd2 | SYS_memfd_create | SYS_timerfd_create
         | SYS_timerfd_gettime | SYS_inotify_rm_watch | SYS_getgroups | SYS_getpriority
         | SYS_sched_getparam | SYS_sched_setparam => 2,
-        SYS_pread64 | SYS_pwrite64 | SYS_openat | SYS_newfstatat | SYS_readlinkat | SYS_faccessat2
+        SYS_pread64 | SYS_pwrite64 | SYS_newfstatat | SYS_readlinkat | SYS_faccessat2
         | SYS_utimensat | SYS_mknodat | SYS_renameat | SYS_rt_sigaction | SYS_rt_sigprocmask
         | SYS_accept4 | SYS_socketpair | SYS_sendmmsg | SYS_epoll_wait | SYS_epoll_ctl | SYS_wait4
         | SYS_prlimit64 | SYS_clock_nanosleep | SYS_sendfile | SYS_tee | SYS_fadvise64
         | SYS_fallocate | SYS_sync_file_range | SYS_timerfd_settime | SYS_getxattr | SYS_lgetxattr
         | SYS_fgetxattr => 4,
-        SYS_mremap | SYS_select | SYS_ppoll | SYS_setsockopt | SYS_getsockopt | SYS_recvmmsg
+        SYS_select | SYS_ppoll | SYS_setsockopt | SYS_getsockopt | SYS_recvmmsg
         | SYS_prctl | SYS_clone | SYS_waitid | SYS_execveat | SYS_statx | SYS_renameat2 | SYS_linkat
         | SYS_fchownat | SYS_preadv | SYS_pwritev | SYS_setxattr | SYS_lsetxattr | SYS_fsetxattr => 5,
-        SYS_mmap | SYS_futex | SYS_sendto | SYS_recvfrom | SYS_pselect6 | SYS_epoll_pwait
+        SYS_mmap | SYS_sendto | SYS_recvfrom | SYS_pselect6 | SYS_epoll_pwait
         | SYS_epoll_pwait2 | SYS_splice | SYS_copy_file_range | SYS_preadv2 | SYS_pwritev2 => 6,
         _ => 3,
     }

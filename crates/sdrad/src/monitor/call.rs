@@ -76,8 +76,14 @@ impl<'a> Call<'a> {
         // The kernel looks at the low half only.
         let number: c_long = (task.context[REG_RAX] as u32).into();
         // A private domain's other registers must not get onto the host's stack.
-        let count: usize = if task.shared.is_private() { arity::of(number) } else { 6 };
-        Call { args: task.context.syscall_arguments(count), number, ..Call::blank(task) }
+        let count: usize = match task.shared.is_private() {
+            true => arity::of(number, |index| task.context.syscall_argument(index) as c_int),
+            false => 6,
+        };
+        let args: [usize; 6] = std::array::from_fn(|index| {
+            if index < count { task.context.syscall_argument(index) } else { 0 }
+        });
+        Call { args, number, ..Call::blank(task) }
     }
 
     /// No call, but a way to the domain's memory.
@@ -168,7 +174,7 @@ impl<'a> Call<'a> {
         }
         let mut memory = self.shared().memory();
         memory.warm(&range)?;
-        match memory.is_data(address) {
+        match memory.may_become_data(&range) {
             true => self.writes_data.set(true),
             false => self.last_target.set([range.start, range.end]),
         }

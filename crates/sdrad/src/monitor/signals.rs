@@ -276,6 +276,11 @@ fn is_gone(call: &mut Call<'_>) -> bool {
 
 /// Acts on the signals that are pending for `task`, before it is resumed.
 pub fn deliver_signals(task: &mut Task) -> Result<(), Halt> {
+    // In the gate during a yield, a handler's frame would land on the call's own.
+    let is_in_gate = |top: &usize| top.wrapping_sub(task.context[REG_RSP]) <= size_of::<usize>();
+    if task.shared.stack_top.get().is_some_and(is_in_gate) {
+        return Ok(());
+    }
     loop {
         let Some(signal) = next_signal(task) else {
             match task.state.signals.saved_mask.take() {

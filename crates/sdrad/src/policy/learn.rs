@@ -39,7 +39,11 @@ impl Record {
         notes.bytes += bytes;
         if notes.bytes > MOST_BYTES {
             drop(notes);
-            tracing::warn!("a learning policy's record is full, so what it learns is incomplete");
+            crate::runtime::sealed::while_closed(|| {
+                tracing::warn!(
+                    "a learning policy's record is full, so what it learns is incomplete"
+                )
+            });
         }
     }
 

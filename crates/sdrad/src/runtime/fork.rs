@@ -104,6 +104,10 @@ extern "C" fn release_in_child() {
     release();
 }
 
+pub fn catch_up_if_started() -> Result<(), Error> {
+    super::RUNTIME.get().map_or(Ok(()), catch_up)
+}
+
 /// Catches up with a `fork`, if there has been one. A thread's block is blank in the child, or
 /// has the wrong id, so every use of a domain there comes through here first.
 pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {

@@ -99,7 +99,9 @@ impl Pool {
                 return Ok((loans, key));
             }
         }
-        let holds_keys: bool = self.keys.iter().any(|key| sealed::pkru() & 1 << (2 * key.0) == 0);
+        // The monitor has every key open for a private domain, and holds none by that.
+        let holds_keys: bool = !tenant.is_interruptible()
+            && self.keys.iter().any(|key| sealed::pkru() & 1 << (2 * key.0) == 0);
         let mut place: Place<'_> = self.queue.join(holds_keys);
         while place.wait() {
             let mut loans: Loans<'_> = self.lock();

@@ -99,6 +99,12 @@ impl Drop for Window {
     }
 }
 
+/// Runs code of the user's, such as a `tracing` subscriber, from where a window may be open.
+pub fn while_closed<T>(body: impl FnOnce() -> T) -> T {
+    let _window: Option<Window> = if_started().map(|pool| Window::new(pool.bits(), !0));
+    body()
+}
+
 /// Returns the old PKRU. Other bits stay, since the gate may have changed them meanwhile.
 #[inline]
 fn change(bits: u32, value: u32) -> u32 {

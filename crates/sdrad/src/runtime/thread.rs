@@ -7,8 +7,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::size_of;
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, Weak};
 
 use sdrad_sys::{PORCH_OFFSET, Porch, RseqArea, STACK_SLOT, Thread};
@@ -60,7 +60,7 @@ impl Slots {
         let size: usize = os::page_up(PORCH_OFFSET + count * size_of::<Thread>());
         let porch_key: Option<u32> = keys.and_then(Keys::gate);
         // SAFETY: both mappings are new, and are unmapped only on failure. Zeros
-        // are a valid `Thread`. `sdrad_runtime` is written before any reader exists.
+        // are a valid `Thread`. Until its `keep_mask` is set, nothing else of `sdrad_runtime` is read.
         unsafe {
             let blocks: Range<usize> = os::map_anonymous(size, WRITABLE)
                 .inspect_err(|_| os::unmap(&stacks))
@@ -86,13 +86,16 @@ impl Slots {
                 threads,
                 stacks: stacks.start,
                 stacks_size: stacks.len(),
-                keep_mask: keys.map_or(!0, Keys::keep_mask),
+                keep_mask: 0,
                 pkru_offset: keys.map_or(0, |_| machine::pkru_offset()),
                 porch_bit: porch_key.map_or(0, keys::read_bit),
 
                 proof: false,
                 open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });
+            let keep_mask: &AtomicU32 =
+                AtomicU32::from_ptr(&raw mut sdrad_sys::sdrad_runtime.keep_mask);
+            keep_mask.store(keys.map_or(!0, Keys::keep_mask), SeqCst);
             sdrad_sys::sdrad_actions_adopt_all();
             arenas::add(&stacks, Weak::new());
             let blocks: &[Thread] = std::slice::from_raw_parts(threads, count);

@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::os;
 use crate::runtime::pool::{CLOCK, Loans, Pool, Tenant};
 use crate::runtime::sealed::{self, Window};
-use crate::runtime::thread;
+use crate::runtime::{fork, thread};
 
 /// The key that the pages carry, or 0 while they are parked.
 const KEY: u64 = 0xf;
@@ -92,6 +92,8 @@ impl Vault {
     ) -> Result<(Arc<Vault>, NonNull<u8>), Error> {
         refuse_domain()?;
         let pool: &Pool = sealed::get()?;
+        // The pool may still list a parent's private domains, whose threads this process lacks.
+        fork::catch_up_if_started()?;
         let epoch: Epoch = Epoch::current()?;
         let (pages, place) = Pages::map(layout, pool.parked())?;
         let window: Window = Window::new(at_key(NO_ACCESS | NO_WRITE, pool.parked().into()), 0);
