@@ -11,9 +11,11 @@ fn process_back_end_says_why_it_has_none() {
 
 mod with_keys {
     use std::arch::asm;
+    use std::fs::File;
     use std::hint::black_box;
     use std::io::Read;
-    use std::os::fd::AsRawFd;
+    use std::os::fd::{AsRawFd, FromRawFd};
+    use std::os::unix::fs::FileExt;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
     use std::time::Duration;
 
@@ -48,7 +50,8 @@ mod with_keys {
     /// How often the secret stands in memory that this thread can read. The kernel does the
     /// reading, with the thread's rights.
     fn copies_in_reach() -> usize {
-        let (mut reader, writer) = std::io::pipe().unwrap();
+        // On Linux 6.1 each write that faults takes a slot of a pipe, until it blocks.
+        let file = unsafe { File::from_raw_fd(libc::memfd_create(c"copy".as_ptr(), 0)) };
         let (mut page, mut found) = (vec![0_u8; 4096], 0);
         let own = page.as_ptr() as usize & !4095;
         for (range, ..) in mappings().into_iter().filter(|it| it.1.starts_with("rw")) {
@@ -56,9 +59,9 @@ mod with_keys {
             unsafe { libc::mincore(range.start as _, range.len(), resident.as_mut_ptr()) };
             for (address, _) in range.step_by(4096).zip(resident).filter(|it| it.1 & 1 != 0) {
                 if address.wrapping_sub(own) > 4096
-                    && unsafe { libc::write(writer.as_raw_fd(), address as _, 4096) } == 4096
+                    && unsafe { libc::pwrite(file.as_raw_fd(), address as _, 4096, 0) } == 4096
                 {
-                    reader.read_exact(&mut page).unwrap();
+                    file.read_exact_at(&mut page, 0).unwrap();
                     let words = page.as_chunks::<8>().0.iter();
                     let is_it = |word: &&[u8; 8]| word.map(|b| !b) == COMPLEMENT.to_ne_bytes();
                     found += words.filter(is_it).count();
