@@ -6,8 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use sdrad::ErrorKind::{AccessViolation, InvalidValue, OutOfMemory, Stale, Timeout, Unsupported};
-use sdrad::{Access, Backend, DataDomain, Domain, Grant, HostAccess};
+use sdrad::ErrorKind::{
+    AccessViolation, Busy, InvalidValue, OutOfMemory, Stale, Timeout, Unsupported,
+};
+use sdrad::{Access, Backend, DataDomain, Domain, Grant, HostAccess, Place};
 use sdrad_fixtures::code::mappings;
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
@@ -278,16 +280,46 @@ fn locks_exclude_domains_and_the_host_and_a_timeout_ends_a_wait() {
 
     let mut domain = Domain::builder().timeout(Duration::from_millis(300)).build().unwrap();
     let (grant, _lock) = (data.grant(&mut domain, Access::Read).unwrap(), data.lock(0).unwrap());
-    assert_eq!(data.lock(0).unwrap_err().kind(), Unsupported);
-    assert!(domain.call(move || grant.lock(0).unwrap_err().kind() == Unsupported).unwrap());
+    assert_eq!(data.lock(0).unwrap_err().kind(), Busy);
+    assert!(domain.call(move || grant.lock(0).unwrap_err().kind() == Busy).unwrap());
     let waited = thread::spawn(move || domain.call(move || grant.lock(0).is_ok()));
     assert_eq!(waited.join().unwrap().unwrap_err().kind(), Timeout);
 }
 
 #[test]
+fn lock_that_a_domain_keeps_between_calls_is_waited_for_unless_that_cannot_end() {
+    let (data, mut domain, mut other) = (DataDomain::new(1).unwrap(), Domain::new(), Domain::new());
+    let grant = data.grant(&mut domain, Access::Write).unwrap();
+    let others = data.grant(&mut other, Access::Read).unwrap();
+    let kept = domain.create(move || Some(grant.lock(0).unwrap())).unwrap();
+    assert_eq!(data.try_lock(0).unwrap_err().kind(), Busy);
+    assert_eq!(other.call(move || others.try_lock(0).unwrap_err().kind()).unwrap(), Busy);
+    assert_eq!(domain.call(move || grant.lock(0).unwrap_err().kind()).unwrap(), Busy);
+    let from_callback = sdrad::with_callback(
+        |()| data.lock(0).unwrap_err().kind(),
+        |host| domain.call(move || host.call(())),
+    );
+    assert_eq!(from_callback.unwrap(), Busy);
+    // After a reset the object would be back, and its lock would not.
+    let error = domain.checkpoint().unwrap_err();
+    assert!(error.kind() == Unsupported && error.to_string().contains("DataLock"), "{error}");
+
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(30));
+            domain.call_on(&kept, |lock| *lock = None).unwrap();
+        });
+        let _lock = data.lock(0).unwrap();
+        data.stash().unwrap()[0] = 1;
+    });
+    domain.checkpoint().unwrap();
+    drop(data.try_lock(0).unwrap());
+    assert!(other.call(move || others.try_lock(0).is_ok()).unwrap());
+}
+
+#[test]
 fn frozen_it_can_only_be_read_and_stashed_not_at_all() {
-    let (mut data, mut domain, mut late) =
-        (DataDomain::new(1).unwrap(), Domain::new(), Domain::new());
+    let (data, mut domain, mut late) = (DataDomain::new(1).unwrap(), Domain::new(), Domain::new());
     let grant = data.grant(&mut domain, Access::Write).unwrap();
     domain.call(store(grant, 1)).unwrap();
 
@@ -297,7 +329,9 @@ fn frozen_it_can_only_be_read_and_stashed_not_at_all() {
     assert_eq!(domain.call(load(grant)).unwrap(), 1);
     violates(&mut domain, store(grant, 2));
     violates(&mut late, store(late_grant, 2));
-    assert_eq!(data.write(0, &[2]).unwrap_err().kind(), Unsupported);
+    assert_eq!(data.write(0, &[2]).unwrap_err().kind(), Busy);
+    assert_eq!(data.stash().unwrap_err().kind(), Busy);
+    assert_eq!(domain.call_with(&*view, |copy| (copy.len(), copy[0])).unwrap(), (4096, 1));
     assert_eq!(view[0], 1);
     drop(view);
     late.call(store(late_grant, 3)).unwrap();
@@ -305,9 +339,17 @@ fn frozen_it_can_only_be_read_and_stashed_not_at_all() {
     let mut view = data.stash().unwrap();
     view[0] += 1;
     let address = view.as_ptr() as usize;
-    violates(&mut domain, load(grant));
+    assert_eq!(violates(&mut domain, load(grant)).place(), Some(Place::DataDomain));
     violates(&mut domain, store(grant, 0));
-    violates(&mut domain, || unsafe { fx_load(address) });
+    let error = violates(&mut domain, || unsafe { fx_load(address) });
+    assert_eq!(error.place(), Some(Place::DataDomain));
+    let others = [
+        data.freeze().err(),
+        data.stash().err(),
+        data.read(0, &mut [0]).err(),
+        data.write(0, &[0]).err(),
+    ];
+    assert_eq!(others.map(|error| error.unwrap().kind()), [Busy; 4]);
     drop(view);
     assert_eq!(domain.call(load(grant)).unwrap(), 4);
     domain.call(store(grant, 5)).unwrap();

@@ -100,7 +100,7 @@ fn fault_rewinds_to_an_outer_level_by_choice() {
         next.call(|| if level == 3 { crash() } else { catcher(level + 1, depth) }).unwrap_or_else(
             |error| {
                 assert_eq!((error.kind(), error.place()), (AccessViolation, Some(Place::Null)));
-                assert_eq!(error.to_string().contains("in a child of it"), depth > 1, "{error}");
+                assert_eq!(error.to_string().contains("in a child domain"), depth > 1, "{error}");
                 assert_eq!(next.call(|| unsafe { fx_count() }).unwrap(), 1, "it is reset");
                 level
             },
@@ -537,4 +537,14 @@ mod with_keys {
             assert_eq!(child(keyed().hardened(true)).call(below).unwrap(), Err(true));
         }
     }
+}
+
+#[test]
+fn parent_can_return_its_childs_error() {
+    let failure = || Domain::new().call(|| assert!(!sdrad::in_domain(), "too deep"));
+    let error = Domain::new().call(failure).unwrap().unwrap_err();
+    assert_eq!((error.kind(), error.panic_message()), (sdrad::ErrorKind::Panic, Some("too deep")));
+
+    let forged = Domain::new().call(|| unsafe { std::mem::transmute::<usize, sdrad::Error>(8) });
+    assert_eq!(forged.unwrap_err().kind(), sdrad::ErrorKind::InvalidValue);
 }

@@ -116,8 +116,12 @@ pub fn answer(callee: AnyCallee<'_>, id: usize, status: usize) -> Result<usize, 
         }
         next = scope.outer;
     }
+    let help: &str = match crate::in_domain() {
+        true => "a child has only its parent's callbacks; relay the host's through one of those",
+        false => "make the call within `sdrad::with_callback`, and on the same thread",
+    };
     Err(Error::stale("domain called a callback that has expired, or was never registered")
-        .help("make the call within `sdrad::with_callback`, and on the same thread"))
+        .help(help))
 }
 
 impl<A: Transfer, R: Transfer> Callback<A, R> {

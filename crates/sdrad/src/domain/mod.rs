@@ -321,8 +321,8 @@ impl Domain {
     ///
     /// # Errors
     /// [`Unsupported`](ErrorKind::Unsupported) if the domain has open descriptors, running
-    /// threads, children or writable shared mappings, which a reset could not bring back. It is then
-    /// left as it was.
+    /// threads, children, locks of data domains or writable shared mappings, which a reset could
+    /// not bring back. It is then left as it was.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.collect()?;
         if crate::in_domain() {

@@ -17,7 +17,8 @@ use crate::transfer::Invalid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A bad access: a null or wild pointer, `SIGBUS`, or a store outside the domain.
+    /// A bad access: a null or wild pointer, `SIGBUS`, a store outside the domain, or any use
+    /// that a grant or capability does not allow.
     AccessViolation,
     /// The domain ran out of stack.
     StackOverflow,
@@ -35,17 +36,17 @@ pub enum ErrorKind {
     /// The call outlasted [`Builder::timeout`](crate::Builder::timeout).
     Timeout,
     /// The domain exceeded [`Builder::memory_limit`](crate::Builder::memory_limit), or
-    /// aborted because an allocation failed.
+    /// aborted because an allocation failed. Or a data domain is full.
     OutOfMemory,
     /// A system call that could harm the host, such as `munmap` of its memory.
     SyscallDenied,
     /// The domain tried to change its own rights, as with `WRPKRU` or `pkey_set`. Or it is
     /// hardened, and there is code that cannot be made safe.
     UnsafeCode,
-    /// The result was not a valid value of its type.
+    /// The result was not a valid value of its type, or a pointer or offset is out of bounds.
     InvalidValue,
-    /// A handle, buffer or callback is gone or is another domain's, or the domain
-    /// stayed with the parent of a `fork`.
+    /// A handle, buffer, callback or grant is gone or is another domain's, or a capability is
+    /// revoked. Or the domain, data domain or secret stayed with the parent of a `fork`.
     Stale,
     /// This machine, this program or the domain's present state does not allow it.
     /// The message says why.
@@ -57,11 +58,16 @@ pub enum ErrorKind {
     /// The domain's process was killed, which happens only with
     /// [`Backend::Process`](crate::Backend::Process).
     Killed,
+    /// A data domain, one of its locks or a secret is in use in a way that excludes this one.
+    Busy,
 }
 
 /// A call that failed, or a domain that could not start.
 ///
 /// `Display` says what happened, where, and what to do. `Debug` adds the backtrace.
+///
+/// Code in a domain can return one, such as a child's. It then has no backtrace, and says only
+/// what that code claims.
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -324,7 +330,7 @@ impl Error {
             match self.0.phase {
                 Phase::Call => {}
                 Phase::Thread => f.write_str("in a thread that it started, ")?,
-                Phase::Child => f.write_str("in a child of it, ")?,
+                Phase::Child => f.write_str("in a child domain, ")?,
                 Phase::Boot => f.write_str("while it was starting, ")?,
             }
             match (&self.0.cause, self.0.place) {

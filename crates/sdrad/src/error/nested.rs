@@ -1,11 +1,15 @@
 //! Both sides: a child's error on its way to its parent, or further out.
 
+#![allow(unsafe_code)]
+
 use super::{Cause, Error, ErrorKind, Phase};
+use crate::__transfer_sized;
 use crate::report::place::Place;
+use crate::transfer::{Invalid, Reader, Transfer, Writer};
 
 /// Its kind, text, help, address, place, exit status, panic's message and last words. The
 /// backtrace stays behind, since only the host can read symbols.
-pub type Report = (
+type Report = (
     u8,
     String,
     Option<String>,
@@ -17,21 +21,22 @@ pub type Report = (
 );
 
 #[rustfmt::skip]
-const KINDS: [ErrorKind; 17] = {
+const KINDS: [ErrorKind; 18] = {
     use ErrorKind::*;
     [AccessViolation, StackOverflow, Abort, Arithmetic, IllegalInstruction, Exit, Panic, Timeout,
      OutOfMemory, SyscallDenied, UnsafeCode, InvalidValue, Stale, Unsupported, ResourceLimit,
-     Disabled, Killed]
+     Disabled, Killed, Busy]
 };
 
 #[rustfmt::skip]
-const PLACES: [Place; 8] = {
+const PLACES: [Place; 10] = {
     use Place::*;
-    [Null, Unmapped, Domain, OtherDomain, HostStack, HostThreadLocals, HostGlobals, HostHeap]
+    [Null, Unmapped, Domain, OtherDomain, HostStack, HostThreadLocals, HostGlobals, HostHeap,
+     DataDomain, Secret]
 };
 
 impl Error {
-    pub(crate) fn to_report(&self) -> Report {
+    fn to_report(&self) -> Report {
         let mut text: String = self.headline().to_string();
         if let Some(location) = self.location().filter(|_| self.kind() != ErrorKind::Panic) {
             text += &format!("\n  in {location}");
@@ -48,13 +53,14 @@ impl Error {
         )
     }
 
-    pub(crate) fn from_report(report: Report) -> Error {
+    fn from_report(report: Report) -> Result<Error, Invalid> {
         let (kind, text, help, address, place, status, message, last_words) = report;
         let mut error: Error =
-            Error::with_cause(KINDS[kind as usize], Cause::Reported { text, status, message });
+            Error::with_cause(pick(&KINDS, kind)?, Cause::Reported { text, status, message });
         (error.0.help, error.0.last_words) = (help.map(Into::into), last_words);
-        (error.0.address, error.0.place) = (address, place.map(|place| PLACES[place as usize]));
-        error
+        error.0.address = address;
+        error.0.place = place.map(|place| pick(&PLACES, place)).transpose()?;
+        Ok(error)
     }
 
     /// Whether it comes from the monitor, which has dealt with the child.
@@ -82,6 +88,38 @@ impl Error {
     }
 }
 
+fn pick<T: Copy>(all: &[T], index: u8) -> Result<T, Invalid> {
+    all.get(usize::from(index)).copied().ok_or(Invalid("an error has no kind or place"))
+}
+
+// SAFETY: the receiver builds its own error, from text and checked numbers.
+unsafe impl Transfer for Error {
+    const LEAST_WIRE: usize = Report::LEAST_WIRE;
+    __transfer_sized!();
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        writer.temporary(&self.to_report())
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        Error::from_report(reader.temporary()?)
+    }
+}
+
+// SAFETY: the number is checked.
+unsafe impl Transfer for ErrorKind {
+    const LEAST_WIRE: usize = u8::LEAST_WIRE;
+    __transfer_sized!();
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        (*self as u8).encode(writer)
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        pick(&KINDS, u8::decode(reader)?)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,5 +128,6 @@ mod tests {
     fn each_kind_and_place_crosses_as_itself() {
         assert!(KINDS.iter().enumerate().all(|(index, kind)| *kind as usize == index));
         assert!(PLACES.iter().enumerate().all(|(index, place)| *place as usize == index));
+        assert!(pick(&KINDS, KINDS.len() as u8).is_err());
     }
 }

@@ -328,6 +328,9 @@ impl Instance {
         if !shared.process().children.is_empty() {
             return Some("child processes");
         }
+        if shared.holds_data_lock() {
+            return Some("a `DataLock`");
+        }
         shared.memory().has_writable_shared().then_some("a writable shared mapping")
     }
 

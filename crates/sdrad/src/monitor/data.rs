@@ -35,7 +35,8 @@ pub(super) fn request(call: &mut Call<'_>) -> Reply {
             region(call, id, Access::Write)?.state()?.heap.free(value).then_some(0).ok_or(INVALID)
         }
         Request::IsSuspect => Ok(region(call, id, Access::Read)?.state()?.suspect.into()),
-        Request::Lock => lock(call, id, value),
+        Request::Lock => lock(call, id, value, true),
+        Request::TryLock => lock(call, id, value, false),
         // A revoke has released it already.
         Request::Unlock => region(call, id, Access::None)
             .map(|region| region.unlock(value, Some(id)))
@@ -44,10 +45,11 @@ pub(super) fn request(call: &mut Call<'_>) -> Reply {
     }
 }
 
-fn lock(call: &mut Call<'_>, id: u64, offset: usize) -> Reply {
+fn lock(call: &mut Call<'_>, id: u64, offset: usize, waits: bool) -> Reply {
     let region: Arc<Region> = region(call, id, Access::Read)?;
     match region.try_lock_for(id, call.task.seat.tid.load(Relaxed), offset) {
         Ok(None) => Ok(0),
+        Ok(Some(_)) if !waits => Err(Stop::Errno(libc::EBUSY)),
         // SAFETY: the only pointer is to the region's word. The domain then asks again.
         Ok(Some(turn)) => unsafe { call.wait(libc::SYS_futex, region.wait_arguments(turn)) }
             .and(Err(Stop::Errno(libc::EAGAIN))),

@@ -52,7 +52,7 @@ pub(super) fn request(call: &mut Call<'_>) -> Reply {
     };
     outcome.or_else(|error| match error.pass_outward() {
         Ok(error) => Err(error.into()),
-        Err(error) => Ok(answer(call, &error.to_report())? | FAILED),
+        Err(error) => Ok(answer(call, &error)? | FAILED),
     })
 }
 

@@ -21,9 +21,9 @@ pub enum Place {
     Null,
     /// Nothing.
     Unmapped,
-    /// The domain's own memory, or a data domain that it was granted, which does not allow that access.
+    /// The domain's own memory, which does not allow that access.
     Domain,
-    /// Another domain's memory, the runtime's, or a [`Secret`](crate::Secret).
+    /// Another domain's memory, or the runtime's.
     OtherDomain,
     /// The calling thread's stack.
     HostStack,
@@ -33,6 +33,10 @@ pub enum Place {
     HostGlobals,
     /// The host's heap, or any other mapping of the host's.
     HostHeap,
+    /// A [`DataDomain`](crate::DataDomain): its own view of one, or the host's.
+    DataDomain,
+    /// A [`Secret`](crate::Secret).
+    Secret,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,14 +54,14 @@ pub fn of(shared: &Shared, address: usize, code: c_int) -> Place {
     }
     if shared.arena.owns(&range) {
         let memory = shared.memory();
-        return if memory.region(address).is_some() || memory.is_data(address) {
-            Place::Domain
-        } else {
-            Place::Unmapped
+        return match memory.region(address) {
+            _ if memory.is_data(address) => Place::DataDomain,
+            Some(_) => Place::Domain,
+            None => Place::Unmapped,
         };
     }
-    if arenas::touches(&range) {
-        return Place::OtherDomain;
+    if let Some(place) = arenas::place_of(&range) {
+        return place;
     }
     if code == SEGV_MAPERR {
         return Place::Unmapped;
@@ -101,6 +105,8 @@ impl Place {
             Place::HostThreadLocals => ("host memory", " (thread-locals)"),
             Place::HostGlobals => ("host memory", " (globals)"),
             Place::HostHeap => ("host memory", " (heap or mapping)"),
+            Place::DataDomain => ("a data domain", ""),
+            Place::Secret => ("a secret", ""),
         };
         write!(f, "domain {verb} {what}")?;
         address.map_or(Ok(()), |address| write!(f, " at {address:#x}"))?;
@@ -109,10 +115,15 @@ impl Place {
 
     pub(crate) fn advice(self, access: Access) -> Option<&'static str> {
         match (self, access) {
-            (Place::OtherDomain, _) => Some(
-                "a pointer is valid only in the domain that made it, and none can reach a `Secret` or the \
-                 host's view of a data domain",
-            ),
+            (Place::OtherDomain, _) => {
+                Some("a pointer or `Grant` is valid only in the domain that it was made in or for")
+            }
+            (Place::DataDomain, _) => {
+                Some("this is the host's view of it; in a domain, use a `Grant`")
+            }
+            (Place::Secret, _) => {
+                Some("no domain can reach one; to give it a copy, use `call_with` inside the scope")
+            }
             (_, Access::Write) if self.is_in_host() => Some(CAPTURES_ARE_READ_ONLY),
             _ => None,
         }

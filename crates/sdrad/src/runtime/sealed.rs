@@ -70,6 +70,13 @@ pub fn pkru() -> u32 {
     value
 }
 
+/// Whether this thread can read a secret or a private domain.
+#[inline]
+pub fn is_any_open() -> bool {
+    // The even bits deny all access.
+    if_started().is_some_and(|pool| !pkru() & pool.bits() & 0x5555_5555 != 0)
+}
+
 /// Changes this thread's rights to some sealed keys, until it is dropped.
 pub struct Window {
     bits: u32,

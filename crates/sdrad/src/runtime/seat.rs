@@ -65,6 +65,10 @@ impl Seat {
         Some(self.call.load(Relaxed)).filter(|call| call & 1 == 1)
     }
 
+    pub fn is_in_call_on(&self, host_tid: c_int) -> bool {
+        self.call().is_some() && self.host_tid.load(Relaxed) == host_tid
+    }
+
     pub fn expire(&self, call: u64) {
         self.expired.store(call, Relaxed);
         self.alert(State::InMonitor);

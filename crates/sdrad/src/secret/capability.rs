@@ -135,7 +135,7 @@ impl Revoker {
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](ErrorKind::Unsupported) from within a scope of that capability. It is
+    /// [`Busy`](ErrorKind::Busy) from within a scope of that capability. It is
     /// revoked all the same, and that scope runs on. Otherwise as for [`Secret::share`].
     pub fn revoke(&self) -> Result<(), Error> {
         let grant: &Grant = &self.0;
@@ -143,7 +143,7 @@ impl Revoker {
         let is_open: bool = grant.state.fetch_or(REVOKED, AcqRel) & !REVOKED != 0;
         if is_open && grant.user.load(Relaxed) == this_thread() {
             let what: &str = "the capability is revoked, but this thread has a scope of it open";
-            return Err(Error::new(ErrorKind::Unsupported, what)
+            return Err(Error::new(ErrorKind::Busy, what)
                 .help("call `revoke` outside the scope, since it cannot wait for its own caller"));
         }
         grant.vault.wait_until(|| grant.state.load(Acquire) == REVOKED);

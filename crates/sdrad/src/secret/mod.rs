@@ -137,8 +137,8 @@ impl<T: ?Sized> Secret<T> {
     /// - [`ResourceLimit`](crate::ErrorKind::ResourceLimit) if open scopes have held every key
     ///   for two seconds.
     /// - [`Stale`](crate::ErrorKind::Stale) in the child of a `fork`.
-    /// - [`Unsupported`](crate::ErrorKind::Unsupported) inside a domain, or if it would have to
-    ///   wait for a scope of this same thread.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) inside a domain.
+    /// - [`Busy`](crate::ErrorKind::Busy) if it would have to wait for a scope of this same thread.
     #[inline]
     pub fn with<R>(&self, f: impl FnOnce(&T) -> R) -> Result<R, Error> {
         let scope: Scope<'_> = self.vault.enter(Mode::Read)?;

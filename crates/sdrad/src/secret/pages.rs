@@ -6,7 +6,6 @@ use std::alloc::Layout;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::Weak;
 
 use crate::error::{Error, ErrorKind};
 use crate::os::{self, Errno, PAGE};
@@ -44,7 +43,7 @@ impl Pages {
         let arguments: [usize; 3] = [inner.start, inner.len(), libc::MLOCK_ONFAULT as usize];
         // SAFETY: the call changes no byte.
         let _ = unsafe { os::syscall(libc::SYS_mlock2, &arguments) };
-        arenas::add(&pages.whole, Weak::new());
+        arenas::add_as(&pages.whole, crate::Place::Secret);
         let place: *mut u8 = ptr::with_exposed_provenance_mut(inner.end - layout.size());
         Ok((pages, NonNull::new(place).expect("a guard page lies below it")))
     }

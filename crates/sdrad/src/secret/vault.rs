@@ -136,7 +136,7 @@ impl Vault {
         // Only a scope of this secret opens its key here, and all who wait do so for that scope.
         if state & SCOPES != 0 && opens(sealed::pkru(), state) {
             return self.try_enter(mode, 0).ok_or_else(|| {
-                Error::new(ErrorKind::Unsupported, "this thread has the secret open already")
+                Error::new(ErrorKind::Busy, "this thread has the secret open already")
                     .help("only reading scopes of one secret nest; use the outer one's reference")
             });
         }

@@ -21,11 +21,14 @@ pub enum Request {
     Lock,
     Unlock,
     IsSuspect,
+    TryLock,
 }
 
 impl Request {
-    pub const ALL: [Request; 5] =
-        [Request::Alloc, Request::Free, Request::Lock, Request::Unlock, Request::IsSuspect];
+    pub const ALL: [Request; 6] = {
+        use Request::*;
+        [Alloc, Free, Lock, Unlock, IsSuspect, TryLock]
+    };
 }
 
 /// One domain's way into a [`DataDomain`](crate::DataDomain). It is a plain value, which a
@@ -46,8 +49,8 @@ pub(super) fn check_bounds(offset: usize, length: usize, size: usize) -> Result<
     if offset.checked_add(length).is_some_and(|end| end <= size) {
         return Ok(());
     }
-    let what: String =
-        format!("{length} bytes at {offset} are not within the data domain's {size}");
+    let end: u128 = offset as u128 + length as u128;
+    let what: String = format!("bytes {offset}..{end} are not within the data domain's {size}");
     Err(Error::new(ErrorKind::InvalidValue, what))
 }
 
@@ -112,17 +115,30 @@ impl Grant {
     /// data domain is suspect by then, so ask [`Grant::is_suspect`] after taking the lock.
     ///
     /// C code can use a `pthread_mutex_t` that is robust and process-shared. The next to take it
-    /// after its holder's crash gets `EOWNERDEAD`.
+    /// after its holder's crash gets `EOWNERDEAD`. A revoke does not release it.
     ///
     /// # Errors
     /// As for [`DataDomain::lock`](crate::DataDomain::lock).
     pub fn lock(self, offset: usize) -> Result<DataLock<'static>, Error> {
+        self.take_lock(Request::Lock, offset)
+    }
+
+    /// As [`Grant::lock`], but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`DataDomain::try_lock`](crate::DataDomain::try_lock).
+    pub fn try_lock(self, offset: usize) -> Result<DataLock<'static>, Error> {
+        self.take_lock(Request::TryLock, offset)
+    }
+
+    fn take_lock(self, request: Request, offset: usize) -> Result<DataLock<'static>, Error> {
         self.locate(offset, 1)?;
         loop {
-            match self.ask(Request::Lock, offset)? {
+            match self.ask(request, offset)? {
                 Ok(_) => return Ok(DataLock::in_domain(self, offset)),
                 Err(Errno(libc::EINTR | libc::EAGAIN)) => {}
                 Err(Errno(libc::ENOLCK)) => return Err(locks::too_many()),
+                Err(Errno(libc::EBUSY)) => return Err(locks::taken(offset)),
                 Err(_) => return Err(locks::held_already(offset)),
             }
         }

@@ -12,6 +12,7 @@ use super::region::{Region, State};
 use crate::error::{Error, ErrorKind};
 use crate::instance::Shared;
 use crate::os;
+use crate::runtime::seat::Seat;
 use crate::runtime::thread;
 
 /// Each takes the host's memory.
@@ -31,10 +32,22 @@ impl Holder {
     pub fn new(grant: Option<u64>, tid: c_int) -> Result<Holder, Error> {
         Ok(Holder { grant, tid, real_tid: thread::armed()?.tid.load(Relaxed) })
     }
+
+    /// Whether it stands still for as long as `waiter` waits. A domain that is not in a call does
+    /// not, since any thread may call it next.
+    fn is_stuck_behind(&self, waiter: &Holder, state: &State) -> bool {
+        let Some(entry) = self.grant.and_then(|id| state.grants.get(&id)) else {
+            return self.real_tid == waiter.real_tid;
+        };
+        let caller: &Seat = &entry.shared.caller;
+        (self.grant, self.tid) == (waiter.grant, waiter.tid)
+            || (caller.tid.load(Relaxed) == self.tid && caller.is_in_call_on(waiter.real_tid))
+    }
 }
 
 /// A lock of a data domain, from [`Grant::lock`] or [`DataDomain::lock`](crate::DataDomain::lock).
-/// Dropping it releases the lock.
+/// Dropping it releases the lock. One that is kept in a [`Handle`](crate::Handle) lasts until the
+/// domain's next call after that is dropped.
 #[must_use]
 pub struct DataLock<'a> {
     place: Place<'a>,
@@ -74,8 +87,12 @@ impl fmt::Debug for DataLock<'_> {
 }
 
 pub(super) fn held_already(offset: usize) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("this thread holds the lock at {offset} already"))
+    Error::new(ErrorKind::Busy, format!("this thread holds the lock at {offset} already"))
         .help("it would wait for ever; drop the first `DataLock`, in the host or in its domain")
+}
+
+pub(super) fn taken(offset: usize) -> Error {
+    Error::new(ErrorKind::Busy, format!("the lock at {offset} is held"))
 }
 
 pub(super) fn too_many() -> Error {
@@ -92,7 +109,7 @@ impl Region {
             return Ok(Some(self.turn.load(Relaxed).wrapping_sub(1)));
         }
         match state.locks.get(&offset) {
-            Some(other) if other.real_tid == holder.real_tid => Err(held_already(offset)),
+            Some(other) if other.is_stuck_behind(&holder, state) => Err(held_already(offset)),
             Some(_) => {
                 state.has_waiters = true;
                 Ok(Some(self.turn.load(Relaxed)))
@@ -147,6 +164,12 @@ impl Region {
 }
 
 impl Shared {
+    pub fn holds_data_lock(&self) -> bool {
+        self.list_grants().iter().any(|(id, region)| {
+            region.state().is_ok_and(|state| state.locks.values().any(|it| it.grant == Some(*id)))
+        })
+    }
+
     /// Releases what its thread `tid` holds in data domains. Call this when the thread has ended,
     /// and before a reset. `robust_list` is what the thread gave to `set_robust_list`.
     pub fn release_locks(&self, tid: c_int, robust_list: usize) {

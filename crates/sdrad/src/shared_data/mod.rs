@@ -106,7 +106,7 @@ impl DataDomain {
     }
 
     /// Sets the access of `grant` to [`Access::None`]. Any use of it is then an
-    /// [`AccessViolation`](ErrorKind::AccessViolation).
+    /// [`AccessViolation`](ErrorKind::AccessViolation), until its domain is granted access again.
     ///
     /// # Errors
     /// As for [`DataDomain::set_access`].
@@ -134,24 +134,23 @@ impl DataDomain {
     /// Fills `bytes` from `offset` on. Domains may be writing meanwhile.
     ///
     /// # Errors
-    /// [`InvalidValue`](ErrorKind::InvalidValue) if they are not all within it.
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if they are not all within it, and
+    /// [`Busy`](ErrorKind::Busy) while it is stashed.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
         grant::check_bounds(offset, bytes.len(), self.size())?;
-        let _state = self.0.state()?;
+        let state = self.0.state()?;
+        state.check_views(false)?;
         arena::read(self.0.extent.address() + offset, bytes).then_some(()).ok_or_else(no_memory)
     }
 
     /// Copies `bytes` to `offset`.
     ///
     /// # Errors
-    /// As for [`DataDomain::read`], and [`Unsupported`](ErrorKind::Unsupported) while it is frozen.
+    /// As for [`DataDomain::read`], and [`Busy`](ErrorKind::Busy) while it is frozen.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         grant::check_bounds(offset, bytes.len(), self.size())?;
         let state = self.0.state()?;
-        if state.views > 0 {
-            return Err(Error::new(ErrorKind::Unsupported, "the data domain is frozen")
-                .help("drop each `Frozen` first, or write through `DataDomain::stash`"));
-        }
+        state.check_views(true)?;
         let target: usize = self.0.extent.address() + offset;
         // SAFETY: the range is ours, and the lock keeps any view from being made meanwhile.
         unsafe { arena::copy(target, os::address_of(bytes), bytes.len()) }
@@ -167,9 +166,11 @@ impl DataDomain {
     }
 
     /// Shows the host its bytes. Until the view is dropped, domains can only read, and a write
-    /// is an [`AccessViolation`](ErrorKind::AccessViolation).
+    /// is an [`AccessViolation`](ErrorKind::AccessViolation). It does not wait for a writer, so
+    /// take a [lock](DataDomain::lock) first where there may be one.
     ///
     /// # Errors
+    /// [`Busy`](ErrorKind::Busy) while it is stashed, and
     /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the kernel cannot change the rights.
     pub fn freeze(&self) -> Result<Frozen<'_>, Error> {
         self.0.open_view(false).map(|()| Frozen(self))
@@ -179,8 +180,8 @@ impl DataDomain {
     /// an [`AccessViolation`](ErrorKind::AccessViolation).
     ///
     /// # Errors
-    /// As for [`DataDomain::freeze`].
-    pub fn stash(&mut self) -> Result<Stashed<'_>, Error> {
+    /// As for [`DataDomain::freeze`], and [`Busy`](ErrorKind::Busy) while it is frozen.
+    pub fn stash(&self) -> Result<Stashed<'_>, Error> {
         self.0.open_view(true).map(|()| Stashed(Frozen(self)))
     }
 
@@ -188,7 +189,7 @@ impl DataDomain {
     ///
     /// # Errors
     /// [`InvalidValue`](ErrorKind::InvalidValue) if `offset` is not within it, and
-    /// [`Unsupported`](ErrorKind::Unsupported) if this thread holds the lock already.
+    /// [`Busy`](ErrorKind::Busy) if this thread holds the lock already.
     /// [`ResourceLimit`](ErrorKind::ResourceLimit) if 4,096 of its locks are held.
     pub fn lock(&self, offset: usize) -> Result<DataLock<'_>, Error> {
         grant::check_bounds(offset, 1, self.size())?;
@@ -197,6 +198,18 @@ impl DataDomain {
             let _ = unsafe { os::syscall(libc::SYS_futex, &self.0.wait_arguments(turn)) };
         }
         Ok(DataLock::in_host(&self.0, offset))
+    }
+
+    /// As [`DataDomain::lock`], but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`DataDomain::lock`], and [`Busy`](ErrorKind::Busy) whoever holds the lock.
+    pub fn try_lock(&self, offset: usize) -> Result<DataLock<'_>, Error> {
+        grant::check_bounds(offset, 1, self.size())?;
+        match self.0.try_lock(offset, Holder::new(None, 0)?)? {
+            Some(_) => Err(locks::taken(offset)),
+            None => Ok(DataLock::in_host(&self.0, offset)),
+        }
     }
 
     /// Whether its contents may be half written: a domain has failed while it had
@@ -242,6 +255,12 @@ impl Deref for Frozen<'_> {
     }
 }
 
+impl AsRef<[u8]> for Frozen<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Drop for Frozen<'_> {
     fn drop(&mut self) {
         self.0.0.close_view();
@@ -263,7 +282,19 @@ impl Deref for Stashed<'_> {
 impl DerefMut for Stashed<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         let data: &DataDomain = self.0.0;
-        // SAFETY: as for `Frozen`, and `stash` has borrowed the data domain mutably.
+        // SAFETY: as for `Frozen`, and while it is stashed no other view is made, and `read` fails.
         unsafe { slice::from_raw_parts_mut(data.as_mut_ptr(), data.size()) }
+    }
+}
+
+impl AsRef<[u8]> for Stashed<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Stashed<'_> {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
     }
 }

@@ -72,6 +72,16 @@ impl State {
         }
     }
 
+    /// Fails if a view stands against the host's reading, or against its writing.
+    pub(super) fn check_views(&self, writes: bool) -> Result<(), Error> {
+        let (what, help): (&str, &str) = match self.views {
+            _ if self.stashed => ("the data domain is stashed", "use the `Stashed`, or drop it"),
+            1.. if writes => ("the data domain is frozen", "drop each `Frozen` first"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Busy, what).help(help))
+    }
+
     fn protection(&self, id: u64) -> c_int {
         match self.access(id) {
             Access::None => libc::PROT_NONE,
@@ -146,7 +156,7 @@ impl Region {
                     let what: String =
                         format!("cannot map a data domain of {} bytes: {errno}", self.extent.len());
                     Error::new(ErrorKind::ResourceLimit, what)
-                        .help("grant fewer, or raise vm.max_map_count or `Builder::memory_limit`")
+                        .help("a domain's grants and buffers can total about 4 GiB; or raise vm.max_map_count")
                 })?;
                 let id: u64 = NEXT_ID.fetch_add(1, Relaxed);
                 let (shared, copy) = (Arc::clone(shared), range.clone());
@@ -201,7 +211,8 @@ impl Region {
 
     pub(super) fn open_view(&self, stashed: bool) -> Result<(), Error> {
         let mut state = self.state()?;
-        (state.views, state.stashed) = (state.views + 1, state.stashed || stashed);
+        state.check_views(stashed)?;
+        (state.views, state.stashed) = (state.views + 1, stashed);
         let applied: Result<(), Error> = state.apply(|_, _| true);
         drop(state);
         applied.inspect_err(|_| self.close_view())

@@ -38,7 +38,7 @@ impl Zone {
         // The pages around it stop a string in the host's memory from running on into it.
         let whole: Range<usize> =
             os::map_anonymous(size.saturating_add(2 * PAGE), libc::PROT_NONE)?;
-        arenas::add(&whole, Weak::new());
+        arenas::add_as(&whole, crate::Place::DataDomain);
         let view: Range<usize> = os::span(whole.start + PAGE, size);
         let file: File = os::memory_file(c"sdrad-data").inspect_err(|_| release(&view))?.into();
         let zone: Zone =

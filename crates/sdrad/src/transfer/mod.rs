@@ -21,6 +21,8 @@ pub use writer::{Writer, with_wire};
 const DEEPEST: u32 = 128;
 /// From this many bytes on, a second trip through the gate is cheaper than a second copy.
 const BY_ADDRESS: usize = 2048;
+/// Stands for the address of a long run whose bytes follow on the wire after all.
+const NOT_LENT: usize = 0;
 
 /// What is wrong with a value.
 #[derive(Debug)]
@@ -35,7 +37,7 @@ pub struct Invalid(pub &'static str);
 ///
 /// It is implemented for `()`, `!`, numbers, `bool`, `char`, raw pointers, tuples,
 /// arrays, slices, `Option`, `Result`, `Vec`, `Box`, strings, paths, maps, sets,
-/// `Duration` and `io::Error`. Derive it for your own types. Containers may nest
+/// `Duration`, `io::Error` and [`Error`](crate::Error). Derive it for your own types. Containers may nest
 /// 128 deep, as far as the calling thread's stack allows.
 ///
 /// A function pointer never becomes callable in the host: an `Option` of one, as in

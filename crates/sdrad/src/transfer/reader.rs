@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
+use super::{BY_ADDRESS, DEEPEST, Invalid, NOT_LENT, Transfer};
 use crate::memory::arena;
 use crate::os;
 
@@ -232,8 +232,10 @@ impl<'a> Reader<'a> {
         let size: usize = count.saturating_mul(size_of::<T>());
         if T::PLAIN && self.borrows && size >= BY_ADDRESS {
             let address: usize = usize::decode(self)?;
-            self.charge(size)?;
-            return Reader::copy_out(self.origin, address, count);
+            if address != NOT_LENT {
+                self.charge(size)?;
+                return Reader::copy_out(self.origin, address, count);
+            }
         }
         if count.saturating_mul(T::LEAST_WIRE) > self.left {
             return Err(SHORT);

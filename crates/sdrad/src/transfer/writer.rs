@@ -4,7 +4,8 @@ use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::{ptr, slice};
 
-use super::{BY_ADDRESS, DEEPEST, Invalid, Transfer};
+use super::{BY_ADDRESS, DEEPEST, Invalid, NOT_LENT, Transfer};
+use crate::runtime::{arenas, sealed};
 use crate::{inside, os};
 
 /// Writes one wire.
@@ -41,8 +42,9 @@ pub fn with_wire<T>(
     let mut writer: Writer =
         unsafe { Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX) };
     writer.may_lend = may_lend;
-    encode(&mut writer)?;
-    Ok(send(writer.wire()))
+    let result: Result<T, Invalid> = encode(&mut writer).map(|()| send(writer.wire()));
+    writer.wipe();
+    result
 }
 
 impl Writer {
@@ -92,11 +94,21 @@ impl Writer {
         self.length += bytes.len();
     }
 
+    /// Leaves no copy of what may have come from a secret.
+    #[inline]
+    fn wipe(&mut self) {
+        if sealed::is_any_open() {
+            // SAFETY: the first `length` bytes are the writer's.
+            unsafe { libc::explicit_bzero(self.start.cast(), self.length) };
+        }
+    }
+
     #[cold]
     fn grow(&mut self, more: usize) {
         let mut larger: Vec<u8> = Vec::with_capacity((self.length + more).max(2 * self.capacity));
         // SAFETY: the first `length` bytes are written, and `larger` has room for them.
         unsafe { ptr::copy_nonoverlapping(self.start, larger.as_mut_ptr(), self.length) };
+        self.wipe();
         (self.start, self.capacity) = (larger.as_mut_ptr(), larger.capacity());
         self.spill = larger;
     }
@@ -139,8 +151,13 @@ impl Writer {
             return values.iter().try_for_each(|value| value.encode(self));
         }
         if self.may_lend && size_of_val(values) >= BY_ADDRESS {
-            self.lends = true;
-            return os::address_of(values).encode(self);
+            let range: Range<usize> = os::span(os::address_of(values), size_of_val(values));
+            // No domain can read a secret, a view of a data domain, or another domain's buffer.
+            if crate::in_domain() || !arenas::touches(&range) {
+                self.lends = true;
+                return range.start.encode(self);
+            }
+            NOT_LENT.encode(self)?;
         }
         // SAFETY: a plain type has no padding.
         self.bytes(unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });

@@ -29,7 +29,7 @@ fn order(order: Order, id: usize, words: &[usize]) -> Result<usize, Error> {
     let words: [usize; 6] = std::array::from_fn(|index| words.get(index).copied().unwrap_or(0));
     match inside::ask_monitor(SYS_SDRAD_CHILD, [order as usize, id, os::address_of(&words)]) {
         Ok(value) if value & FAILED == 0 => Ok(value),
-        Ok(value) => Err(Error::from_report(fetch(value & !FAILED)?)),
+        Ok(value) => Err(fetch(value & !FAILED)?),
         Err(Errno(libc::EPERM | libc::ENOSYS)) => Err(Error::new(
             ErrorKind::Unsupported,
             "a constructor or a forked process cannot use child domains",
