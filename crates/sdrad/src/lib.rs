@@ -20,7 +20,9 @@
 //! ```
 //!
 //! A [`Domain`] runs a second instance of the program, with its own libc, heap,
-//! globals and thread-locals. It can read the host's memory, but write only its own.
+//! globals and thread-locals. It writes only its own memory, and reads the host's unless it has
+//! [`HostAccess::None`]. A [`DataDomain`] is memory that chosen domains share. A
+//! [private](Builder::private) domain or a [`Secret`] keeps data from the rest of the program.
 
 #![deny(unsafe_code)]
 

@@ -38,7 +38,7 @@ unsafe extern "C" {
     fn leveldb_free(block: *mut c_void);
 }
 
-/// An open database with LevelDB's default options. Any error of LevelDB's is a panic.
+/// An open database with LevelDB's default options. Any later error of LevelDB's is a panic.
 pub struct Db {
     db: Object,
     reading: Object,
@@ -48,26 +48,32 @@ pub struct Db {
 // SAFETY: LevelDB locks for itself, and only reads the options.
 unsafe impl Sync for Db {}
 
-fn checked<R>(call: impl FnOnce(&mut *mut c_char) -> R) -> R {
+fn attempt<R>(call: impl FnOnce(&mut *mut c_char) -> R) -> Result<R, String> {
     let mut error: *mut c_char = ptr::null_mut();
     let result: R = call(&mut error);
+    if error.is_null() {
+        return Ok(result);
+    }
     // SAFETY: LevelDB leaves null there, or a C string.
-    assert!(error.is_null(), "LevelDB: {:?}", unsafe { CStr::from_ptr(error) });
-    result
+    Err(format!("LevelDB: {}", unsafe { CStr::from_ptr(error) }.to_string_lossy()))
+}
+
+fn checked<R>(call: impl FnOnce(&mut *mut c_char) -> R) -> R {
+    attempt(call).unwrap_or_else(|error| panic!("{error}"))
 }
 
 impl Db {
-    pub fn open(folder: &Path) -> Db {
+    pub fn open(folder: &Path) -> Result<Db, String> {
         let path: CString = CString::new(folder.as_os_str().as_bytes()).expect("a path has no NUL");
         let options: Object = leveldb_options_create();
         // SAFETY: the options and the path are live, and LevelDB copies both.
-        let db: Object = checked(|error| unsafe {
+        let db: Object = attempt(|error| unsafe {
             leveldb_options_set_create_if_missing(options, 1);
             let db: Object = leveldb_open(options, path.as_ptr(), error);
             leveldb_options_destroy(options);
             db
-        });
-        Db { db, reading: leveldb_readoptions_create(), writing: leveldb_writeoptions_create() }
+        })?;
+        Ok(Db { db, reading: leveldb_readoptions_create(), writing: leveldb_writeoptions_create() })
     }
 
     pub fn put(&self, key: &[u8], value: &[u8]) {

@@ -114,7 +114,7 @@ fn main() {
     }
     let [unprotected, stray_put] = FLAGS.map(|flag| flags.iter().any(|given| given == flag));
     let study: &Study = &Study {
-        db: Db::open(Path::new(&folders[0])),
+        db: Db::open(Path::new(&folders[0])).unwrap_or_else(|error| fail(&error)),
         protected: !unprotected,
         stray_put,
         addresses: Default::default(),

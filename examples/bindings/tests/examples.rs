@@ -191,3 +191,10 @@ fn leveldb_threads_read_each_others_data_only_when_unprotected() {
     let output = leveldb(&["--stray-put"]);
     assert_eq!(output.status.signal(), Some(libc::SIGSEGV), "{output:?}");
 }
+
+#[test]
+fn leveldb_names_a_folder_that_it_cannot_use() {
+    let output = Command::new(env!("CARGO_BIN_EXE_leveldb")).arg("/no/such/db").output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("/no/such/db"), "{output:?}");
+}

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sdrad::{Builder, Domain, Policy};
+use sdrad_https_server::existing;
 
 use crate::Failure;
 
@@ -69,8 +70,8 @@ impl Options {
             path.map(PathBuf::from).ok_or_else(|| format!("{name} is missing; see --help"))
         };
         Ok(Options {
-            key: needed(key, "--key FILE")?,
-            certificate: needed(certificate, "--certificate FILE")?,
+            key: existing(needed(key, "--key FILE")?)?,
+            certificate: existing(needed(certificate, "--certificate FILE")?)?,
             folder: needed(folder, "--folder FOLDER")?,
             port,
             plant_bugs,

@@ -113,7 +113,7 @@ fn main() {
     Suite::new("calls").compare("An empty scope of a `Secret`", "", floor, scope);
 
     let folder: tempfile::TempDir = tempfile::tempdir().expect("the temporary folder is writable");
-    let db: Db = Db::open(folder.path());
+    let db: Db = Db::open(folder.path()).expect("the folder is new");
     let records: u64 = if sdrad_measure::is_measuring() { 400_000 } else { 1000 };
     let mut storage: Storage = Storage::new(false).expect("it is plain memory");
     let filled = storage.with(|it| (0..records).for_each(|record| it.write(&db, record)));

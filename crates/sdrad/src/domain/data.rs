@@ -28,7 +28,8 @@ impl Domain {
     /// Copies `input` into the domain, and runs `f` on the copy.
     ///
     /// A captured reference is cheaper. This is for a library that writes to its
-    /// input, or that must not be given an address in the host.
+    /// input, or that must not be given an address in the host. Within a scope, it is also the
+    /// way to give a domain a copy of a [`Secret`](crate::Secret).
     ///
     /// # Errors
     /// As for [`Domain::call`].

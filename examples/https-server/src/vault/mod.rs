@@ -43,7 +43,7 @@ impl Vault {
         let policy: Policy = match key {
             Key::Fresh => Policy::deny_all(),
             Key::SavedAs(path) => Policy::deny_all().allow_write(path),
-            Key::From(path) => Policy::deny_all().allow_read(path),
+            Key::From(path) => Policy::deny_all().allow_read(crate::existing(path)?),
         };
         Vault::new(Some(Domain::builder().policy(policy).private(true)), key, longest)
     }

@@ -154,7 +154,7 @@ fn bad_set_up_ends_the_server_with_the_reason() {
     let (files, others) = (Files::generate(), Files::generate());
     for (flag, path, expected) in [
         ("--key", others.path("key.pem"), "key values mismatch; see --key"),
-        ("--key", files.path("missing.pem"), "missing.pem"),
+        ("--key", files.path("missing.pem"), "missing.pem: No such file"),
         ("--certificate", files.path("www/1k"), "see --certificate"),
         ("--folder", files.path(""), "it holds the private key"),
     ] {
