@@ -541,10 +541,27 @@ mod with_keys {
 
 #[test]
 fn parent_can_return_its_childs_error() {
-    let failure = || Domain::new().call(|| assert!(!sdrad::in_domain(), "too deep"));
+    let failure = || Domain::new().call(|| assert!(!sdrad::in_domain(), "too\x1b deep"));
     let error = Domain::new().call(failure).unwrap().unwrap_err();
-    assert_eq!((error.kind(), error.panic_message()), (sdrad::ErrorKind::Panic, Some("too deep")));
+    assert_eq!(
+        (error.kind(), error.panic_message()),
+        (sdrad::ErrorKind::Panic, Some("too\x1b deep"))
+    );
+    assert!(error.to_string().contains("too\u{fffd} deep"), "{error}");
 
     let forged = Domain::new().call(|| unsafe { std::mem::transmute::<usize, sdrad::Error>(8) });
     assert_eq!(forged.unwrap_err().kind(), sdrad::ErrorKind::InvalidValue);
+}
+
+#[test]
+fn child_does_not_wait_for_a_lock_of_the_thread_that_calls_it() {
+    let (data, mut parent) = (DataDomain::new(1).unwrap(), Domain::new());
+    let grant = data.grant(&mut parent, Access::Read).unwrap();
+    let contend = move || {
+        let (_lock, mut child) = (grant.lock(0).unwrap(), Domain::new());
+        let passed = grant.pass_on(&mut child, Access::Read).unwrap();
+        child.call(move || passed.lock(0).unwrap_err().kind()).unwrap()
+    };
+    let kinds = parent.call(move || [contend(), std::thread::spawn(contend).join().unwrap()]);
+    assert_eq!(kinds.unwrap(), [sdrad::ErrorKind::Busy; 2]);
 }

@@ -72,6 +72,13 @@ fn call_with_leaves_no_copy_of_a_secret_in_the_hosts_heap() {
     secret.with_mut(|bytes| bytes.fill(0xa7)).unwrap();
     secret.with(|bytes| domain.call_with(bytes, |_| ())).unwrap().unwrap();
     assert!(!is_left());
+
+    let call = |host: sdrad::Callback<(), ()>| {
+        secret.with(|bytes| domain.call_with(bytes, move |_| host.call(())))
+    };
+    let unwinds = |()| panic::resume_unwind(Box::new(()));
+    panic::catch_unwind(AssertUnwindSafe(|| sdrad::with_callback(unwinds, call))).unwrap_err();
+    assert!(!is_left());
 }
 
 #[test]

@@ -370,22 +370,20 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.headline().fmt(f)?;
+        f.write_str(&printable(&self.headline().to_string()))?;
         if let Some(capture) = self.0.capture.as_ref().filter(|_| self.0.kind != ErrorKind::Panic) {
             capture.describe(f)?;
         }
         if let Some(words) = self.last_words() {
-            // The text is the library's, and may hold its input.
-            for line in words.lines() {
-                write!(
-                    f,
-                    "\n  said: {}",
-                    line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
-                )?;
-            }
+            words.lines().try_for_each(|line| write!(f, "\n  said: {}", printable(line)))?;
         }
-        self.advice().map_or(Ok(()), |help| write!(f, "\n  help: {help}"))
+        self.advice().map_or(Ok(()), |help| write!(f, "\n  help: {}", printable(help)))
     }
+}
+
+/// The text may be a domain's, and hold its input.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\t' | '\n'), "\u{fffd}")
 }
 
 impl fmt::Debug for Error {

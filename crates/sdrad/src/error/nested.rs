@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Cause, Error, ErrorKind, Phase};
+use super::{Cause, Details, Error, ErrorKind, Phase};
 use crate::__transfer_sized;
 use crate::report::place::Place;
 use crate::transfer::{Invalid, Reader, Transfer, Writer};
@@ -102,6 +102,7 @@ unsafe impl Transfer for Error {
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        reader.charge(size_of::<Details>())?;
         Error::from_report(reader.temporary()?)
     }
 }

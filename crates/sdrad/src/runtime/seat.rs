@@ -52,7 +52,7 @@ impl Seat {
     #[inline]
     pub fn begin_call(&self, host_tid: c_int) {
         self.host_tid.store(host_tid, Relaxed);
-        self.call.store(self.call.load(Relaxed) | 1, Relaxed);
+        self.call.store(self.call.load(Relaxed) | 1, Release);
     }
 
     #[inline]
@@ -62,7 +62,7 @@ impl Seat {
 
     /// The number of the call in progress.
     pub fn call(&self) -> Option<u64> {
-        Some(self.call.load(Relaxed)).filter(|call| call & 1 == 1)
+        Some(self.call.load(Acquire)).filter(|call| call & 1 == 1)
     }
 
     pub fn is_in_call_on(&self, host_tid: c_int) -> bool {

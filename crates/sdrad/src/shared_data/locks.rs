@@ -40,8 +40,10 @@ impl Holder {
             return self.real_tid == waiter.real_tid;
         };
         let caller: &Seat = &entry.shared.caller;
-        (self.grant, self.tid) == (waiter.grant, waiter.tid)
-            || (caller.tid.load(Relaxed) == self.tid && caller.is_in_call_on(waiter.real_tid))
+        match caller.tid.load(Relaxed) == self.tid {
+            true => caller.is_in_call_on(waiter.real_tid),
+            false => self.real_tid == waiter.real_tid,
+        }
     }
 }
 

@@ -187,6 +187,9 @@ impl DataDomain {
 
     /// Waits for the lock that `offset` names, and takes it. See [`Grant::lock`].
     ///
+    /// It also waits for a lock that a domain keeps between calls, even if only this thread could
+    /// make the next one. [`DataDomain::try_lock`] never waits.
+    ///
     /// # Errors
     /// [`InvalidValue`](ErrorKind::InvalidValue) if `offset` is not within it, and
     /// [`Busy`](ErrorKind::Busy) if this thread holds the lock already.

@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
 
     /// Accounts for memory that is about to be allocated.
     #[inline]
-    fn charge(&mut self, bytes: usize) -> Result<(), Invalid> {
+    pub(crate) fn charge(&mut self, bytes: usize) -> Result<(), Invalid> {
         self.allocated = self.allocated.saturating_add(bytes);
         if self.allocated > self.allowance {
             self.allowance = self

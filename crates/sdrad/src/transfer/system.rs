@@ -62,10 +62,12 @@ unsafe impl Transfer for io::Error {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
         match reader.temporary::<IoParts>()? {
             Ok(errno) => Ok(io::Error::from_raw_os_error(errno)),
-            Err((kind, text)) => KINDS
-                .get(usize::from(kind))
-                .map(|kind| io::Error::new(*kind, text))
-                .ok_or(Invalid("an I/O error has no kind")),
+            Err((kind, text)) => {
+                // The error boxes the text, and that box with its kind.
+                reader.charge(2 * size_of::<String>())?;
+                let kind: Option<&ErrorKind> = KINDS.get(usize::from(kind));
+                Ok(io::Error::new(*kind.ok_or(Invalid("an I/O error has no kind"))?, text))
+            }
         }
     }
 }

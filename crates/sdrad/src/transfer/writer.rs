@@ -39,12 +39,22 @@ pub fn with_wire<T>(
 ) -> Result<T, Invalid> {
     let mut buffer: MaybeUninit<[u8; 512]> = MaybeUninit::uninit();
     // SAFETY: `buffer` outlives the writer.
-    let mut writer: Writer =
-        unsafe { Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX) };
-    writer.may_lend = may_lend;
-    let result: Result<T, Invalid> = encode(&mut writer).map(|()| send(writer.wire()));
-    writer.wipe();
-    result
+    let mut writer: Wiped = Wiped(unsafe {
+        Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX)
+    });
+    writer.0.may_lend = may_lend;
+    encode(&mut writer.0)?;
+    Ok(send(writer.0.wire()))
+}
+
+/// Wipes its wire even if a callback panics.
+struct Wiped(Writer);
+
+impl Drop for Wiped {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.wipe();
+    }
 }
 
 impl Writer {
