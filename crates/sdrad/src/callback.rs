@@ -85,8 +85,17 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
     // Never reused, so a ticket that has expired stays so.
     static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
     let answer: Answer<'_> = &mut |callee, status| match callee {
-        AnyCallee::Instance(instance) => instance.respond(status, &mut closure),
-        AnyCallee::Child(child) => child.respond(status, &mut closure),
+        AnyCallee::Instance(instance) => {
+            if let Some(mut direct) = instance.as_direct() {
+                return direct.respond(status, &mut closure);
+            }
+            // The monitor calls a child itself only to flush it, and that gives it no way to the host's.
+            if instance.shared().is_child() {
+                return Err(unknown());
+            }
+            respond_indirectly(instance, status, &mut closure)
+        }
+        AnyCallee::Child(child) => respond_indirectly(child, status, &mut closure),
     };
     let entry: Scope<'_> = Scope {
         // A parent counts from its own address, so that no ticket of the host's passes for its own.
@@ -98,13 +107,20 @@ pub fn with_callback<A: Transfer, R: Transfer, T>(
     scope(Callback { id: entry.id, signature: PhantomData })
 }
 
+/// Out of line, or the direct way would pay for its frame.
+#[inline(never)]
+fn respond_indirectly<A: Transfer, R: Transfer>(
+    callee: &mut impl Callee,
+    status: usize,
+    closure: impl FnOnce(A) -> R,
+) -> Result<usize, Error> {
+    callee.respond(status, closure)
+}
+
 /// Runs the callback that `callee` has asked for.
 #[inline]
 pub fn answer(callee: AnyCallee<'_>, id: usize, status: usize) -> Result<usize, Error> {
-    // The monitor calls a child itself only to flush it, and that gives it no way to the host's.
-    let is_childs: bool =
-        matches!(&callee, AnyCallee::Instance(instance) if instance.shared().is_child());
-    let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get().filter(|_| !is_childs);
+    let mut next: Option<NonNull<Scope<'static>>> = INNERMOST.get();
     while let Some(scope) = next {
         // SAFETY: a scope is listed only while its frame, further up this stack, is live.
         let scope: &Scope<'_> = unsafe { scope.as_ref() };
@@ -116,12 +132,16 @@ pub fn answer(callee: AnyCallee<'_>, id: usize, status: usize) -> Result<usize, 
         }
         next = scope.outer;
     }
+    Err(unknown())
+}
+
+#[cold]
+fn unknown() -> Error {
     let help: &str = match crate::in_domain() {
         true => "a child has only its parent's callbacks; relay the host's through one of those",
         false => "make the call within `sdrad::with_callback`, and on the same thread",
     };
-    Err(Error::stale("domain called a callback that has expired, or was never registered")
-        .help(help))
+    Error::stale("domain called a callback that has expired, or was never registered").help(help)
 }
 
 impl<A: Transfer, R: Transfer> Callback<A, R> {

@@ -81,7 +81,7 @@ impl Domain {
         f: impl Fn(I) -> R,
     ) -> Result<R, Error> {
         let copies: bool = self.copies_input()?;
-        transfer::with_wire(!copies, encode, |wire| {
+        transfer::with_wiped_wire(!copies, encode, |wire| {
             let request: Request =
                 if copies { Request::in_inbox(wire.len()) } else { Request::in_place(&wire) };
             let closure = move || f(request.read(&decode));

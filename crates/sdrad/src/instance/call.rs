@@ -72,6 +72,16 @@ impl Instance {
     }
 
     #[inline]
+    pub fn as_direct(&mut self) -> Option<Direct<'_>> {
+        (self.executable.direct != 0).then_some(Direct(self))
+    }
+
+    #[inline]
+    fn continuation(&self) -> Entry {
+        Entry { call: self.twin(sdrad_sys::sdrad_instance_continue as *const ()), ..self.entry }
+    }
+
+    #[inline]
     fn twin(&self, function: *const ()) -> usize {
         function.addr().wrapping_sub(self.executable.host).wrapping_add(self.executable.instance)
     }
@@ -224,12 +234,11 @@ impl Callee for Instance {
 
     #[inline]
     fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
-        let call: usize = self.twin(sdrad_sys::sdrad_instance_continue as *const ());
         // A parent may go on with its child's call on another thread.
         self.task.seat.begin_call(thread::armed()?.tid.load(Relaxed));
         let answer: usize =
             if self.copies_input { self.admit_reply(answer)? } else { answer.address };
-        self.pass_gate(Entry { call, ..self.entry }, 0, answer)
+        self.pass_gate(self.continuation(), 0, answer)
     }
 
     #[inline]
@@ -237,6 +246,41 @@ impl Callee for Instance {
         let shared: &Shared = self.shared();
         let _window: Option<Window> =
             shared.sealed.map(|_| Window::new(shared.sealed_bits, self.outside));
+        body()
+    }
+}
+
+/// A domain of the host's that needs nothing but the gate, so that its callbacks test for nothing else.
+pub struct Direct<'a>(&'a mut Instance);
+
+impl Callee for Direct<'_> {
+    fn as_any(&mut self) -> AnyCallee<'_> {
+        self.0.as_any()
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> &dyn Origin {
+        self.0.origin()
+    }
+
+    #[inline(always)]
+    fn mailbox(&self) -> *const Mailbox {
+        self.0.mailbox()
+    }
+
+    #[inline(always)]
+    fn copies_input(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
+        thread::armed()?;
+        self.0.task.enter(&self.0.continuation(), 0, answer.address)
+    }
+
+    #[inline(always)]
+    fn outside<T>(&self, body: impl FnOnce() -> T) -> T {
         body()
     }
 }

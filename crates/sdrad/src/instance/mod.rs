@@ -153,7 +153,7 @@ struct Executable {
     host: usize,
     instance: usize,
     size: usize,
-    /// `size`, or 0 if a call needs more than the gate.
+    /// `size`, or 0 for a child, or if a call needs more than the gate.
     direct: usize,
 }
 
@@ -213,7 +213,7 @@ impl Instance {
                     .is_some_and(|nearest| Arc::ptr_eq(nearest, &lineage.parent))
             });
         let is_direct: bool =
-            instance.shared().reads_host && !instance.copies_input && !settings.private;
+            instance.shared().reads_host && settings.lineage.is_none() && !settings.private;
         instance.executable.direct = if is_direct { instance.executable.size } else { 0 };
         (instance.calls, instance.calls_at_reset) = (0, 0);
         instance.shared().system_calls.store(0, Relaxed);

@@ -15,7 +15,7 @@ mod system;
 mod writer;
 
 pub use reader::{Origin, Reader};
-pub use writer::{Writer, with_wire};
+pub use writer::{Writer, with_wiped_wire, with_wire};
 
 /// How deeply containers may nest. It bounds the stack that a forged cycle takes.
 const DEEPEST: u32 = 128;

@@ -37,20 +37,36 @@ pub fn with_wire<T>(
     encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>,
     send: impl FnOnce(Range<usize>) -> T,
 ) -> Result<T, Invalid> {
+    with_writer(may_lend, |writer| encode(writer).map(|()| send(writer.wire())))
+}
+
+/// As [`with_wire`], for a value that may lie in a secret.
+#[inline]
+pub fn with_wiped_wire<T>(
+    may_lend: bool,
+    encode: impl FnOnce(&mut Writer) -> Result<(), Invalid>,
+    send: impl FnOnce(Range<usize>) -> T,
+) -> Result<T, Invalid> {
+    with_writer(may_lend, |writer| {
+        let writer: Wiped<'_> = Wiped(writer);
+        encode(writer.0).map(|()| send(writer.0.wire()))
+    })
+}
+
+#[inline(always)]
+fn with_writer<T>(may_lend: bool, body: impl FnOnce(&mut Writer) -> T) -> T {
     let mut buffer: MaybeUninit<[u8; 512]> = MaybeUninit::uninit();
     // SAFETY: `buffer` outlives the writer.
-    let mut writer: Wiped = Wiped(unsafe {
-        Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX)
-    });
-    writer.0.may_lend = may_lend;
-    encode(&mut writer.0)?;
-    Ok(send(writer.0.wire()))
+    let mut writer: Writer =
+        unsafe { Writer::new(buffer.as_mut_ptr().cast(), size_of_val(&buffer), 0..usize::MAX) };
+    writer.may_lend = may_lend;
+    body(&mut writer)
 }
 
 /// Wipes its wire even if a callback panics.
-struct Wiped(Writer);
+struct Wiped<'a>(&'a mut Writer);
 
-impl Drop for Wiped {
+impl Drop for Wiped<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.wipe();
