@@ -326,7 +326,7 @@ mod with_keys {
     #[test]
     fn protection_reports_what_this_kernel_gives() {
         let protection = keyed().build().unwrap().protection().unwrap();
-        assert_eq!(protection.keys, 9);
+        assert_eq!(protection.keys, if protection.private_signal_stacks { 9 } else { 8 });
         // This also holds that shared libraries reach the runtime's `sigaction`.
         assert_eq!(
             protection.weaknesses.len(),
