@@ -130,6 +130,13 @@ static inline void move_bytes(void *to, const void *from, size_t length)
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }
 
+static inline uint32_t read_pkru(void)
+{
+    uint32_t pkru;
+    __asm__ volatile("rdpkru" : "=a"(pkru) : "c"(0) : "rdx");
+    return pkru;
+}
+
 static inline int raw_getpid(void)
 {
     return (int)raw_syscall(SYS_getpid, 0, 0, 0, 0);

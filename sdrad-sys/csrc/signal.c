@@ -252,8 +252,7 @@ static bool is_private(struct sdrad_thread *thread)
 static void save_privately(int signal, siginfo_t *info, ucontext_t *uc,
                            struct sdrad_thread *thread, uintptr_t fs)
 {
-    uint32_t pkru;
-    __asm__ volatile("rdpkru" : "=a"(pkru) : "c"(0) : "rdx");
+    uint32_t pkru = read_pkru();
     sdrad_set_pkru(porch_of(thread)->host_pkru);
     save_domain(signal, info, uc, thread->context, fs);
     sdrad_set_pkru(pkru);

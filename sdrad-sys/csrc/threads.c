@@ -40,13 +40,6 @@ static void *next_definition(void *_Atomic *cache, const char *name, const void 
     return found;
 }
 
-static uint32_t read_pkru(void)
-{
-    uint32_t pkru;
-    __asm__ volatile("rdpkru" : "=a"(pkru) : "c"(0) : "rdx");
-    return pkru;
-}
-
 /* Returns the bits that it has set. */
 static uint32_t close_sealed_keys(void)
 {

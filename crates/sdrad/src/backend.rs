@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use crate::builder::{HostAccess, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, keys};
 
 const VARIABLE: &str = "SDRAD_BACKEND";
 
@@ -63,11 +63,9 @@ pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason
     };
     if backend == Backend::Pku {
         if runtime.keys()?.gate().is_none() && settings.host_access == HostAccess::None {
-            return Err(Error::new(
-                ErrorKind::ResourceLimit,
-                "other code has taken the protection keys",
-            )
-            .help("`HostAccess::None` needs one more; free one, or use `Backend::Process`"));
+            return Err(keys::taken(
+                "`HostAccess::None` needs one more; free one, or use `Backend::Process`",
+            ));
         }
     } else if settings.private {
         return Err(Error::new(

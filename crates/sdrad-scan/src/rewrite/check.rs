@@ -8,7 +8,6 @@ use iced_x86::{Instruction, MemoryOperand, Register};
 use super::Role;
 use super::assembler::{Assembler, encoding};
 use super::branch::JMP_SHORT;
-
 use super::frame::Frame;
 use super::operand::{address, replace_memory};
 use super::refusal::refusal;

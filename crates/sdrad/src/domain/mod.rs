@@ -369,7 +369,7 @@ impl Domain {
     }
 }
 
-fn only_in_host(what: &str, help: &'static str) -> Result<(), Error> {
+pub fn only_in_host(what: &str, help: &'static str) -> Result<(), Error> {
     match crate::in_domain() {
         true => {
             Err(Error::new(ErrorKind::Unsupported, format!("a domain cannot {what}")).help(help))

@@ -16,6 +16,8 @@ use crate::runtime::pool::Pool;
 
 /// The part of an XSAVE area that `FXSAVE` would write.
 pub const LEGACY_SIZE: usize = 512;
+/// The bytes below the stack pointer that a function may use.
+pub const RED_ZONE: usize = 128;
 const MXCSR_OFFSET: usize = 24;
 const FLAGS_INITIAL: usize = 0x202;
 const X87_INITIAL: u64 = 0x37f;

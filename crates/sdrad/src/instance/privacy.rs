@@ -3,12 +3,11 @@
 use libc::{REG_RAX, REG_RCX, REG_RDX, REG_RIP, REG_RSP};
 
 use super::Shared;
+use super::context::RED_ZONE;
 use super::task::Task;
 use crate::error::{Error, ErrorKind};
 use crate::memory::Refusal;
 use crate::runtime::sealed::Window;
-
-const RED_ZONE: usize = 128;
 
 impl Shared {
     /// Lets this thread reach its memory and its threads' contexts. No code of the user's may run

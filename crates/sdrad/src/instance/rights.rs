@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Shared;
 use super::family::Lineage;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::os;
 use crate::runtime::arenas;
 use crate::runtime::keys::{self, Keys};
@@ -89,8 +89,7 @@ impl Shared {
         let mut spared: Vec<&dyn Tenant> = vec![self];
         for ancestor in wanted.map(|index| &lineage.visible[index]) {
             let key: u32 = loans.lend(ancestor, &spared)?.ok_or_else(|| {
-                Error::new(ErrorKind::ResourceLimit, "other code has taken the protection keys")
-                    .help("a child that reads its ancestors needs three for domains; or use `HostAccess::None`")
+                keys::taken("a child that reads its ancestors needs three for domains; or use `HostAccess::None`")
             })?;
             ancestor.tag(key)?;
             spared.push(&**ancestor);

@@ -115,7 +115,7 @@ fn bad_access(shared: &Shared, access: Access, address: usize, code: c_int) -> E
     let is_parents: bool = shared.is_child()
         && shared.lineage().is_some_and(|it| it.parent.arena.owns(&os::span(address, 1)));
     let is_visible = || shared.visible_owner(&os::span(address, 1)).is_some();
-    if shared.arena.buffers.contains(&address) && shared.memory().is_data(address) {
+    if place == Place::DataDomain && shared.arena.buffers.contains(&address) {
         error.help(data::HELP)
     } else if access == Access::Read
         && ((place.is_in_host() && !shared.reads_host) || (is_parents && !is_visible()))

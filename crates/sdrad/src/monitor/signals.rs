@@ -13,7 +13,7 @@ use libc::{REG_EFL, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
 use super::call::{Call, INVALID, denied};
 use super::{Reply, Stop, faults};
 use crate::error::{Error, ErrorKind};
-use crate::instance::context::{Context, LEGACY_SIZE};
+use crate::instance::context::{Context, LEGACY_SIZE, RED_ZONE};
 use crate::instance::task::{Halt, Task};
 use crate::os;
 use crate::runtime::seat::{Seat, State};
@@ -33,7 +33,6 @@ const HARMLESS: u64 = bit(libc::SIGCHLD)
     | bit(libc::SIGTTIN)
     | bit(libc::SIGTTOU);
 const SI_TKILL: c_int = -6;
-const RED_ZONE: usize = 128;
 const DIRECTION_FLAG: usize = 0x400;
 /// A handler that jumps out never returns, so only so many are remembered.
 const MOST_FRAMES: usize = 32;

@@ -22,7 +22,7 @@ use libc::{REG_RIP, REG_RSP};
 use sdrad_sys::REGISTERS;
 
 use crate::instance::Shared;
-use crate::instance::context::Context;
+use crate::instance::context::{Context, RED_ZONE};
 use crate::memory::arena;
 use crate::os;
 use crate::runtime::objects::{self, Object};
@@ -32,7 +32,6 @@ use unwind::Walk;
 
 /// How much of the stack is kept for a backtrace.
 const MOST_STACK: usize = 64 << 10;
-const RED_ZONE: usize = 128;
 /// Libraries that crash on their caller's behalf, as in `abort` and `memcpy`.
 const SYSTEM_LIBRARIES: [&str; 8] = [
     "libc.so",

@@ -32,6 +32,14 @@ impl Key {
             .map(|key| Key(key as u32))
     }
 
+    /// As [`Key::allocate`], for one that is needed. `help` is for when all are taken.
+    pub fn require(help: &'static str) -> Result<Key, Error> {
+        Key::allocate().map_err(|errno| match errno {
+            Errno(libc::ENOSPC) => taken(help),
+            _ => machine::no_keys(&format!("pkey_alloc failed: {errno}")),
+        })
+    }
+
     pub fn bits(&self) -> u32 {
         bits(self.0)
     }
@@ -44,9 +52,9 @@ impl Drop for Key {
     }
 }
 
-/// The error for a failure of `pkey_alloc`, unless it only means that all keys are taken.
-pub fn absent(errno: Errno) -> Option<Error> {
-    (errno != Errno(libc::ENOSPC)).then(|| machine::no_keys(&format!("pkey_alloc failed: {errno}")))
+/// The error for too few free keys.
+pub fn taken(help: &'static str) -> Error {
+    Error::new(ErrorKind::ResourceLimit, "other code has taken the protection keys").help(help)
 }
 
 pub struct Keys {
@@ -60,18 +68,13 @@ pub struct Keys {
 
 impl Keys {
     pub fn allocate() -> Result<Keys, Error> {
-        let explain = |errno: Errno| -> Error {
-            absent(errno).unwrap_or_else(|| {
-                Error::new(ErrorKind::ResourceLimit, "other code has taken the protection keys")
-                    .help("leave at least three of the 15 keys free until the first domain starts")
-            })
-        };
-        let monitor: Key = Key::allocate().map_err(explain)?;
+        const HELP: &str = "leave at least three of the 15 keys free until the first domain starts";
+        let monitor: Key = Key::require(HELP)?;
         let signal: Option<Key> = match machine::signal_frames_ignore_keys(monitor.0) {
             true => None,
-            false => Some(Key::allocate().map_err(explain)?),
+            false => Some(Key::require(HELP)?),
         };
-        let mut domain: Vec<Key> = vec![Key::allocate().map_err(explain)?];
+        let mut domain: Vec<Key> = vec![Key::require(HELP)?];
         let gate: Option<Key> = Key::allocate().ok();
         let wanted: usize = SHARE - 2 - usize::from(signal.is_some());
         domain.extend((1..wanted).map_while(|_| Key::allocate().ok()));

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use super::keys::Key;
+use super::keys::{self, Key};
 use super::queue::{Place, Queue};
 use super::sealed;
 use crate::error::{Error, ErrorKind};
@@ -101,7 +101,7 @@ impl Pool {
         }
         // The monitor has every key open for a private domain, and holds none by that.
         let holds_keys: bool = !tenant.is_interruptible()
-            && self.keys.iter().any(|key| sealed::pkru() & 1 << (2 * key.0) == 0);
+            && self.keys.iter().any(|key| sealed::pkru() & keys::read_bit(key.0) == 0);
         let mut place: Place<'_> = self.queue.join(holds_keys);
         while place.wait() {
             let mut loans: Loans<'_> = self.lock();

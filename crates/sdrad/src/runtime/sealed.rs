@@ -6,14 +6,14 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock};
 
-use super::keys::{self, Key};
+use super::keys::Key;
 use super::pool::Pool;
 use super::{fork, machine};
 use crate::error::{Error, ErrorKind};
-use crate::os::{self, Errno};
+use crate::os;
 
 /// The most that it lends. Taken before any domain starts, they leave six for ordinary domains.
 const MOST: usize = 6;
@@ -45,14 +45,9 @@ fn start() -> Result<&'static Pool, Error> {
             "link sdrad into the executable, and with no other definition, such as a sanitizer's",
         ));
     }
-    let explain = |errno: Errno| -> Error {
-        keys::absent(errno).unwrap_or_else(|| {
-            Error::new(ErrorKind::ResourceLimit, "other code has taken the protection keys")
-                .help("secrets and private domains need two; make the first before other users")
-        })
-    };
-    let parked: Key = Key::allocate().map_err(explain)?;
-    let mut lent: Vec<Key> = vec![Key::allocate().map_err(explain)?];
+    const HELP: &str = "secrets and private domains need two; make the first before other users";
+    let parked: Key = Key::require(HELP)?;
+    let mut lent: Vec<Key> = vec![Key::require(HELP)?];
     lent.extend((1..MOST).map_while(|_| Key::allocate().ok()));
     let pool: Pool = Pool::new(parked, lent);
     sdrad_sys::sdrad_sealed_keys.store(pool.bits(), Release);
@@ -74,7 +69,8 @@ pub fn pkru() -> u32 {
 #[inline]
 pub fn is_any_open() -> bool {
     // The even bits deny all access.
-    if_started().is_some_and(|pool| !pkru() & pool.bits() & 0x5555_5555 != 0)
+    let denying: u32 = sdrad_sys::sdrad_sealed_keys.load(Acquire) & 0x5555_5555;
+    denying != 0 && !pkru() & denying != 0
 }
 
 /// Changes this thread's rights to some sealed keys, until it is dropped.

@@ -89,7 +89,6 @@ impl Slots {
                 keep_mask: 0,
                 pkru_offset: keys.map_or(0, |_| machine::pkru_offset()),
                 porch_bit: porch_key.map_or(0, keys::read_bit),
-
                 proof: false,
                 open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });

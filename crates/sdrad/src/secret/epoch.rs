@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use super::pages::no_room;
 use crate::error::Error;
+use crate::memory::WRITABLE;
 use crate::os;
 use crate::runtime::{machine, sealed};
 
@@ -59,8 +60,7 @@ fn page() -> Option<&'static Page> {
 
 #[cold]
 fn map_page() -> Result<&'static Page, Error> {
-    let range: Range<usize> =
-        os::map_anonymous(os::PAGE, libc::PROT_READ | libc::PROT_WRITE).map_err(no_room)?;
+    let range: Range<usize> = os::map_anonymous(os::PAGE, WRITABLE).map_err(no_room)?;
     let new: *mut Page = ptr::with_exposed_provenance_mut(range.start);
     // SAFETY: the page is new and ours until it is published. The handler is a plain function.
     unsafe {

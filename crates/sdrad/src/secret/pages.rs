@@ -3,15 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
-use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use crate::error::{Error, ErrorKind};
+use crate::memory::WRITABLE;
 use crate::os::{self, Errno, PAGE};
 use crate::runtime::arenas;
-
-const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 pub fn no_room(errno: Errno) -> Error {
     Error::new(ErrorKind::ResourceLimit, format!("cannot map memory for a secret: {errno}"))

@@ -17,7 +17,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
-use crate::domain::Domain;
+use crate::domain::{Domain, only_in_host};
 use crate::error::{Error, ErrorKind};
 use crate::memory::arena;
 use crate::os;
@@ -74,10 +74,10 @@ impl DataDomain {
     /// [`ResourceLimit`](ErrorKind::ResourceLimit) if the memory cannot be mapped.
     /// [`Unsupported`](ErrorKind::Unsupported) inside a domain.
     pub fn new(size: usize) -> Result<DataDomain, Error> {
-        if crate::in_domain() {
-            return Err(Error::new(ErrorKind::Unsupported, "a domain cannot create a data domain")
-                .help("create it in the host, and share it with children by `Grant::pass_on`"));
-        }
+        only_in_host(
+            "create a data domain",
+            "create it in the host, and share it with children by `Grant::pass_on`",
+        )?;
         Region::new(os::page_up(size.max(1))).map(|region| DataDomain(Arc::new(region)))
     }
 
