@@ -20,7 +20,9 @@ fn default_domain_runs_in_a_process_and_says_why() {
 #[test]
 #[ignore = "needs a CPU without protection keys"]
 fn asking_for_keys_is_refused_with_the_reason() {
-    for builder in [common::keyed(), Domain::builder().hardened(true)] {
+    for builder in
+        [common::keyed(), Domain::builder().hardened(true), Domain::builder().private(true)]
+    {
         let error = builder.build().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert!(error.to_string().contains("no protection keys"), "{error}");

@@ -550,3 +550,14 @@ fn child_of_a_fork_gets_stale_and_leaves_it_alone() {
     })
     .assert_finished();
 }
+
+#[test]
+fn it_does_not_count_towards_a_memory_limit() {
+    const SIZE: usize = 8 << 20;
+    let data = DataDomain::new(SIZE).unwrap();
+    let mut domain = Domain::builder().memory_limit(SIZE / 2).build().unwrap();
+    let grant = data.grant(&mut domain, Access::Write).unwrap();
+    domain.call(move || unsafe { grant.as_mut_ptr().write_bytes(1, SIZE) }).unwrap();
+    assert_eq!(data.freeze().unwrap()[SIZE - 1], 1);
+    fails_in(&mut domain, OutOfMemory, || std::hint::black_box(vec![1_u8; SIZE]).len());
+}

@@ -171,3 +171,14 @@ fn secrets_and_private_domains_take_turns_with_the_keys_and_stay_apart() {
         assert_eq!(seen(), []);
     }
 }
+
+#[test]
+fn secrets_use_keys_whatever_back_end_the_environment_names() {
+    let outcome = in_child(|| {
+        unsafe { std::env::set_var("SDRAD_BACKEND", "process") };
+        assert_eq!(Domain::new().protection().unwrap().backend, Backend::Process);
+        let (secret, address) = words();
+        assert_eq!((peek(address), secret.with(|it| *it).unwrap()), (None, WORDS));
+    });
+    outcome.assert_finished();
+}
