@@ -14,7 +14,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use sdrad::ErrorKind::{AccessViolation, UnsafeCode};
 use sdrad::{Backend, Domain};
 use sdrad_fixtures::code::{SITES, call, mappings, patterns_in_library, symbol};
-use sdrad_fixtures::process::{Scratch, usage};
+use sdrad_fixtures::process::{Scratch, forbid_huge_pages, usage};
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
 const PAGE: usize = 4096;
@@ -233,6 +233,7 @@ fn code_that_writes_the_next_page_leaks_nothing_even_with_threads() {
         }
     };
     in_child(|| {
+        forbid_huge_pages();
         let resident = || -> usize {
             let status = fs::read_to_string("/proc/self/status").unwrap();
             let sizes =

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use common::*;
 use proptest::prelude::*;
 use sdrad::{Domain, ErrorKind};
-use sdrad_fixtures::process::{Scratch, usage};
+use sdrad_fixtures::process::{Scratch, forbid_huge_pages, usage};
 use sdrad_fixtures::{fx_count, fx_load, fx_store, in_child};
 
 #[test]
@@ -159,6 +159,7 @@ fn domain_in_a_thread_local_is_usable_to_the_end() {
 #[test]
 fn fault_cycles_leave_memory_mappings_and_descriptors_flat() {
     in_child(|| {
+        forbid_huge_pages();
         let mut domain = Domain::new();
         let mut run = |cycles: usize| {
             for cycle in 0..cycles {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use common::*;
 use sdrad::{Domain, ErrorKind::*};
-use sdrad_fixtures::process::{Usage, usage};
+use sdrad_fixtures::process::{Usage, forbid_huge_pages, usage};
 use sdrad_fixtures::*;
 
 static SIGNALS: AtomicU64 = AtomicU64::new(0);
@@ -78,6 +78,7 @@ fn step(member: &mut Member, action: usize, random: &mut Random, host: &[u64], h
 
 #[test]
 fn host_stays_intact_and_nothing_leaks() {
+    forbid_huge_pages();
     let duration = Duration::from_secs(setting("SDRAD_STRESS_SECONDS", 6));
     let seed = setting("SDRAD_STRESS_SEED", 1);
     let host: Vec<u64> = (0..1 << 17).map(|n: u64| n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();

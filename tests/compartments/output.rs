@@ -105,32 +105,39 @@ fn object_in_a_checkpoint_is_there_again_after_a_reset() {
 }
 
 mod with_keys {
+    use sdrad_fixtures::in_child;
+    use sdrad_fixtures::process::forbid_huge_pages;
+
     use super::*;
 
     #[test]
     fn pages_move_and_are_not_copied() {
-        for private in [false, true] {
-            let mut domain = keyed().private(private).build().unwrap();
-            let start = domain.call(|| {
-                let start = map_private(1 << 20);
-                unsafe {
-                    std::ptr::write_bytes(start as *mut u8, 7, 1 << 20);
-                    // To the kernel it is three mappings now.
-                    libc::madvise((start + 40960) as _, 4096, libc::MADV_RANDOM);
-                }
-                start
-            });
-            let start = start.unwrap();
-            let handle = domain.create(|| Borrowed(start + 1, (1 << 20) - 2, None)).unwrap();
-            let output = domain.take_over(handle).unwrap();
-            assert!(output.len() == (1 << 20) - 2 && output.iter().all(|byte| *byte == 7));
-            let mut resident = [0_u8; 256];
-            assert_eq!(unsafe { libc::mincore(start as _, 1 << 20, resident.as_mut_ptr()) }, 0);
-            assert_eq!(
-                resident.iter().filter(|flag| *flag & 1 != 0).count(),
-                2,
-                "only the ends stay"
-            );
-        }
+        in_child(|| {
+            forbid_huge_pages();
+            for private in [false, true] {
+                let mut domain = keyed().private(private).build().unwrap();
+                let start = domain.call(|| {
+                    let start = map_private(1 << 20);
+                    unsafe {
+                        std::ptr::write_bytes(start as *mut u8, 7, 1 << 20);
+                        // To the kernel it is three mappings now.
+                        libc::madvise((start + 40960) as _, 4096, libc::MADV_RANDOM);
+                    }
+                    start
+                });
+                let start = start.unwrap();
+                let handle = domain.create(|| Borrowed(start + 1, (1 << 20) - 2, None)).unwrap();
+                let output = domain.take_over(handle).unwrap();
+                assert!(output.len() == (1 << 20) - 2 && output.iter().all(|byte| *byte == 7));
+                let mut resident = [0_u8; 256];
+                assert_eq!(unsafe { libc::mincore(start as _, 1 << 20, resident.as_mut_ptr()) }, 0);
+                assert_eq!(
+                    resident.iter().filter(|flag| *flag & 1 != 0).count(),
+                    2,
+                    "only the ends stay"
+                );
+            }
+        })
+        .assert_finished();
     }
 }
