@@ -14,7 +14,7 @@ use sdrad_fixtures::{fx_count, fx_load, fx_store, in_child};
 fn thousand_domains_keep_their_state_and_cannot_touch_each_other() {
     in_child(|| {
         // An emulator takes minutes to boot a thousand.
-        let count: usize = if std::env::var_os("SDRAD_TEST_KERNEL").is_some() { 100 } else { 1000 };
+        let count: usize = if is_emulated() { 100 } else { 1000 };
         let mut domains: Vec<(Domain, usize)> = (0..count)
             .map(|index| {
                 let mut domain = Domain::new();

@@ -333,7 +333,7 @@ mod with_keys {
             usize::from(!protection.private_signal_stacks),
             "{protection}"
         );
-        if std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old") {
+        if kernel_is_old() {
             assert!(protection.to_string().contains("Linux 6.12"));
         }
         let mut stack: libc::stack_t = unsafe { std::mem::zeroed() };

@@ -15,6 +15,16 @@ pub fn cpu_has_keys() -> bool {
     cpus.split_whitespace().any(|flag| flag == "ospke")
 }
 
+/// Whether this is `tests/qemu/guest`, where everything takes many times longer.
+pub fn is_emulated() -> bool {
+    std::env::var_os("SDRAD_TEST_KERNEL").is_some()
+}
+
+/// Whether this is that guest's Linux 6.1.
+pub fn kernel_is_old() -> bool {
+    std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|kernel| kernel == "old")
+}
+
 fn process_is_asked_for() -> bool {
     std::env::var("SDRAD_BACKEND").is_ok_and(|name| name == "process")
 }
@@ -33,7 +43,7 @@ pub fn keyed() -> Builder {
 #[track_caller]
 pub fn can_harden(backend: Backend) -> bool {
     let is_keyed = backend == Backend::Pku || default_backend() == Backend::Pku;
-    let reason = if is_keyed && std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old") {
+    let reason = if is_keyed && kernel_is_old() {
         "6.12"
     } else if is_keyed {
         return true;

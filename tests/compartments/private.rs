@@ -43,6 +43,21 @@ mod with_keys {
         !black_box(COMPLEMENT)
     }
 
+    #[test]
+    fn refusal_by_the_process_back_end_takes_no_keys() {
+        let keys_after = |refusal: bool| {
+            let outcome = in_child(|| {
+                if refusal {
+                    Domain::builder().backend(Backend::Process).private(true).build().unwrap_err();
+                }
+                print!("{}", keyed().build().unwrap().protection().unwrap().keys);
+            });
+            outcome.assert_finished();
+            outcome.stdout
+        };
+        assert_eq!(keys_after(true), keys_after(false));
+    }
+
     fn keep_secret(domain: &mut Domain) -> usize {
         domain.call(|| vec![secret(); 512].leak().as_ptr() as usize).unwrap()
     }
@@ -295,10 +310,6 @@ mod with_keys {
             assert!(is_intact.unwrap());
         })
         .assert_finished();
-    }
-
-    fn is_emulated() -> bool {
-        std::env::var_os("SDRAD_TEST_KERNEL").is_some()
     }
 
     #[test]

@@ -14,9 +14,7 @@ use crate::world::*;
 
 fn tries() -> u32 {
     // `tests/run` also runs these optimised, and then in full.
-    let is_slow =
-        cfg!(debug_assertions) || std::env::var("SDRAD_TEST_KERNEL").is_ok_and(|it| it == "old");
-    if is_slow { 2000 } else { 100_000 }
+    if cfg!(debug_assertions) || is_emulated() { 2000 } else { 100_000 }
 }
 
 /// A race needs two cores, so these tests take turns.

@@ -49,35 +49,43 @@ fn from_environment() -> Result<Backend, Error> {
     })
 }
 
-/// The back end for `settings`, which is never `Auto`.
-pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason), Error> {
+/// The back end that the program, or else the environment, asks for. It may be `Auto`.
+pub fn requested(settings: &Settings) -> Result<(Backend, Reason), Error> {
     let (backend, reason): (Backend, Reason) = match settings.backend {
-        Backend::Auto => match from_environment()? {
-            Backend::Auto if runtime.keys.is_ok() || settings.hardened || settings.private => {
-                (Backend::Pku, Reason::Machine)
-            }
-            Backend::Auto => (Backend::Process, Reason::Machine),
-            backend => (backend, Reason::Variable),
-        },
+        Backend::Auto => (from_environment()?, Reason::Variable),
         backend => (backend, Reason::Asked),
     };
-    if backend == Backend::Pku {
-        if runtime.keys()?.gate().is_none() && settings.host_access == HostAccess::None {
-            return Err(keys::taken(
-                "`HostAccess::None` needs one more; free one, or use `Backend::Process`",
-            ));
-        }
-    } else if settings.private {
-        return Err(Error::new(
+    match backend {
+        Backend::Process if settings.private => Err(Error::new(
             ErrorKind::Unsupported,
             "the process back end has no private domains, since the host maps their memory",
         )
-        .help("use `Backend::Pku` on a machine with protection keys, or do without `private`"));
-    } else if settings.hardened {
-        return Err(Error::new(ErrorKind::Unsupported, "the process back end cannot be hardened")
-            .help(
+        .help("use `Backend::Pku` on a machine with protection keys, or do without `private`")),
+        Backend::Process if settings.hardened => {
+            Err(Error::new(ErrorKind::Unsupported, "the process back end cannot be hardened").help(
                 "use `Backend::Pku` on a machine with protection keys, or do without `hardened`",
-            ));
+            ))
+        }
+        _ => Ok((backend, reason)),
+    }
+}
+
+/// The back end for `settings`, which is never `Auto`.
+pub fn choose(runtime: &Runtime, settings: &Settings) -> Result<(Backend, Reason), Error> {
+    let (backend, reason): (Backend, Reason) = match requested(settings)? {
+        (Backend::Auto, _) if runtime.keys.is_ok() || settings.hardened || settings.private => {
+            (Backend::Pku, Reason::Machine)
+        }
+        (Backend::Auto, _) => (Backend::Process, Reason::Machine),
+        request => request,
+    };
+    if backend == Backend::Pku
+        && runtime.keys()?.gate().is_none()
+        && settings.host_access == HostAccess::None
+    {
+        return Err(keys::taken(
+            "`HostAccess::None` needs one more; free one, or use `Backend::Process`",
+        ));
     }
     Ok((backend, reason))
 }

@@ -184,6 +184,8 @@ pub struct Instance {
 impl Instance {
     /// Finds a clean instance, or boots one.
     pub fn obtain(settings: &Settings) -> Result<Box<Instance>, Error> {
+        // What follows takes keys and changes the thread for good, which a refusal must not.
+        backend::requested(settings)?;
         if settings.private {
             // Before the runtime, so that it gets the larger share if it is the first.
             sealed::get()?;
