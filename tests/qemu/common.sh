@@ -7,7 +7,7 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-$checkout/target}")
 build_packages=(binutils curl g++ gcc gdb git linux-perf make openssl pkg-config libc6-dbg libclang-dev
     libjpeg-dev libleveldb-dev libmemcached-dev libmemcached-tools libnettle8 libpcre2-dev
     libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev memcached wrk zlib1g-dev)
-guest_packages=(busybox-static cpio qemu-system-x86 xz-utils)
+guest_packages=(busybox-static cpio qemu-system-x86 xz-utils zstd)
 
 # The test executables that pass on either back end, but for tests with `with_keys` in their path.
 neutral_tests=(callbacks code compartments containment corruption data derive limits loading
