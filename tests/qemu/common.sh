@@ -13,6 +13,8 @@ guest_packages=(busybox-static cpio qemu-system-x86 xz-utils zstd)
 neutral_tests=(callbacks code compartments containment corruption data derive limits loading
     policies reports signals state stress syscalls threads transfer wrappers
     error_paths jemalloc library_threads mimalloc same_bytes shared_database)
+# Those that need keys throughout. The doctests are `rust_out`.
+keyed_tests=(debuggers hardened https keys rewrite rust_out secrets shortcuts)
 
 die() {
     echo "${0##*/}: $*" >&2

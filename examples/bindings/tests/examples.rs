@@ -174,7 +174,7 @@ fn leveldb(flags: &[&str]) -> Output {
 }
 
 #[test]
-fn leveldb_threads_read_each_others_data_only_when_unprotected() {
+fn leveldb_threads_read_each_others_data_unprotected_but_not_with_keys() {
     let expect = |flags: &[&str], stolen: usize| {
         let output = leveldb(flags);
         assert!(output.status.success(), "{output:?}");

@@ -114,24 +114,31 @@ fn bad_requests_harm_no_item_and_no_other_client() {
     assert!((1..=begun.elapsed().as_secs() + 2).contains(&logged), "{log}");
 }
 
+fn answers_up_to_a_bad_request(options: &str) {
+    let server = start(options);
+    for round in 1..=3 {
+        // The overrun goes through this value's staged copy.
+        let value = vec![b'0' + round; 3000];
+        let requests = [
+            packet(1, &[0; 8], b"before", &value),
+            packet(0, &[], b"before", b""),
+            negative_set(b"before", 9),
+            packet(1, &[0; 8], b"after", b"lost"),
+        ];
+        let answers = replies(&server.ask(requests.concat()));
+        assert_eq!(answers, [(0, vec![]), (0, [vec![0; 4], value].concat())]);
+        assert_eq!((server.stat("rewinds"), server.stat("curr_items")), (round.into(), 1));
+    }
+}
+
 #[test]
 fn requests_before_a_bad_one_are_answered_and_those_after_it_are_not() {
-    for mode in ["", "--hardened"] {
-        let server = start(&format!("--plant-bug {mode}"));
-        for round in 1..=3 {
-            // The overrun goes through this value's staged copy.
-            let value = vec![b'0' + round; 3000];
-            let requests = [
-                packet(1, &[0; 8], b"before", &value),
-                packet(0, &[], b"before", b""),
-                negative_set(b"before", 9),
-                packet(1, &[0; 8], b"after", b"lost"),
-            ];
-            let answers = replies(&server.ask(requests.concat()));
-            assert_eq!(answers, [(0, vec![]), (0, [vec![0; 4], value].concat())]);
-            assert_eq!((server.stat("rewinds"), server.stat("curr_items")), (round.into(), 1));
-        }
-    }
+    answers_up_to_a_bad_request("--plant-bug");
+}
+
+#[test]
+fn hardened_with_keys_answers_the_same_requests() {
+    answers_up_to_a_bad_request("--plant-bug --hardened");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::common::*;
 
 #[test]
-fn it_describes_the_machine_and_proves_containment() {
+fn it_describes_a_machine_with_keys_and_proves_containment() {
     let report = expect(0, sdrad().arg("doctor")).stdout;
     for setting in ["kernel/osrelease", "vm/max_map_count"] {
         assert_has(&report, &fs::read_to_string(format!("/proc/sys/{setting}")).unwrap());
@@ -56,7 +56,7 @@ fn without(call: libc::c_long) -> Command {
 }
 
 #[test]
-fn a_feature_that_only_keys_need_leads_to_a_process() {
+fn a_machine_with_keys_that_lacks_what_they_need_gets_a_process() {
     let report = expect(0, without(libc::SYS_membarrier).arg("doctor")).stdout;
     assert_has(&report, "weak  membarrier");
     assert_has(&report, "process, because the kernel does not offer membarrier");
