@@ -8,7 +8,7 @@ use sdrad::{ErrorKind, HostAccess, Policy};
 use sdrad_fixtures::code::{mappings, symbol};
 use sdrad_fixtures::in_child;
 
-use crate::common::{Random, map_private};
+use crate::common::{Random, is_emulated, map_private};
 use crate::{Canary, PAGE, builder, hardened};
 
 const RAX: usize = 0;
@@ -73,14 +73,25 @@ fn register_files(canary: usize, random: &mut Random) -> Vec<[usize; 16]> {
     ]
 }
 
+/// Whether `target` holds WRPKRU, SYSCALL, or the opcode of XRSTOR and WRGSBASE.
+fn is_sensitive(target: usize) -> bool {
+    let bytes = unsafe { (target as *const [u8; 3]).read() };
+    matches!(bytes, [0x0f, 0x01, 0xef] | [0x0f, 0x05 | 0xae, _])
+}
+
 /// Returns how many of the jumps ended with `UnsafeCode`.
+///
+/// An emulator tries only the sensitive offsets. Others decode as far returns, for which QEMU 7.2
+/// reads the stack with the kernel's rights, and the guest's kernel panics when that faults.
 fn try_every_offset(code: Range<usize>) -> usize {
-    let strict = builder().policy(Policy::deny_all()).timeout(Duration::from_millis(5));
+    let emulated = is_emulated();
+    let timeout = Duration::from_millis(if emulated { 500 } else { 5 });
+    let strict = builder().policy(Policy::deny_all()).timeout(timeout);
     let secretive = strict.clone().host_access(HostAccess::None).private(true);
     let mut domains = [strict, secretive].map(|builder| builder.build().unwrap());
     let (canary, mut random, mut refused) = (Canary::new(), Random(0x5d4ad), 0);
     let middle = canary.middle();
-    for target in code {
+    for target in code.filter(|&target| !emulated || is_sensitive(target)) {
         let files = register_files(middle, &mut random);
         // The second kind takes those that ask for every key, and for key 0 alone.
         let tries = files.iter().map(|file| (0, *file)).chain([(1, files[0]), (1, files[7])]);
