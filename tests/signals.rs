@@ -14,6 +14,7 @@ use std::time::Duration;
 use common::*;
 use libc::{SIGSEGV, SIGUSR1, SIGUSR2};
 use sdrad::{Domain, ErrorKind};
+use sdrad_fixtures::registers::Registers;
 use sdrad_fixtures::*;
 
 static HANDLED: AtomicU32 = AtomicU32::new(0);
@@ -57,6 +58,27 @@ fn host_handler_runs_during_a_call() {
         }
     });
     assert_eq!(ON_THIS_THREAD.get(), 20);
+}
+
+#[test]
+fn widest_registers_survive_a_trap() {
+    in_child(|| {
+        let registers = Registers::enable();
+        let mut domain = Domain::new();
+        let mut trap = || {
+            let work = || unsafe {
+                registers.mark();
+                let number = libc::SYS_getppid;
+                std::arch::asm!("syscall", inout("rax") number => _, out("rcx") _, out("r11") _);
+                registers.marked()
+            };
+            assert_eq!(domain.call(work).unwrap(), registers.all());
+        };
+        trap();
+        // The kernel gives a thread room for tiles only when it first uses them.
+        thread::scope(|scope| scope.spawn(trap).join()).unwrap();
+    })
+    .assert_finished();
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod with_keys {
     use sdrad::ErrorKind::{AccessViolation, Panic, SyscallDenied, Timeout, Unsupported};
     use sdrad::{Builder, HostAccess, Policy};
     use sdrad_fixtures::code::mappings;
+    use sdrad_fixtures::registers::Registers;
     use sdrad_fixtures::{fx_load, fx_registers_survive, fx_store, in_child};
 
     use super::*;
@@ -207,6 +208,23 @@ mod with_keys {
             unsafe { asm!("movq {}, xmm11", "movq {}, xmm15", out(reg) low, out(reg) high) };
             assert_eq!([!low, !high].map(|it| it == COMPLEMENT), [!is_private; 2]);
         }
+    }
+
+    #[test]
+    fn widest_registers_are_cleared_on_exit() {
+        in_child(|| {
+            let registers = Registers::enable();
+            let seen = |is_private: bool| {
+                let mut domain = builder(is_private).build().unwrap();
+                [(); 3].map(|()| {
+                    domain.call(|| registers.mark()).unwrap();
+                    registers.marked()
+                })
+            };
+            assert_eq!(seen(true), [0; 3]);
+            assert_eq!(seen(false)[2] & registers.lasting(), registers.lasting());
+        })
+        .assert_finished();
     }
 
     #[test]

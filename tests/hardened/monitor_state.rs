@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use sdrad::Domain;
 use sdrad::ErrorKind::{AccessViolation, IllegalInstruction, SyscallDenied};
+use sdrad_fixtures::registers::Registers;
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
 use crate::common::{self, fails_in, failure};
@@ -190,6 +191,23 @@ fn registers_carry_no_host_data_in() {
     };
     assert!(seen(Domain::new()) >= 3);
     assert_eq!(seen(hardened()), 0);
+}
+
+#[test]
+fn widest_registers_carry_no_host_data_in() {
+    in_child(|| {
+        let registers = Registers::enable();
+        let seen = |mut domain: Domain| {
+            // The first two calls warm it up, since a trap would clear the registers too.
+            [(); 3].map(|()| {
+                registers.mark();
+                domain.call(|| registers.marked()).unwrap()
+            })
+        };
+        assert_eq!(seen(Domain::new())[2] & registers.lasting(), registers.lasting());
+        assert_eq!(seen(hardened()), [0; 3]);
+    })
+    .assert_finished();
 }
 
 #[test]
