@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use sdrad::Domain;
 use sdrad::ErrorKind::{AccessViolation, IllegalInstruction, SyscallDenied};
-use sdrad_fixtures::registers::Registers;
+use sdrad_fixtures::registers::{MARK, Registers, save};
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
 use crate::common::{self, fails_in, failure};
@@ -160,23 +160,11 @@ fn pkru_in_a_signal_frame_is_ignored() {
 /// Whether the instance's first function sees `MARK` in any register.
 #[test]
 fn registers_carry_no_host_data_in() {
-    const MARK: u64 = 0x5ec2_e75e_c2e7_5ec2;
-    #[repr(C, align(64))]
-    struct Saved([u64; 2048]);
     #[inline(always)]
     fn marks_seen() -> usize {
-        let mut saved = std::mem::MaybeUninit::<Saved>::uninit();
-        let area = saved.as_mut_ptr().cast::<u64>();
-        unsafe {
-            // Clearing the area with a call would itself use vector registers.
-            asm!("rep stosq", inout("rdi") area => _, inout("rcx") 2048 => _, in("rax") 0);
-            asm!(
-                "xsave [{0}]", "mov [{0} + 16000], r12", "mov [{0} + 16008], r13",
-                "mov [{0} + 16016], r14", "mov [{0} + 16024], r15",
-                in(reg) area, in("eax") 0xff, in("edx") 0,
-            );
-            saved.assume_init_ref().0.iter().filter(|word| **word == MARK).count()
-        }
+        let (a, b, c, d): (u64, u64, u64, u64);
+        unsafe { asm!("", out("r12") a, out("r13") b, out("r14") c, out("r15") d) };
+        save(0xff).iter().chain(&[a, b, c, d]).filter(|word| **word == MARK).count()
     }
     let seen = |mut domain: Domain| {
         domain.call(marks_seen).unwrap();
