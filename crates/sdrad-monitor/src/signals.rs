@@ -59,11 +59,18 @@ impl Actions {
         old
     }
 
+    /// `SIGPIPE` starts as ignored, as in a Rust program.
     pub fn get(&self, signal: c_int) -> Action {
-        self.0.get(&signal).copied().unwrap_or_default()
+        let handler = if signal == libc::SIGPIPE { libc::SIG_IGN } else { libc::SIG_DFL };
+        self.0.get(&signal).copied().unwrap_or(Action { handler, ..Action::default() })
     }
 
-    /// The set of signals whose action is `SIG_IGN`, which outlasts `execve`.
+    /// The set of signals that have a handler.
+    pub fn caught(&self) -> u64 {
+        self.0.iter().filter(|it| it.1.is_function()).fold(0, |set, it| set | bit(*it.0))
+    }
+
+    /// The set of signals that the domain has given `SIG_IGN`, which outlasts `execve`.
     pub fn ignored(&self) -> u64 {
         let ignored = self.0.iter().filter(|(_, action)| action.handler == libc::SIG_IGN);
         ignored.fold(0, |set, (signal, _)| set | bit(*signal))

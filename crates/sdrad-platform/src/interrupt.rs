@@ -8,11 +8,13 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, compiler_fence};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use sdrad_base::os;
 use sdrad_sys::layout;
+
+use crate::elsewhere::Elsewhere;
 
 /// How long a thread sleeps between two polls of another's state.
 pub const POLL: Duration = Duration::from_micros(50);
@@ -49,9 +51,8 @@ pub struct ThreadControl {
     call_at_fork: AtomicU64,
     /// Whether the watchdog looks at `graced`.
     pub(crate) is_on_grace_list: AtomicBool,
-    /// The process and the thread that run its code, if the host's thread does not.
-    elsewhere: [AtomicI32; 2],
-    /// Set when that thread must take on the affinity of the host's.
+    elsewhere: Mutex<Elsewhere>,
+    /// Set when the thread there must take on the scheduling of the host's.
     has_moved: AtomicBool,
     /// Held from raising the interrupt flag until the kick is sent.
     kicking: Mutex<()>,
@@ -108,16 +109,11 @@ impl ThreadControl {
         self.host_tid.load(Relaxed)
     }
 
-    /// The process and the thread that run its code, if the host's thread does not.
-    pub fn elsewhere(&self) -> Option<[c_int; 2]> {
-        Some(self.elsewhere.each_ref().map(|id| id.load(Relaxed))).filter(|it| !it.contains(&0))
+    pub fn elsewhere(&self) -> MutexGuard<'_, Elsewhere> {
+        os::lock(&self.elsewhere)
     }
 
-    pub(crate) fn set_elsewhere(&self, ids: [c_int; 2]) {
-        self.elsewhere.iter().zip(ids).for_each(|(slot, id)| slot.store(id, Relaxed));
-    }
-
-    /// Call this when the host's thread has got another affinity.
+    /// Call this when the host's thread has got another scheduling.
     pub fn note_move(&self) {
         self.has_moved.store(true, Release);
     }

@@ -15,6 +15,7 @@ pub mod arch;
 mod arena;
 pub mod code;
 mod cpu;
+mod elsewhere;
 mod exit;
 mod guard;
 pub mod interrupt;

@@ -15,8 +15,6 @@ use sdrad_base::{Error, ErrorKind};
 use super::worker::Worker;
 use crate::arch::features;
 
-pub const PR_SET_SYSCALL_USER_DISPATCH: usize = 59;
-
 pub fn no_keys(cause: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this machine has no protection keys: {cause}"))
         .help(features::HOW_TO_GET_KEYS)
@@ -76,7 +74,7 @@ pub fn check_for_keys() -> Result<(), Error> {
         return Err(kernel_lacks(missing, Errno(libc::ENOTSUP)));
     }
     // SAFETY: turns dispatch off on a thread that has not turned it on.
-    unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH]) }
+    unsafe { os::syscall(libc::SYS_prctl, &[os::PR_SET_SYSCALL_USER_DISPATCH as usize]) }
         .map_err(|errno| kernel_lacks("Syscall User Dispatch", errno))?;
     check_wiping()?;
     register_barrier()

@@ -98,6 +98,16 @@ impl Worker {
         Ok(Worker { thread, running })
     }
 
+    /// Runs `body` on a new thread with the calling thread's scheduling, and waits for it.
+    pub fn run<R: Send>(name: &'static CStr, body: impl FnOnce() -> R + Send) -> Result<R, Error> {
+        let mut result = None;
+        let job: Box<dyn FnOnce() + Send + '_> = Box::new(|| result = Some(body()));
+        // SAFETY: the thread has ended, or never began, before what the job borrows goes away.
+        let job = unsafe { mem::transmute::<Box<dyn FnOnce() + Send + '_>, Body>(job) };
+        Worker::spawn_inheriting(name, job)?.join();
+        Ok(result.expect("a panic on that thread aborts"))
+    }
+
     pub fn is_finished(&self) -> bool {
         Arc::strong_count(&self.running) == 1
     }

@@ -68,11 +68,11 @@ pub enum Handler {
     Break, Map, Unmap, Protect, Remap, Advise, Inspect,
     // Descriptors.
     Open, Truncate, Close, CloseRange, Duplicate, DuplicateTo, Pair, Socket, Bind, Accept, Fcntl,
-    Ioctl, SocketOption,
+    Ioctl, SocketOption, Queue, List,
     // Paths.
     Make, ChangeDirectory, DirectoryName,
     // Waiting.
-    Futex, Poll, Select, Epoll, Suspend,
+    Futex, Poll, Select, Epoll, Watch, Suspend, Sleep,
     // Signals.
     SignalAction, SignalMask, SignalsPending, SignalStack, SignalReturn, Kill, SignalWait,
     SignalDescriptor, IntervalTimer, Timer, CpuTime,

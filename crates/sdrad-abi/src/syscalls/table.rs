@@ -47,12 +47,12 @@ pub static TABLE: &[Row] = table! {
     SYS_read: [Fd, OutBytes(2), Int]
         Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED | CACHED | IDLE;
     SYS_pread64: [Fd, OutBytes(2), Int, Int]
-        Forward, Free, WAITS | BOOT | FORKED | PATCHED | CACHED;
+        Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED | CACHED;
     SYS_recvfrom: [Fd, OutBytes(2), Int, Int, ADDRESS, OutAddressLength]
         Forward, Free, WAITS | FORKED | PATCHED | CACHED | IDLE;
     SYS_readv: [Fd, OutVector, Int] Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED;
-    SYS_preadv: [Fd, OutVector, Int, Int, Int] Forward, Free, WAITS;
-    SYS_preadv2: [Fd, OutVector, Int, Int, Int, Int] Forward, Free, WAITS;
+    SYS_preadv: [Fd, OutVector, Int, Int, Int] Handle(H::Receive), Free, WAITS;
+    SYS_preadv2: [Fd, OutVector, Int, Int, Int, Int] Handle(H::Receive), Free, WAITS;
     SYS_recvmsg: [Fd, Ptr, Int] Handle(H::ReceiveMessage), Free, WAITS | PATCHED | IDLE;
     SYS_recvmmsg: [Fd, Ptr, Int, Int, Ptr] Handle(H::Messages), Free, WAITS;
     SYS_write: [Fd, InBytes, Int]
@@ -119,8 +119,9 @@ pub static TABLE: &[Row] = table! {
     SYS_flock: [OwnFd, Int] Forward, Free, WAITS | FORKED;
     SYS_fstat: [Fd, STAT] Forward, Free, BOOT | FORKED | PATCHED;
     SYS_fstatfs: [Fd, STATFS] Forward, Free, BOOT | FORKED;
-    SYS_getdents64: [Fd, OutBytes(2), Int] Forward, Free, BOOT | FORKED;
-    SYS_getdents | SYS_flistxattr: [Fd, OutBytes(2), Int] Forward, Free, 0;
+    SYS_getdents64: [Fd, OutBytes(2), Int] Handle(H::List), Free, BOOT | FORKED;
+    SYS_getdents: [Fd, OutBytes(2), Int] Handle(H::List), Free, 0;
+    SYS_flistxattr: [Fd, OutBytes(2), Int] Forward, Free, 0;
     SYS_fgetxattr: [Fd, Text, OutBytes(3), Int] Forward, Free, 0;
     SYS_fchmod: [OwnFd, Int] Forward, Attribute, FORKED;
     SYS_fchown: [OwnFd, Int, Int] Forward, Attribute, 0;
@@ -197,14 +198,14 @@ pub static TABLE: &[Row] = table! {
     SYS_ppoll: [Ptr, Int, Ptr, Ptr, Int] Handle(H::Poll), Free, WAITS | BOOT | PATCHED | IDLE;
     SYS_select: [Int, Ptr, Ptr, Ptr, Ptr] Handle(H::Select), Free, WAITS | BOOT | IDLE;
     SYS_pselect6: [Int, Ptr, Ptr, Ptr, Ptr, Ptr] Handle(H::Select), Free, WAITS | BOOT | PATCHED | IDLE;
-    SYS_epoll_ctl: [OwnFd, Int, Fd, Ptr] Forward, Free, PATCHED;
+    SYS_epoll_ctl: [OwnFd, Int, Fd, Ptr] Handle(H::Watch), Free, PATCHED;
     SYS_epoll_wait: [Fd, EVENTS, Int, Int] Forward, Free, WAITS | PATCHED | IDLE;
     SYS_epoll_pwait: [Fd, EVENTS, Int, Int, Ptr, Int]
         Handle(H::Epoll), Free, WAITS | PATCHED | IDLE;
     SYS_epoll_pwait2: [Fd, EVENTS, Int, In(TIME), Ptr, Int] Handle(H::Epoll), Free, WAITS | IDLE;
     SYS_nanosleep: [In(TIME), Out(TIME)] Forward, Free, WAITS | BOOT | FORKED | IDLE;
     SYS_clock_nanosleep: [Clock, Int, In(TIME), Out(TIME)]
-        Forward, Free, WAITS | BOOT | FORKED | IDLE;
+        Handle(H::Sleep), Free, WAITS | BOOT | FORKED | IDLE;
     SYS_pause: [] Handle(H::Suspend), Free, WAITS | BOOT | FORKED | IDLE;
     SYS_rt_sigsuspend: [Ptr, Int] Handle(H::Suspend), Free, WAITS | BOOT | IDLE;
     SYS_sched_yield: [] Forward, Free, BOOT | FORKED | PATCHED | IDLE;
@@ -233,7 +234,7 @@ pub static TABLE: &[Row] = table! {
     SYS_timer_getoverrun | SYS_timer_delete: [Int] Handle(H::Timer), Free, 0;
 
     // Message queues.
-    SYS_mq_open: [Text, Int, Mode, Ptr] Forward, Whole, CREATES;
+    SYS_mq_open: [Text, Int, Mode, Ptr] Handle(H::Queue), Whole, CREATES;
     SYS_mq_unlink: [Text] Forward, Whole, 0;
     SYS_mq_timedsend: [Fd, InBytes, Int, Int, In(TIME)] Forward, Free, WAITS | SENDS;
     SYS_mq_timedreceive: [Fd, OutBytes(2), Int, Out(4), In(TIME)] Forward, Free, WAITS | IDLE;

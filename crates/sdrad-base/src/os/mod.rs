@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod apart;
 mod files;
 pub mod filter;
 mod gvisor;
@@ -22,6 +23,7 @@ use std::{fmt, io, ptr};
 
 use crate::arch;
 pub use crate::arch::PAGE;
+pub use apart::Apart;
 pub use files::*;
 pub use gvisor::is_gvisor;
 pub use locks::{ForkGuard, ForkLock, Rank, hold_locks_across_fork, lock, without_fork_locks};
@@ -30,6 +32,12 @@ pub use process::*;
 pub use scheduling::*;
 pub use vdso::VdsoWithoutRandom;
 pub use walk::{MAX_LINKS, locate_in_steps, open_in_steps};
+
+/// What the `libc` crate lacks.
+pub const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
+pub const SEGV_MAPERR: c_int = 1;
+pub const SEGV_ACCERR: c_int = 2;
+pub const SEGV_PKUERR: c_int = 4;
 
 #[inline]
 pub const fn page_down(address: usize) -> usize {

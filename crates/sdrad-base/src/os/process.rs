@@ -93,3 +93,14 @@ pub fn limits(resource: u32) -> Result<Limit, Errno> {
     }?;
     Ok(limit)
 }
+
+/// Sets the calling thread's mask, and returns the old one. Unlike libc's functions, this covers
+/// the signals that libc keeps for itself.
+pub fn swap_signal_mask(mask: u64) -> u64 {
+    let mut old = 0_u64;
+    let (new, out) = (super::address_of(&mask), super::address_of_mut(&mut old));
+    let arguments = [libc::SIG_SETMASK as usize, new, out, size_of::<u64>()];
+    // SAFETY: both sets are live.
+    let _ = unsafe { super::syscall(libc::SYS_rt_sigprocmask, &arguments) };
+    old
+}

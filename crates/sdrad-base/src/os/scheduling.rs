@@ -76,12 +76,84 @@ pub fn set_scheduler(tid: c_int, [policy, priority]: [c_int; 2]) -> Result<(), E
     unsafe { syscall(libc::SYS_sched_setscheduler, &arguments) }.map(drop)
 }
 
-/// Whether the calling thread has no NUMA policy.
-pub fn has_default_memory_policy() -> bool {
-    let mut mode: c_int = -1;
-    // SAFETY: the kernel writes one integer.
-    let read = unsafe { syscall(libc::SYS_get_mempolicy, &[address_of_mut(&mut mode)]) };
-    read.is_ok() && mode == libc::MPOL_DEFAULT
+/// A thread's NUMA policy.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct MemoryPolicy {
+    pub mode: c_int,
+    /// A bit for each node.
+    pub nodes: [u64; MemoryPolicy::WORDS],
+}
+
+impl MemoryPolicy {
+    /// Room for as many nodes as Linux can have.
+    pub const WORDS: usize = 16;
+    /// The kernel's `maxnode` for that many, which is one more.
+    pub const MAX_NODE: usize = MemoryPolicy::WORDS * 64 + 1;
+
+    /// The calling thread's.
+    pub fn get() -> Result<MemoryPolicy, Errno> {
+        let mut policy = MemoryPolicy::default();
+        let (mode, nodes) = (address_of_mut(&mut policy.mode), address_of_mut(&mut policy.nodes));
+        // SAFETY: the kernel writes one integer, and `WORDS` words.
+        unsafe { syscall(libc::SYS_get_mempolicy, &[mode, nodes, MemoryPolicy::MAX_NODE]) }?;
+        Ok(policy)
+    }
+
+    /// Makes it the calling thread's.
+    pub fn set(&self) -> Result<(), Errno> {
+        let arguments = [self.mode as usize, address_of(&self.nodes), MemoryPolicy::MAX_NODE];
+        // SAFETY: the kernel reads `WORDS` words.
+        unsafe { syscall(libc::SYS_set_mempolicy, &arguments) }.map(drop)
+    }
+}
+
+/// How a thread is scheduled. `None` leaves a setting as it is.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Scheduling {
+    pub affinity: Option<Vec<u8>>,
+    pub nice: Option<c_int>,
+    /// The policy and the real-time priority.
+    pub policy: Option<[c_int; 2]>,
+    pub memory: Option<Box<MemoryPolicy>>,
+}
+
+impl Scheduling {
+    /// The calling thread's.
+    pub fn get() -> Scheduling {
+        let (affinity, nice, policy) = (affinity(0).ok(), nice(0).ok(), scheduler(0).ok());
+        Scheduling { affinity, nice, policy, memory: MemoryPolicy::get().ok().map(Box::new) }
+    }
+
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.affinity.is_some() || self.has_more_than_affinity()
+    }
+
+    #[inline]
+    pub fn has_more_than_affinity(&self) -> bool {
+        self.nice.is_some() || self.policy.is_some() || self.memory.is_some()
+    }
+
+    /// Sets as much as it can, and returns whether that was all. 0 is the calling thread, and only
+    /// that one gets the NUMA policy.
+    pub fn apply(&self, tid: c_int) -> bool {
+        let results = [
+            self.affinity.as_ref().map(|set| set_affinity(tid, set)),
+            self.nice.map(|nice| set_nice(tid, nice)),
+            self.policy.map(|policy| set_scheduler(tid, policy)),
+            self.memory.as_ref().filter(|_| tid == 0).map(|policy| policy.set()),
+        ];
+        results.iter().flatten().all(Result::is_ok)
+    }
+}
+
+/// The monotonic clock as of the last tick, which takes only a few loads to read.
+#[inline]
+pub fn last_tick() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 pub fn clock(id: c_int) -> Result<Duration, Errno> {

@@ -10,8 +10,6 @@ use sdrad_base::os::filter::{Call, Refusal};
 use super::Outcome;
 use crate::arch;
 
-const PR_SET_SYSCALL_USER_DISPATCH: c_long = 59;
-
 const DEFAULT_MAP_COUNT: u64 = 65_530;
 
 /// Must run before the thread's first call of a domain, since it turns dispatch off, and after
@@ -23,7 +21,7 @@ pub fn checks() -> [(&'static str, Outcome); 6] {
         ("FSGSBASE", for_keys(fsgsbase())),
         (
             "Syscall User Dispatch",
-            for_keys(offered(probe(libc::SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH))),
+            for_keys(offered(probe(libc::SYS_prctl, os::PR_SET_SYSCALL_USER_DISPATCH.into()))),
         ),
         ("membarrier", for_keys(offered(barrier()))),
         ("vm.max_map_count", map_count()),

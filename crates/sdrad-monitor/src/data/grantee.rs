@@ -10,7 +10,7 @@ use sdrad_abi::mode::Access;
 use sdrad_base::{Error, ErrorKind, os};
 use sdrad_platform::MemoryGuard;
 
-use crate::data::{Region, robust};
+use crate::data::{Region, RobustList, robust};
 use crate::vm::Vm;
 
 pub struct Grantee {
@@ -53,15 +53,15 @@ impl Grantee {
     }
 
     /// Releases the data locks and robust mutexes of thread `tid`. Call this when the thread has
-    /// ended, and before a reset. `robust_list` is what the thread gave to `set_robust_list`.
+    /// ended, and before a reset.
     #[inline]
-    pub(crate) fn release_locks(&self, guard: &MemoryGuard, tid: c_int, robust_list: usize) {
-        if self.has_grants.load(Relaxed) || robust::holds_any(&self.vm, guard, robust_list) {
-            self.release_all(guard, tid, robust_list);
+    pub(crate) fn release_locks(&self, guard: &MemoryGuard, tid: c_int, list: RobustList) {
+        if self.has_grants.load(Relaxed) || robust::holds_any(&self.vm, guard, list.head) {
+            self.release_all(guard, tid, list);
         }
     }
 
-    fn release_all(&self, guard: &MemoryGuard, tid: c_int, robust_list: usize) {
+    fn release_all(&self, guard: &MemoryGuard, tid: c_int, list: RobustList) {
         let grants = self.list_grants();
         for (id, region) in &grants {
             if let Ok(mut state) = region.state() {
@@ -70,7 +70,7 @@ impl Grantee {
                 });
             }
         }
-        robust::release(&self.vm, guard, &grants, tid as u32, robust_list);
+        robust::release(&self.vm, guard, &grants, tid as u32, list);
         // The caller is the last, so nothing from before the reset is left to release.
         for (id, region) in grants.iter().filter(|_| tid == self.caller_tid) {
             let _ = region.state().map(|mut state| state.note_writers(|other| other == *id));

@@ -13,6 +13,7 @@ mod zone;
 
 pub use grantee::Grantee;
 pub use region::Region;
+pub use robust::RobustList;
 
 /// The help for a use of a data domain that is not allowed.
 pub(crate) const HELP: &str = "its grant does not allow that, has been revoked, or is another domain's; \

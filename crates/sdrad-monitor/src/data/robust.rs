@@ -16,6 +16,14 @@ use crate::vm::Vm;
 /// The kernel's bound, which ends a list that has a cycle.
 const MAX_ENTRIES: usize = 2048;
 
+/// What a thread has given to `set_robust_list`.
+#[derive(Clone, Copy, Default)]
+pub struct RobustList {
+    pub head: usize,
+    /// Another id that the thread may have put in its futexes.
+    pub alias: Option<u32>,
+}
+
 /// The data domain that the instance has, or had, the right to write at `range`, and the offset.
 fn find<'a>(grants: &'a [(u64, Arc<Region>)], range: &Range<usize>) -> Option<(&'a Region, usize)> {
     grants.iter().find_map(|(id, region)| {
@@ -26,7 +34,14 @@ fn find<'a>(grants: &'a [(u64, Arc<Region>)], range: &Range<usize>) -> Option<(&
     })
 }
 
-pub fn release(vm: &Vm, guard: &MemoryGuard, grants: &[(u64, Arc<Region>)], tid: u32, head: usize) {
+pub fn release(
+    vm: &Vm,
+    guard: &MemoryGuard,
+    grants: &[(u64, Arc<Region>)],
+    tid: u32,
+    list: RobustList,
+) {
+    let RobustList { head, alias } = list;
     // Its own mapping of a data domain may be closed by now.
     let word = |address: usize| -> Option<usize> {
         let range = os::span(address, 8);
@@ -43,7 +58,9 @@ pub fn release(vm: &Vm, guard: &MemoryGuard, grants: &[(u64, Arc<Region>)], tid:
     // The lowest bit marks priority inheritance.
     let next = |entry: &usize| word(*entry).map(|next| next & !1).filter(|next| *next != head);
     let held = std::iter::successors(next(&head), next).take(MAX_ENTRIES);
-    for entry in held.chain([pending & !1]).collect::<Vec<usize>>() {
+    // The alias is the id of the host's main thread too, for which this one may have been waiting.
+    let owned = held.flat_map(|entry| [tid].into_iter().chain(alias).map(move |id| (entry, id)));
+    for (entry, tid) in owned.chain([(pending & !1, tid)]).collect::<Vec<(usize, u32)>>() {
         let futex = entry.wrapping_add(to_futex);
         let range = os::span(futex, 4);
         if !futex.is_multiple_of(4) || !vm.space.arena.owns(&range) {

@@ -51,16 +51,14 @@ pub fn answer(task: &mut Task, guard: &MemoryGuard, fault: &Fault) -> Result<(),
 
 /// To the kernel, the pages of its range that the domain has not mapped are mapped, and not its own.
 fn as_in_a_process(task: &Task, fault: Fault) -> Fault {
-    const SEGV_MAPERR: libc::c_int = 1;
-    const SEGV_ACCERR: libc::c_int = 2;
     let (arena, address) = (task.instance.arena(), fault.address);
     let is_own = arena.stack_guard().contains(&address) || arena.is_usable(&os::span(address, 1));
     if fault.signal != SIGSEGV || fault.access.is_none() || !is_own {
         return fault;
     }
     match task.instance.mappings().region(address) {
-        Some(_) => Fault { cause: Cause::Protection, code: SEGV_ACCERR, ..fault },
-        None => Fault { cause: Cause::Unmapped, code: SEGV_MAPERR, ..fault },
+        Some(_) => Fault { cause: Cause::Protection, code: os::SEGV_ACCERR, ..fault },
+        None => Fault { cause: Cause::Unmapped, code: os::SEGV_MAPERR, ..fault },
     }
 }
 

@@ -17,6 +17,10 @@ pub struct Description {
     pub entropy: bool,
     /// Set for what the domain takes for a `signalfd`.
     pub signals: Option<SignalReader>,
+    /// Whether it is an `epoll` instance that has been given a `signalfd` to watch.
+    pub watches_signals: AtomicBool,
+    /// Set for a file of `/proc` whose contents are the domain's own.
+    pub view: Option<View>,
     /// Whether the domain has bound this socket.
     pub bound: AtomicBool,
     /// Whether it has gone through a Unix socket, whose queue may hold the last reference.
@@ -48,6 +52,11 @@ impl Description {
         Description { entropy, stream, ..Description::new(file, flags) }
     }
 
+    #[inline]
+    pub fn leads_to_signals(&self) -> bool {
+        self.signals.is_some() || self.watches_signals.load(Relaxed)
+    }
+
     /// Whether somebody else is likely to lock the file at any moment.
     pub fn is_contended(&self) -> bool {
         self.locked.load(Relaxed)
@@ -61,6 +70,19 @@ impl Description {
             && !self.hosts
             && self.opener == os::pid()
     }
+}
+
+/// A file or folder of `/proc` that tells of the domain.
+#[derive(Clone, Copy)]
+pub enum View {
+    Maps,
+    Limits,
+    /// Of the thread with this id.
+    Status(c_int),
+    /// Of the calling thread.
+    Name,
+    /// The folder with this name.
+    Folder(&'static str),
 }
 
 /// The monitor answers the reads of a `signalfd`. The real descriptor only serves `poll`.

@@ -10,6 +10,6 @@ mod descriptor;
 mod table;
 
 pub use carrier::Carrier;
-pub use description::{Description, SignalReader};
+pub use description::{Description, SignalReader, View};
 pub use descriptor::Descriptor;
 pub use table::{Descriptors, Slot};

@@ -3,6 +3,7 @@
 //! Lock order: a data domain's state, `timers`, `signals`, `threads`, `process`, `resources`, `probes`, `vm`, and then the
 //! platform's.
 
+mod clocks;
 mod config;
 mod entropy;
 mod ids;
@@ -27,14 +28,15 @@ use crate::audit::Subject;
 use crate::audit::statics::Probes;
 use crate::data::Grantee;
 use crate::vm::{Mappings, Vm};
+pub use clocks::{Meter, PROCESS_TIME, thread_time};
 pub use config::{Config, Family, Lineage, Shape};
 pub use entropy::Entropy;
-pub use ids::{PROCESS_TIME, cpu_clock, thread_time, virtual_tid};
+pub use ids::virtual_tid;
 pub use process::{LastWords, Process};
 pub use resources::{Resources, Settings};
 pub use signals::MAX_QUEUED;
-pub use threads::{Scheduling, Thread, Threads};
-pub use timers::{Schedule, Timer, TimerId};
+pub use threads::{Thread, Threads};
+pub use timers::{Schedule, Timer, TimerId, Timers};
 
 /// The longest text that is taken from the mailbox.
 const MAX_MESSAGE: usize = 64 << 10;
@@ -63,7 +65,7 @@ pub struct Instance {
     process: Mutex<Process>,
     resources: Mutex<Resources>,
     signals: signals::Signals,
-    timers: timers::Timers,
+    timers: Timers,
     probes: Mutex<Probes>,
 }
 

@@ -164,6 +164,13 @@ impl Instance {
         self.route(queue, None);
     }
 
+    /// A `signalfd` shows the signals for one thread only to that thread, so only while that polls.
+    #[cold]
+    pub fn note_polling(&self, thread: &Arc<Thread>, is_polling: bool) {
+        thread.is_polling.store(is_polling, SeqCst);
+        self.reroute_signals(thread);
+    }
+
     /// For a reset, when only the caller is left.
     pub fn clear_signals(&self) {
         *self.queue() = Queue::default();
@@ -198,7 +205,8 @@ impl Instance {
             pending & !thread.pending.swap(pending, SeqCst) & thread.accepted() != 0
         };
         let woken: Vec<&Arc<Thread>> = threads.iter().filter(has_news).collect();
-        let all = set(&queue, &|_| true);
+        let is_polling = |thread: &Arc<Thread>| thread.is_polling.load(SeqCst);
+        let all = set(&queue, &|it| it.is_shared || it.owner.as_ref().is_some_and(is_polling));
         queue.readers.retain_mut(|(reader, is_readable)| {
             reader.upgrade().map(|reader| show(&reader, all, is_readable)).is_some()
         });

@@ -1,16 +1,18 @@
 //! Host: the list of an instance's threads, and how they are stopped.
 
-use std::ffi::c_int;
+use std::ffi::CString;
 use std::mem;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
-use sdrad_base::{Error, os};
+use sdrad_base::Error;
+use sdrad_base::os::{self, Scheduling};
 use sdrad_platform::interrupt::{POLL, State, ThreadControl};
 use sdrad_platform::worker::Worker;
 
-use crate::instance::virtual_tid;
+use crate::instance::{Meter, virtual_tid};
 
 /// The state of one thread that other threads can see.
 #[derive(Default)]
@@ -23,20 +25,19 @@ pub struct Thread {
     pub blocked: AtomicU64,
     /// The signals that it is waiting to take without a handler.
     pub awaited: AtomicU64,
+    /// Whether it is polling a `signalfd`.
+    pub is_polling: AtomicBool,
     /// Whether it is in a system call that waits for work.
     pub is_waiting: AtomicBool,
     /// Whether that call is more than a turn of a spin loop.
     pub is_blocked: AtomicBool,
+    /// For the caller: whether it has yet to take note of a change to its scheduling or its meter.
+    pub is_changed: AtomicBool,
+    /// The name that it has given itself, if it is the caller, or is to start with.
+    name: Mutex<Option<CString>>,
+    /// What the domain has set. New threads inherit it.
     scheduling: Mutex<Scheduling>,
-}
-
-/// What the domain has set for a thread. New threads inherit it.
-#[derive(Clone, Default)]
-pub struct Scheduling {
-    pub affinity: Option<Vec<u8>>,
-    pub nice: Option<c_int>,
-    /// The policy and the real-time priority.
-    pub policy: Option<[c_int; 2]>,
+    meter: Mutex<Meter>,
 }
 
 impl Thread {
@@ -52,6 +53,14 @@ impl Thread {
     pub fn scheduling(&self) -> MutexGuard<'_, Scheduling> {
         os::lock(&self.scheduling)
     }
+
+    pub fn name(&self) -> MutexGuard<'_, Option<CString>> {
+        os::lock(&self.name)
+    }
+
+    pub fn meter(&self) -> MutexGuard<'_, Meter> {
+        os::lock(&self.meter)
+    }
 }
 
 pub struct Threads {
@@ -65,8 +74,10 @@ pub struct Threads {
     pub are_parking: AtomicBool,
     /// How many of their system calls may be writing a buffer that the host shares.
     pub buffer_writers: AtomicUsize,
-    /// Whether the caller has an affinity of its own.
-    pub is_bound: AtomicBool,
+    /// Whether the caller has scheduling of its own, or a meter that is on.
+    pub is_attended: AtomicBool,
+    /// The monotonic clock's nanoseconds at the last fresh start.
+    pub(super) started_at: AtomicU64,
     others: Mutex<Others>,
 }
 
@@ -78,6 +89,8 @@ pub struct Others {
     /// The first crash among them.
     pub failure: Option<Error>,
     pub limit: Option<usize>,
+    /// The CPU time of those that have ended.
+    pub ended_time: Duration,
 }
 
 impl Others {
@@ -98,9 +111,18 @@ fn is_finished((_, worker): &(Arc<Thread>, Option<Worker>)) -> bool {
 impl Threads {
     pub fn new(control: Arc<ThreadControl>) -> Threads {
         let caller = Arc::new(Thread { control, tid: virtual_tid().into(), ..Thread::default() });
-        let (stopping, are_held, are_parking, buffer_writers, is_bound, others) =
-            Default::default();
-        Threads { caller, stopping, are_held, are_parking, buffer_writers, is_bound, others }
+        let (stopping, are_held, are_parking, buffer_writers) = Default::default();
+        let (is_attended, started_at, others) = Default::default();
+        Threads {
+            caller,
+            stopping,
+            are_held,
+            are_parking,
+            buffer_writers,
+            is_attended,
+            started_at,
+            others,
+        }
     }
 
     pub fn others(&self) -> MutexGuard<'_, Others> {
@@ -119,12 +141,6 @@ impl Threads {
     /// Whether any thread but the caller can still run the domain's code.
     pub fn any_live(&self) -> bool {
         self.others().live().next().is_some()
-    }
-
-    /// Whether no call is in progress, and each thread waits.
-    pub fn are_idle(&self) -> bool {
-        self.caller.control.call().is_none()
-            && self.others().live().all(|thread| thread.is_blocked.load(SeqCst))
     }
 
     #[inline]

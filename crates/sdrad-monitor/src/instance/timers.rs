@@ -42,8 +42,6 @@ pub struct Timer {
     target: Option<Arc<Thread>>,
     /// On `clock`.
     schedule: Schedule,
-    /// When the clock was last read.
-    seen: Duration,
 }
 
 #[derive(Default)]
@@ -62,6 +60,12 @@ pub struct Timers {
 }
 
 impl Timers {
+    /// How long to sleep before the next look at a clock of CPU time that has `left` to go. Several
+    /// threads can advance such a clock at once.
+    pub fn pause_for_cpu_time(left: Duration) -> Duration {
+        (left / 8).max(LEAST_SLEEP)
+    }
+
     /// Whether none has been armed. It gives `false` rather than wait for a lock.
     pub(super) fn are_off(&self) -> bool {
         self.state.try_lock().is_ok_and(|state| state.worker.is_none())
@@ -70,7 +74,7 @@ impl Timers {
 
 impl Timer {
     pub fn new(clock: c_int, signal: Option<Info>, target: Option<Arc<Thread>>) -> Timer {
-        Timer { clock, signal, target, schedule: Schedule::default(), seen: Duration::ZERO }
+        Timer { clock, signal, target, schedule: Schedule::default() }
     }
 
     /// Moves the schedule past `now`, and returns how often the timer has expired.
@@ -158,11 +162,6 @@ impl Instance {
     fn expire(&self, id: TimerId, timer: &mut Timer) -> Option<Duration> {
         let now = self.threads.time(timer.clock).ok()?;
         let is_profiling = matches!(id, TimerId::Interval(_)) && timer.clock < 0;
-        let elapsed = now.saturating_sub(std::mem::replace(&mut timer.seen, now));
-        // The clock is the process's, and the host's work is not the domain's.
-        if is_profiling && !timer.schedule.next.is_zero() && self.threads.are_idle() {
-            timer.schedule.next = timer.schedule.next.saturating_add(elapsed);
-        }
         if let (count @ 1.., Some(mut info)) = (timer.advance(now), timer.signal) {
             let id = matches!(id, TimerId::Posix(_)).then_some(id);
             id.inspect(|_| info.add_overruns((count - 1).try_into().unwrap_or(c_int::MAX)));
@@ -187,9 +186,8 @@ impl Instance {
             let start = Instant::now();
             let left = state.timers.iter_mut().filter_map(|(id, timer)| {
                 let now = (!timer.schedule.next.is_zero()).then(|| self.expire(*id, timer))??;
-                // Several threads can advance a clock of CPU time at once.
-                let pace = if timer.clock < 0 { 8 } else { 1 };
-                timer.schedule.next.checked_sub(now).map(|left| left / pace)
+                let left = timer.schedule.next.checked_sub(now)?;
+                Some(if timer.clock < 0 { Timers::pause_for_cpu_time(left) } else { left })
             });
             let sleep = left.min().map_or(Duration::MAX, |it| it.clamp(LEAST_SLEEP, MOST_SLEEP));
             // Many fast timers must not take all of a CPU, or keep the lock.

@@ -65,7 +65,7 @@ pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
     let mut handle: c_int = -1;
     // No handler of the host's may run in the new process.
-    let mask = swap_mask(u64::MAX);
+    let mask = os::swap_signal_mask(u64::MAX);
     // SAFETY: the stack and `launch` outlive the new process's use of them, because of
     // CLONE_VFORK. It gets a table of descriptors and signal actions of its own.
     let pid: libc::pid_t = unsafe {
@@ -73,7 +73,7 @@ pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
         libc::clone(entry, top, flags, ptr::from_mut(&mut launch).cast(), &raw mut handle)
     };
     let refusal: Errno = io::Error::last_os_error().into();
-    swap_mask(mask);
+    os::swap_signal_mask(mask);
     if pid < 0 {
         return Err(refusal);
     }
@@ -86,17 +86,6 @@ pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
             Err(errno)
         }
     }
-}
-
-/// Unlike libc's functions, this covers the signals that libc keeps for itself.
-fn swap_mask(mask: u64) -> u64 {
-    let mut old: u64 = 0;
-    let (new, out) = (os::address_of(&mask), os::address_of_mut(&mut old));
-    // SAFETY: both sets are live.
-    let _ = unsafe {
-        syscall(libc::SYS_rt_sigprocmask, &[libc::SIG_SETMASK as usize, new, out, MASK_SIZE])
-    };
-    old
 }
 
 /// # Safety
@@ -128,7 +117,7 @@ unsafe fn become_program(launch: &mut Launch) -> Result<Infallible, Errno> {
         for (resource, limit) in &plan.limits {
             syscall(libc::SYS_prlimit64, &[0, *resource as usize, os::address_of(limit)])?;
         }
-        swap_mask(plan.blocked);
+        os::swap_signal_mask(plan.blocked);
         let arguments: [usize; 5] = [
             program,
             os::address_of(c""),

@@ -82,8 +82,11 @@ impl Task {
             if self.state.waking == Waking::AtEntry && self.phase == Phase::Normal {
                 self.wake_threads(guard)?;
             }
-            if self.instance.threads.is_bound.load(Relaxed) {
-                self.bind();
+            if self.instance.threads.is_attended.load(Relaxed) && !self.attend() {
+                let call = |task: &mut Task, guard: &MemoryGuard| {
+                    task.start(guard, Exit::Declined, start).and_then(|it| task.serve(guard, it))
+                };
+                return self.on_stand_in(call).map(Exit::Returned);
             }
             exit = match takes_signals && self.deliverable() != 0 {
                 true => self.take_signals(guard, start).map(|has_run| {
@@ -114,6 +117,9 @@ impl Task {
             }
             self.cpu.handle_interrupt()?;
             self.answer(guard, exit).map_err(|halt| self.locate(guard, halt))?;
+            if self.thread.is_changed.load(Relaxed) && !self.attend() {
+                return self.on_stand_in(|task, guard| task.serve(guard, Exit::Interrupted));
+            }
             let store = |address: usize, bytes: &[u8]| {
                 self.instance.vm.memory(guard).write(address, bytes).map_err(
                     |refusal| match refusal {
@@ -141,12 +147,6 @@ impl Task {
                 faults::answer(self, guard, &fault)?;
             }
             Exit::Violation(error) => return Err(error.into()),
-            // Another thread may have changed the caller's affinity.
-            Exit::Interrupted
-                if self.instance.threads.is_bound.load(Relaxed) && self.is_caller() =>
-            {
-                self.bind()
-            }
             Exit::Returned(_) | Exit::Interrupted | Exit::Declined => {}
         }
         faults::deliver_signals(self, guard)?;

@@ -8,7 +8,7 @@ use sdrad_base::{Error, os};
 use sdrad_platform::interrupt::State;
 use sdrad_platform::{Exit, MemoryGuard, worker};
 
-use crate::instance::{Scheduling, virtual_tid};
+use crate::instance::virtual_tid;
 use crate::task::{Halt, Task};
 
 /// See `Supervisor::run_thread`.
@@ -28,6 +28,7 @@ pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int,
         0 => real,
         kept => kept,
     };
+    task.thread.time_from_start();
     task.thread.tid.store(tid, Release);
     inherit(&task);
     for word in words.into_iter().filter(|word| *word != 0) {
@@ -44,6 +45,7 @@ pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int,
         task.instance.grantee.taint_data();
     }
     task.release_locks(guard);
+    task.instance.threads.settle_time(&task.thread);
     task.thread.tid.store(-1, Release);
     task.instance.reroute_signals(&task.thread);
     let failure = match outcome {
@@ -57,16 +59,13 @@ pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int,
 
 /// Gives the real thread the name and the scheduling that the domain has set.
 fn inherit(task: &Task) {
-    let Scheduling { affinity, nice, policy } = task.thread.scheduling().clone();
-    if nice.is_some() || policy.is_some() {
+    let _ = task.thread.name().take().map(|name| nix::sys::prctl::set_name(&name));
+    let scheduling = task.thread.scheduling().clone();
+    if scheduling.is_set() {
         worker::note_rescheduling();
-    }
-    let _ = task.state.name.as_deref().map(nix::sys::prctl::set_name);
-    if affinity.is_some_and(|set| os::set_affinity(0, &set).is_ok()) {
+        scheduling.apply(0);
         task.cpu.control().note_move();
     }
-    let _ = nice.map(|nice| os::set_nice(0, nice));
-    let _ = policy.map(|policy| os::set_scheduler(0, policy));
 }
 
 /// Wakes whoever waits in `pthread_join`, as the kernel would.

@@ -102,6 +102,7 @@ impl Runner {
         runner.instance().system_calls.store(0, Relaxed);
         runner.instance().starved.store(false, Relaxed);
         runner.task.cpu.control().cached_calls.store(0, Relaxed);
+        runner.instance().threads.note_fresh_start();
         runner.misses_before = runner.space().key_misses();
         Ok(runner)
     }
@@ -217,9 +218,8 @@ impl Drop for Runner {
             Err(_) if instance.discloses() => {}
             // This thread cannot be armed, as when its stack is too small.
             Err(_) => {
-                let vm = Arc::clone(&instance.vm);
-                let wipe = move || _ = vm.with_memory(|memory| memory.wipe_all());
-                let _ = Worker::spawn(c"sdrad-wipe", wipe).map(Worker::join);
+                let wipe = || _ = instance.vm.with_memory(|memory| memory.wipe_all());
+                let _ = Worker::run(c"sdrad-wipe", wipe);
             }
         }
         space.close();

@@ -6,16 +6,19 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use sdrad_base::os::{self, MAX_LINKS};
 
+/// What follows the process's own folder in `/proc`.
+pub fn in_process(path: &[u8]) -> Option<&[u8]> {
+    let rest = path.strip_prefix(b"/proc/")?;
+    rest.strip_prefix(b"self/").or_else(|| {
+        let is_number = rest.first()?.is_ascii_digit();
+        rest.strip_prefix(is_number.then(|| format!("{}/", os::pid()))?.as_bytes())
+    })
+}
+
 /// If `path` starts at such a link: its descriptor, or `AT_FDCWD`, and what follows the next slash.
 pub fn split(path: &CStr) -> Option<(RawFd, Option<&CStr>)> {
     let bytes = path.to_bytes();
-    let in_process = bytes.strip_prefix(b"/proc/").and_then(|rest| {
-        rest.strip_prefix(b"self/").or_else(|| {
-            let is_number = rest.first()?.is_ascii_digit();
-            rest.strip_prefix(is_number.then(|| format!("{}/", os::pid()))?.as_bytes())
-        })
-    });
-    let (is_descriptor, rest) = match in_process {
+    let (is_descriptor, rest) = match in_process(bytes) {
         Some(rest) => rest.strip_prefix(b"fd/").map_or((false, rest), |rest| (true, rest)),
         None => (true, bytes.strip_prefix(b"/dev/fd/")?),
     };

@@ -1,9 +1,13 @@
 //! Host: the monitor's own state at the snapshot.
 
+use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use sdrad_base::os::Scheduling;
 
 use crate::files::deferred;
-use crate::instance::{Entropy, Scheduling, Settings};
+use crate::instance::{Entropy, Meter, Settings};
 use crate::signals::Actions;
 use crate::task::{Task, ThreadState};
 
@@ -16,12 +20,16 @@ pub struct Baseline {
     pub entropy: Entropy,
     thread: ThreadState,
     blocked: u64,
+    name: Option<CString>,
     scheduling: Scheduling,
+    /// The CPU time of the caller, and of the threads that have ended.
+    times: [Duration; 2],
 }
 
 impl Baseline {
     /// Also closes the descriptors that no snapshot can hold.
     pub fn take(task: &mut Task) -> Baseline {
+        let times = [task.thread.time(), task.instance.threads.others().ended_time];
         let (instance, process) = (&task.instance, task.instance.process());
         let baseline = Baseline {
             actions: process.actions.clone(),
@@ -32,6 +40,8 @@ impl Baseline {
             thread: ThreadState { touched: false, ..task.state.clone() },
             blocked: task.thread.blocked.load(Relaxed),
             scheduling: task.thread.scheduling().clone(),
+            name: task.thread.name().clone(),
+            times,
         };
         drop(process);
         task.state.touched = true;
@@ -53,6 +63,7 @@ impl Baseline {
         if deferred::any() {
             deferred::close_unlocked();
         }
+        task.instance.threads.note_fresh_start();
         task.cpu.registers.clear();
     }
 
@@ -76,10 +87,13 @@ impl Baseline {
         instance.has_own_state.store(self.has_own_state, Relaxed);
         instance.watches_writes.store(self.watches_writes, Relaxed);
         instance.threads.are_held.store(false, Relaxed);
-        if instance.threads.is_bound.load(Relaxed) {
+        if task.thread.scheduling().is_set() {
             task.cpu.control().note_move();
         }
-        instance.threads.is_bound.store(self.scheduling.affinity.is_some(), Relaxed);
+        instance.threads.is_attended.store(self.scheduling.is_set(), Relaxed);
+        instance.threads.others().ended_time = self.times[1];
+        *task.thread.meter() = Meter::at(self.times[0]);
+        task.thread.name().clone_from(&self.name);
         task.thread.blocked.store(self.blocked, Relaxed);
         task.thread.scheduling().clone_from(&self.scheduling);
         task.leave();

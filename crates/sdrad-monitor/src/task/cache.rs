@@ -108,7 +108,8 @@ impl Call<'_> {
             *fd == it.number()
                 && *fd > 2
                 && !it.description.stream
-                && it.description.signals.is_none()
+                && !it.description.leads_to_signals()
+                && it.description.view.is_none()
         };
         for (_, descriptor) in self.held.iter().filter(is_plain) {
             cache.add_descriptor(descriptor.number());

@@ -126,7 +126,7 @@ impl<'a> Call<'a> {
 
     /// The replacement that argument `index` holds, if any. It is empty for a descriptor.
     #[inline]
-    pub(super) fn substitute_at(&self, index: usize) -> Option<&[u8]> {
+    pub fn substitute_at(&self, index: usize) -> Option<&[u8]> {
         let (_, Substitute { bytes, fd }) =
             self.substitutes.iter().rfind(|(at, _)| *at == index)?;
         let value = fd

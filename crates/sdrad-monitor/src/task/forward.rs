@@ -32,6 +32,7 @@ fn is_forwardable(action: Action) -> bool {
         Action::Forward => true,
         Action::Handle(Send | SendVector | Receive | Socket | Bind | Accept | Epoll) => true,
         Action::Handle(Suspend | Random | Make | DirectoryName | CpuTime) => true,
+        Action::Handle(Sleep | Queue | List | Watch) => true,
         // These handlers first check the command, the range or the process that the call names.
         Action::Handle(Fcntl | Ioctl | SocketOption | Prctl | Limits | Kill | Inspect) => true,
         Action::Handle(Affinity | Priority | Scheduler | MemoryPolicy) => true,
@@ -250,6 +251,26 @@ impl Call<'_> {
         unsafe { self.wait(libc::SYS_openat2, args).map(|fd| os::own(fd)) }
     }
 
+    /// `bind`, in the domain's own directory and under its own umask. The call must hold both
+    /// descriptors.
+    pub fn bind_apart(&self, apart: os::Apart, socket: &Descriptor, address: &[u8]) -> Reply {
+        let arguments = [socket.number() as usize, os::address_of(address), address.len()];
+        // SAFETY: the address is the monitor's.
+        Ok(unsafe { apart.syscall(libc::SYS_bind, &arguments) }?)
+    }
+
+    /// Makes the `mq_open` call under `umask`.
+    pub fn open_queue(&self, umask: usize) -> Result<OwnedFd, Stop> {
+        self.check_room()?;
+        let (name, apart) = (self.text(0)?, os::Apart { directory: None, umask: Some(umask) });
+        let attributes: Option<[u8; size_of::<libc::mq_attr>()]> =
+            self.read_optional(self.args[3])?;
+        let attributes = attributes.as_ref().map_or(0, os::address_of);
+        let arguments = [os::address_of(&*name), self.args[1], self.args[2], attributes];
+        // SAFETY: both buffers are the monitor's, and the result is a new descriptor.
+        Ok(unsafe { apart.syscall(libc::SYS_mq_open, &arguments).map(|fd| os::own(fd)) }?)
+    }
+
     /// Runs an open-file-description lock `command`. The call must hold `fd`.
     pub fn lock_record(&mut self, fd: RawFd, command: c_int, lock: &mut libc::flock) -> Reply {
         assert!((libc::F_OFD_GETLK..=libc::F_OFD_SETLKW).contains(&command));
@@ -292,8 +313,11 @@ impl Call<'_> {
         // A futex may lie in a buffer, and no device writes that.
         let writes_buffer = self.writes_buffer.get() && !self.held.is_empty();
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_add(1, SeqCst));
+        let polls_signals = self.held.iter().any(|it| it.1.description.leads_to_signals());
+        polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
         // SAFETY: passed on to the caller.
         let reply = unsafe { self.issue(number, args, pointers) };
+        polls_signals.then(|| self.instance().note_polling(&self.task.thread, false));
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_sub(1, SeqCst));
         match reply {
             // The library must not see EINTR for a kick that brings it no signal.

@@ -1,5 +1,6 @@
 //! Host: one thread of an instance, and the system call at which it has stopped.
 
+mod attend;
 mod baseline;
 pub mod cache;
 mod call;
@@ -11,7 +12,7 @@ mod signals;
 mod stop;
 mod threads;
 
-use std::ffi::{CString, c_int};
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,6 +22,7 @@ use sdrad_base::{Error, os};
 use sdrad_platform::{Cpu, MemoryGuard, watchdog};
 use sdrad_policy::Rules;
 
+use crate::data::RobustList;
 use crate::instance::{Instance, Resources, Thread};
 use crate::task::fork::Fork;
 use crate::task::signals::Delivery;
@@ -44,8 +46,6 @@ pub enum Phase {
 #[derive(Clone, Default)]
 pub struct ThreadState {
     pub signals: Delivery,
-    /// The name that it has given itself, if it is the caller.
-    pub name: Option<CString>,
     /// Where the stack of a library's thread began.
     pub first_sp: usize,
     /// The last wait for a futex of the domain's, with no time limit, that was cut short.
@@ -56,8 +56,7 @@ pub struct ThreadState {
     pub waited: Duration,
     /// The word to clear and wake when the thread ends.
     pub exit_word: usize,
-    /// The head of its list of robust mutexes.
-    pub robust_list: usize,
+    pub robust_list: RobustList,
     /// The result of its last request to a child domain, until it fetches that.
     pub answer: Vec<u8>,
     /// See `Probes::take_trap`.
@@ -101,6 +100,8 @@ pub struct Task {
     approvals: cache::Approvals,
     /// Holds the host's thread to the caller's affinity, while the domain runs on it.
     binding: Option<os::Affinity>,
+    /// Whether the caller is running on a thread of the runtime's.
+    has_stand_in: bool,
     /// For the caller: the threads of the snapshot.
     parked: Vec<Parked>,
     lot: threads::Lot,
@@ -126,6 +127,7 @@ impl Task {
             state,
             approvals,
             binding,
+            has_stand_in: false,
             parked,
             lot,
         }
@@ -145,24 +147,16 @@ impl Task {
         self.state.forked.as_deref().map_or_else(|| self.instance.resources(), os::lock)
     }
 
-    /// Puts the caller's own affinity in force, if it has one.
-    pub fn bind(&mut self) {
-        self.binding = None;
-        let set = self.thread.scheduling().affinity.clone();
-        self.binding = set.and_then(|set| os::Affinity::apply(&set).ok());
-        self.cpu.control().note_move();
-    }
-
     /// Hands the thread back to the host. If the next entry has work to do first, it will not take
     /// the fast path.
     #[inline]
     pub fn leave(&mut self) {
-        self.binding = None;
         self.cpu.leave();
-        if self.deliverable() != 0
-            || self.state.waking == Waking::AtEntry
-            || self.instance.threads.is_bound.load(Relaxed)
-        {
+        let is_attended = self.instance.threads.is_attended.load(Relaxed);
+        if is_attended {
+            self.stop_attending();
+        }
+        if is_attended || self.deliverable() != 0 || self.state.waking == Waking::AtEntry {
             self.cpu.control().flag();
         }
     }

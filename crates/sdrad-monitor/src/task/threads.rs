@@ -3,20 +3,21 @@
 //! A parked thread is only its registers and the monitor's state for it. It gets a new real thread
 //! when the domain first needs it after a reset, and repeats the system call in which it waited.
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, mem};
 
-use sdrad_base::{Error, ErrorKind, os};
+use sdrad_base::os::{self, Scheduling};
+use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::MemoryGuard;
 use sdrad_platform::arch::Registers;
 use sdrad_platform::interrupt::{POLL, State};
 use sdrad_platform::worker::Worker;
 
 use crate::budget::{self, Share};
-use crate::instance::{Scheduling, Thread};
+use crate::instance::{Meter, Thread};
 use crate::task::{Task, ThreadState};
 
 /// How long threads get to finish their work and start to wait. Pools spin for a while first.
@@ -27,7 +28,9 @@ pub struct Parked {
     state: ThreadState,
     tid: c_int,
     blocked: u64,
+    name: Option<CString>,
     scheduling: Scheduling,
+    time: Duration,
     /// Whether only a system call of another of the domain's threads can end its wait.
     is_asleep: bool,
 }
@@ -143,10 +146,11 @@ impl Task {
     /// Call this on a library's thread that has halted to park.
     pub fn park(&self) {
         let registers = &self.cpu.registers;
-        let name = nix::sys::prctl::get_name().ok();
         os::lock(&self.lot).push(Parked {
             registers: registers.clone(),
-            state: ThreadState { name, ..self.state.clone() },
+            state: self.state.clone(),
+            name: nix::sys::prctl::get_name().ok(),
+            time: self.thread.time(),
             tid: self.thread.tid.swap(-1, SeqCst),
             blocked: self.thread.blocked.load(Relaxed),
             scheduling: self.thread.scheduling().clone(),
@@ -176,13 +180,15 @@ impl Task {
     pub fn resume_threads(&self, guard: &MemoryGuard, parked: &[Parked]) -> Result<(), Error> {
         // All are listed before any runs, since one may signal another at once.
         let (mut listed, mut outcome) = (Vec::new(), Ok(()));
-        for Parked { registers, state, tid, blocked, scheduling, .. } in parked {
+        for Parked { registers, state, tid, blocked, name, scheduling, time, .. } in parked {
             let mut task = self.sibling(guard);
             task.cpu.registers.copy_from(registers);
             task.state = ThreadState { sleeps_at: None, ..state.clone() };
             task.thread.tid.store(*tid, Relaxed);
             task.thread.blocked.store(*blocked, Relaxed);
             task.thread.scheduling().clone_from(scheduling);
+            task.thread.name().clone_from(name);
+            *task.thread.meter() = Meter::at(*time);
             match task.enlist(None) {
                 Ok(share) => listed.extend(share.map(|share| (task, share))),
                 Err(error) => outcome = Err(error),

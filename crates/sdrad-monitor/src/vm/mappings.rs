@@ -7,7 +7,7 @@ use libc::PROT_NONE;
 use sdrad_base::os::objects::Object;
 use sdrad_base::os::{self, Errno};
 
-use super::{Backing, Mappings, Refusal, Region, Scan, pieces};
+use super::{Backing, Mappings, Refusal, Region, Scan, Sizes, pieces};
 
 impl Mappings {
     pub fn region(&self, address: usize) -> Option<Region> {
@@ -67,7 +67,11 @@ impl Mappings {
     /// result, so extents do not raise it beyond the size of the first range.
     pub fn writable_size(&self) -> usize {
         let buffers = self.buffers.iter().map(|(range, _)| range.len());
-        self.layout.regions.writable().min(self.arena.usable.len()) + buffers.sum::<usize>()
+        self.layout.regions.sizes().writable.min(self.arena.usable.len()) + buffers.sum::<usize>()
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        self.layout.regions.sizes()
     }
 
     pub fn find_room(&self, length: usize) -> Result<Range<usize>, Refusal> {
@@ -78,11 +82,15 @@ impl Mappings {
         })
     }
 
+    pub(super) fn next_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
     /// Takes note that `page` has become a mapping of its own.
     pub(super) fn count_apart(&mut self, page: &Range<usize>) {
         if let Some(region) = self.region(page.start) {
-            self.serial = self.serial.wrapping_add(1);
-            let apart = Region { serial: self.serial, is_copy: true, ..region };
+            let apart = Region { serial: self.next_serial(), is_copy: true, ..region };
             self.layout.regions.insert(page.clone(), apart);
         }
     }

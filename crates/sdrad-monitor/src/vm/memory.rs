@@ -45,8 +45,7 @@ impl Memory<'_> {
             Some(flags) if flags & libc::MAP_ANONYMOUS == 0 => Backing::File,
             _ => Backing::Anonymous,
         };
-        self.serial = self.serial.wrapping_add(1);
-        let serial = if source.is_some() { self.serial } else { 0 };
+        let serial = if source.is_some() { self.next_serial() } else { 0 };
         let is_unreserved = source.is_some_and(|it| it.flags & libc::MAP_NORESERVE != 0);
         let is_copy = source.is_some_and(|it| !it.patches.is_empty());
         let region = Region { serial, is_copy, ..Region::new(protection, backing, is_unreserved) };

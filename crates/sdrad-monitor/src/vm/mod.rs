@@ -38,7 +38,7 @@ pub use library::Library;
 pub use meter::Meter;
 use meter::Meters;
 pub use refusal::Refusal;
-use regions::Regions;
+use regions::{Regions, Sizes};
 use snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,11 @@ impl Region {
 
     pub fn is_writable(&self) -> bool {
         self.protection & PROT_WRITE != 0
+    }
+
+    /// Whether it counts towards `RLIMIT_DATA`.
+    pub fn is_data(&self) -> bool {
+        self.is_writable() && self.backing != Backing::Shared
     }
 
     /// Whether the kernel would promise memory for it, once it is writable.

@@ -21,8 +21,7 @@ impl Memory<'_> {
         // The new mapping starts with the rights of the old, and may reach further.
         self.revoke(&os::span(from, PAGE))?;
         self.space.alias(from, to)?;
-        self.serial = self.serial.wrapping_add(1);
-        let second = Region { scan: Scan::Pending, serial: self.serial, ..region };
+        let second = Region { scan: Scan::Pending, serial: self.next_serial(), ..region };
         self.layout.regions.insert(to.clone(), second);
         self.apply(to)?;
         Ok(self.admit(to)?)
@@ -59,9 +58,8 @@ impl Memory<'_> {
             self.space.protect(from, region.protection)?;
             return Err(Errno(libc::ENOMEM).into());
         }
-        self.serial = self.serial.wrapping_add(1);
         let was_written = self.regions(from).iter().any(|(_, it)| it.was_written);
-        let moved = Region { serial: self.serial, was_written, ..region };
+        let moved = Region { serial: self.next_serial(), was_written, ..region };
         self.layout.regions.insert(to.clone(), moved);
         Ok(())
     }

@@ -13,8 +13,31 @@ pub struct Regions {
     map: RangeMap<usize, Region>,
     /// For each zone in which the monitor places mappings, in the order of preference.
     zones: Vec<Gaps>,
-    writable: usize,
-    charged: usize,
+    sizes: Sizes,
+}
+
+/// The sizes of all regions of a kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    pub mapped: usize,
+    pub writable: usize,
+    /// Writable and private.
+    pub data: usize,
+    /// What can count towards a memory limit.
+    pub charged: usize,
+}
+
+impl Sizes {
+    fn add(&mut self, region: &Region, length: isize) {
+        let add =
+            |sum: usize, counts: bool| sum.wrapping_add_signed(if counts { length } else { 0 });
+        *self = Sizes {
+            mapped: add(self.mapped, true),
+            writable: add(self.writable, region.is_writable()),
+            data: add(self.data, region.is_data()),
+            charged: add(self.charged, region.is_charged()),
+        };
+    }
 }
 
 impl Deref for Regions {
@@ -28,7 +51,7 @@ impl Deref for Regions {
 
 impl Regions {
     pub fn new(zone: Range<usize>) -> Regions {
-        Regions { map: RangeMap::new(), zones: vec![Gaps::new(zone)], writable: 0, charged: 0 }
+        Regions { map: RangeMap::new(), zones: vec![Gaps::new(zone)], sizes: Sizes::default() }
     }
 
     /// `zone` holds no region.
@@ -40,14 +63,8 @@ impl Regions {
         self.zones.retain(|gaps| keeps(gaps.zone()));
     }
 
-    /// The size of the writable regions.
-    pub fn writable(&self) -> usize {
-        self.writable
-    }
-
-    /// The size of the regions that can count towards a memory limit.
-    pub fn charged(&self) -> usize {
-        self.charged
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
     }
 
     pub fn find_room(&self, length: usize) -> Option<Range<usize>> {
@@ -56,8 +73,7 @@ impl Regions {
 
     pub fn insert(&mut self, range: Range<usize>, region: Region) {
         self.discount(&range);
-        self.writable += if region.is_writable() { range.len() } else { 0 };
-        self.charged += if region.is_charged() { range.len() } else { 0 };
+        self.sizes.add(&region, range.len() as isize);
         self.zones.iter_mut().for_each(|gaps| gaps.occupy(&range));
         self.map.insert(range, region);
     }
@@ -70,8 +86,7 @@ impl Regions {
 
     fn discount(&mut self, range: &Range<usize>) {
         for (piece, region) in pieces(&self.map, range) {
-            self.writable -= if region.is_writable() { piece.len() } else { 0 };
-            self.charged -= if region.is_charged() { piece.len() } else { 0 };
+            self.sizes.add(&region, -(piece.len() as isize));
         }
     }
 }
@@ -91,7 +106,11 @@ mod tests {
         let mut regions = Regions::new(zone.clone());
         for _ in 0..5000 {
             let range = os::span(below(210), 1 + below(12));
-            let region = Region::new(below(4) as i32, Backing::Anonymous, false);
+            let region = Region::new(
+                below(4) as i32,
+                [Backing::Anonymous, Backing::Shared][below(2)],
+                false,
+            );
             match below(2) {
                 0 => regions.insert(range, Region { was_written: below(4) == 0, ..region }),
                 _ => regions.remove(range),
@@ -99,8 +118,10 @@ mod tests {
             let sum = |counts: fn(&Region) -> bool| -> usize {
                 regions.iter().filter(|(_, it)| counts(it)).map(|(range, _)| range.len()).sum()
             };
-            assert_eq!(regions.writable(), sum(Region::is_writable));
-            assert_eq!(regions.charged(), sum(Region::is_charged));
+            let Sizes { mapped, writable, data, charged } = regions.sizes();
+            let kinds =
+                [|_: &Region| true, Region::is_writable, Region::is_data, Region::is_charged];
+            assert_eq!([mapped, writable, data, charged], kinds.map(sum));
             let length = 1 + below(30);
             let best = regions.gaps(&zone).filter(|gap| gap.len() >= length).min_by_key(Range::len);
             assert_eq!(regions.find_room(length), best.map(|gap| os::span(gap.start, length)));

@@ -144,7 +144,7 @@ impl Mappings {
 
     /// As [`Mappings::used`], for all addresses.
     pub(super) fn used_in_all(&self) -> usize {
-        self.layout.regions.charged() - self.exempt(&(0..usize::MAX))
+        self.layout.regions.sizes().charged - self.exempt(&(0..usize::MAX))
     }
 
     fn charged(&self, range: &Range<usize>) -> usize {

@@ -115,6 +115,7 @@ impl Channel {
 
     pub fn ask(&self, call: [usize; 7]) {
         field!(self, call = call);
+        field!(self, asks = 1);
     }
 
     pub fn result(&self) -> isize {

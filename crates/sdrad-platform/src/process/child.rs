@@ -19,12 +19,13 @@ use sdrad_sys::child::SLOT;
 
 use super::channel::Channel;
 use super::launch;
+use super::threads::Stock;
 use crate::arena::{Arena, Source};
 use crate::guard::MemoryGuard;
 use crate::seam::Life;
 
 /// One each for the child's first thread, the caller, and every thread that the domain starts.
-const SLOTS: usize = 1024;
+pub const SLOTS: usize = 1024;
 /// The addresses that the slots need, with room to align them.
 pub const ANNEX: usize = (SLOTS + 1) * SLOT;
 /// How often a wait checks that the child is alive.
@@ -32,13 +33,6 @@ pub const CHECK: Duration = Duration::from_millis(20);
 /// A child that takes this long over one memory call is stopped, or has damaged its channel.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const GONE: Errno = Errno(libc::ESRCH);
-
-/// A thread of the child that is not running the domain.
-#[derive(Clone)]
-pub struct Idle {
-    pub channel: Channel,
-    pub tid: c_int,
-}
 
 enum Status {
     /// The id stays this child's until it is reaped, which happens only under the lock.
@@ -53,13 +47,12 @@ pub struct Child {
     /// The parent's process id. A `fork` of the host must leave the child alone.
     owner: c_int,
     life: Mutex<Status>,
-    arena: Arc<Arena>,
+    pub(super) arena: Arc<Arena>,
     pub slots: Range<usize>,
     control: Channel,
     /// Held for each use of `control`.
     turn: Mutex<()>,
-    /// The idle threads, and how many slots are in use.
-    threads: Mutex<(Vec<Idle>, usize)>,
+    pub(super) threads: Mutex<Stock>,
 }
 
 impl Child {
@@ -77,7 +70,6 @@ impl Child {
         // armed thread changes an instance, and arming opens the key.
         let control = unsafe { Channel::new(arena, slots.start) };
         let life = Mutex::new(Status::Alive(launch::fork(control.clone(), control.open(false))?));
-        let threads = Mutex::new((Vec::new(), 1));
         let child = Child {
             owner: os::pid(),
             life,
@@ -85,7 +77,7 @@ impl Child {
             slots,
             control,
             turn: Mutex::default(),
-            threads,
+            threads: Mutex::default(),
         };
         // The child has no use for the host's key, so it maps its slots afresh.
         let (slots, flags) = (&child.slots, (libc::MAP_SHARED | libc::MAP_FIXED) as usize);
@@ -102,7 +94,7 @@ impl Child {
         self.owner == os::pid()
     }
 
-    fn wait_for(&self, channel: &Channel) -> Result<(), Errno> {
+    pub(super) fn wait_for(&self, channel: &Channel) -> Result<(), Errno> {
         let start = Instant::now();
         loop {
             channel.sleep(CHECK, None);
@@ -129,7 +121,18 @@ impl Child {
         number: c_long,
         arguments: impl FnOnce(usize) -> Vec<usize>,
     ) -> Result<usize, Errno> {
-        let (_turn, control) = (os::lock(&self.turn), &self.control);
+        let _turn = os::lock(&self.turn);
+        self.call_on(&self.control, data, number, arguments)
+    }
+
+    /// As [`Child::call_with`], on the stopped thread that has this channel.
+    pub(super) fn call_on(
+        &self,
+        control: &Channel,
+        data: impl FnOnce(usize) -> Vec<u64>,
+        number: c_long,
+        arguments: impl FnOnce(usize) -> Vec<usize>,
+    ) -> Result<usize, Errno> {
         if self.life() != Life::Alive {
             return Err(GONE);
         }
@@ -143,53 +146,20 @@ impl Child {
         os::check(control.result())
     }
 
-    pub fn take_thread(&self, _: &MemoryGuard) -> Result<Idle, Error> {
-        let (idle, used) = &mut *os::lock(&self.threads);
-        if let Some(thread) = idle.pop() {
-            return Ok(thread);
-        }
-        if *used == SLOTS {
-            let what = format!("domain started more than {} threads", SLOTS - 2);
-            return Err(Error::new(ErrorKind::ResourceLimit, what)
-                .help("the process back end has room for no more; use fewer threads"));
-        }
-        // SAFETY: `start` has mapped all slots, and the caller has a `MemoryGuard`.
-        let channel = unsafe { Channel::new(&self.arena, self.slots.start + *used * SLOT) };
-        let flags = libc::CLONE_VM
-            | libc::CLONE_FS
-            | libc::CLONE_FILES
-            | libc::CLONE_SIGHAND
-            | libc::CLONE_THREAD;
-        let stack = channel.open(true);
-        let tid = (self.call(libc::SYS_clone, &[flags as usize, stack]))
-            .and_then(|tid| self.wait_for(&channel).map(|()| tid))
-            .map_err(|errno| Error::no_thread(&std::io::Error::from_raw_os_error(errno.0)))?;
-        *used += 1;
-        Ok(Idle { channel, tid: tid as c_int })
-    }
-
-    pub fn give_thread(&self, thread: Idle) {
-        os::lock(&self.threads).0.push(thread);
-    }
-
     pub fn pid(&self) -> Option<c_int> {
         if let Status::Alive(pid) = *os::lock(&self.life) { Some(pid) } else { None }
     }
 
-    /// Gives `thread` the affinity of the host's thread `like`, or else that of the child's first.
-    pub fn bind(&self, thread: &Idle, like: Option<c_int>) {
-        // Under the lock, the id cannot pass to another process.
-        if let Status::Alive(pid) = *os::lock(&self.life) {
-            let _ =
-                os::affinity(like.unwrap_or(pid)).and_then(|it| os::set_affinity(thread.tid, &it));
-        }
+    /// Runs `body` while the child's ids cannot pass to another process. It gets that of the first.
+    pub fn while_alive<R>(&self, body: impl FnOnce(c_int) -> R) -> Option<R> {
+        if let Status::Alive(pid) = *os::lock(&self.life) { Some(body(pid)) } else { None }
     }
 
-    /// Stops the domain code that `thread` runs.
-    pub fn kick(&self, thread: &Idle) {
+    /// Stops the domain code that the thread `tid` runs.
+    pub fn kick(&self, tid: c_int) {
         let life = os::lock(&self.life);
         let Status::Alive(pid) = *life else { return };
-        let arguments: [usize; 3] = [pid as usize, thread.tid as usize, libc::SIGURG as usize];
+        let arguments: [usize; 3] = [pid as usize, tid as usize, libc::SIGURG as usize];
         // SAFETY: the call takes no pointer, and the process is our child.
         let sent = unsafe { os::syscall(libc::SYS_tgkill, &arguments) };
         drop(life);

@@ -10,8 +10,9 @@ use sdrad_base::os::{self, Errno};
 use sdrad_base::{Access, Error, ErrorKind, reserved};
 use sdrad_sys::{INTERRUPTED, child as sys};
 
-use super::child::{CHECK, Idle};
+use super::child::CHECK;
 use super::host_pages::RENEWAL;
+use super::threads::Idle;
 use crate::arch::Registers;
 use crate::exit::{Cause, Exit, Fault};
 use crate::guard::MemoryGuard;
@@ -37,8 +38,6 @@ pub struct ChildContext {
     thread: Option<Idle>,
     /// Failed polls since the last successful one.
     misses: u32,
-    /// Whether `thread` may have an affinity of its own.
-    is_bound: bool,
 }
 
 impl Context for ChildContext {
@@ -84,13 +83,7 @@ impl Context for ChildContext {
 
 impl ChildContext {
     pub fn new(space: Arc<ChildSpace>, control: &Arc<ThreadControl>) -> ChildContext {
-        ChildContext {
-            space,
-            control: Arc::clone(control),
-            thread: None,
-            misses: 0,
-            is_bound: false,
-        }
+        ChildContext { space, control: Arc::clone(control), thread: None, misses: 0 }
     }
 
     /// With `fresh`, the thread starts with initial floating-point state.
@@ -106,10 +99,9 @@ impl ChildContext {
         }
         // A callback of the user's may have closed the key of the channel.
         guard.thread().open_keys();
-        let thread = self.thread.take().map_or_else(|| self.take_thread(guard), Ok)?;
+        let mut thread = self.thread.take().map_or_else(|| self.take_thread(guard), Ok)?;
         if self.control.take_move() {
-            self.is_bound = true;
-            self.space.child.bind(&thread, Some(0));
+            thread = self.follow_move(guard, thread)?;
         }
         thread.channel.store(registers, fresh);
         let exit = self.take_turn(&thread).and_then(|()| self.exit_of(&thread.channel, registers));
@@ -120,7 +112,21 @@ impl ChildContext {
     #[cold]
     fn take_thread(&self, guard: &MemoryGuard) -> Result<Idle, Error> {
         let thread = self.space.child.take_thread(guard)?;
-        self.control.set_elsewhere([self.space.child.pid().unwrap_or(0), thread.tid]);
+        self.control.elsewhere().switch(self.space.child.pid().map(|pid| [pid, thread.tid]));
+        Ok(thread)
+    }
+
+    /// Returns a thread that is scheduled as the calling one is. All that the domain knows of a
+    /// thread is in its registers, so another can take its place.
+    #[cold]
+    fn follow_move(&self, guard: &MemoryGuard, mut thread: Idle) -> Result<Idle, Error> {
+        let (child, wanted) = (&self.space.child, os::Scheduling::get());
+        if !child.schedule(&mut thread, &wanted) {
+            self.control.elsewhere().switch(None);
+            child.give_thread(thread);
+            thread = self.take_thread(guard)?;
+            child.schedule(&mut thread, &wanted);
+        }
         Ok(thread)
     }
 
@@ -179,7 +185,7 @@ impl ChildContext {
         let (mut pause, mut kicked) = (RENEWAL, None::<Instant>);
         loop {
             if kicked.is_none() && self.control.is_interrupted() {
-                child.kick(thread);
+                child.kick(thread.tid);
                 kicked = Some(Instant::now());
             }
             // A kick that is not for this wait must not cut each later one short.
@@ -211,9 +217,6 @@ impl ChildContext {
 impl Drop for ChildContext {
     fn drop(&mut self) {
         if let Some(thread) = self.thread.take().filter(|_| self.space.child.is_ours()) {
-            if self.is_bound {
-                self.space.child.bind(&thread, None);
-            }
             self.space.child.give_thread(thread);
         }
     }

@@ -11,6 +11,7 @@ mod context;
 mod host_pages;
 mod launch;
 mod space;
+mod threads;
 
 use std::sync::Arc;
 

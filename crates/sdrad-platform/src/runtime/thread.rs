@@ -18,7 +18,7 @@ use super::{Runtime, fork, rseq};
 use crate::arch::pkru::read_bit;
 use crate::arch::thread::{SET_UP_CALL, adopt_gate_state, set_gate_state};
 use crate::keys::Keys;
-use crate::machine::{self, PR_SET_SYSCALL_USER_DISPATCH};
+use crate::machine;
 
 /// See `signal.c` in `sdrad-sys`. It costs a system call at each trap, so only hardened threads
 /// have it.
@@ -206,9 +206,14 @@ pub(crate) fn gate_page_bit() -> u32 {
 /// `selector` is in this thread's block or gate page, and the thread can read it.
 unsafe fn dispatch_by(selector: usize) -> Result<(), Error> {
     // SAFETY: passed on to the caller.
-    unsafe { os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH, 1, 0, 0, selector]) }
-        .map(drop)
-        .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))
+    unsafe {
+        os::syscall(
+            libc::SYS_prctl,
+            &[os::PR_SET_SYSCALL_USER_DISPATCH as usize, 1, 0, 0, selector],
+        )
+    }
+    .map(drop)
+    .map_err(|errno| machine::kernel_lacks("Syscall User Dispatch", errno))
 }
 
 /// Runs `gate` for a domain that cannot read key 0. The kernel reads the selector with the
@@ -240,7 +245,7 @@ pub(super) extern "C" fn retire(_: *mut c_void) {
     // SAFETY: each call only ends this thread's use of its slot.
     let released: Result<usize, Errno> = unsafe {
         sdrad_sys::sdrad_thread_attach(ptr::null());
-        os::syscall(libc::SYS_prctl, &[PR_SET_SYSCALL_USER_DISPATCH])
+        os::syscall(libc::SYS_prctl, &[os::PR_SET_SYSCALL_USER_DISPATCH as usize])
             .or_else(|errno| runtime.keys.as_ref().map_or(Ok(0), |_| Err(errno)))
             .and_then(|_| os::syscall(libc::SYS_sigaltstack, &[os::address_of(&disable)]))
     };

@@ -21,6 +21,7 @@ struct channel {
     int32_t id;
     uint8_t fresh;
     uint8_t has_fsgsbase;
+    uint8_t asks;
     int32_t signal;
     int32_t code;
     uint32_t arch;
@@ -37,6 +38,7 @@ AT(channel, spin, CHANNEL_SPIN);
 AT(channel, id, CHANNEL_ID);
 AT(channel, fresh, CHANNEL_FRESH);
 AT(channel, has_fsgsbase, CHANNEL_HAS_FSGSBASE);
+AT(channel, asks, CHANNEL_ASKS);
 AT(channel, signal, CHANNEL_SIGNAL);
 AT(channel, code, CHANNEL_CODE);
 AT(channel, arch, CHANNEL_ARCH);
@@ -151,7 +153,8 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
     if (signal != SIGSYS && regs[REG_RIP] != (greg_t)sdrad_child_return)
         channel->loaded_fs = ~(uintptr_t)0;
 
-    exchange(channel, 0);
+    for (exchange(channel, 0); channel->asks; exchange(channel, 0))
+        channel->result = sdrad_child_syscall(channel->call);
 
     move_bytes(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
     regs[REG_CSGSFS] = (greg_t)USER_SS << 48 | USER_CS;

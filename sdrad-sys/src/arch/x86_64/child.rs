@@ -23,6 +23,8 @@ pub struct Channel {
     pub fresh: u8,
     /// Nonzero if `WRFSBASE` works.
     pub has_fsgsbase: u8,
+    /// Nonzero if a thread that runs the domain is to make `call`, and stay where it is.
+    pub asks: u8,
     /// The signal that stopped the thread.
     pub signal: c_int,
     /// `si_code`.
@@ -34,7 +36,7 @@ pub struct Channel {
     /// The FS base.
     pub fs: usize,
     _loaded_fs: usize,
-    /// What the first thread's system call returned.
+    /// What the thread's system call for the host returned.
     pub result: isize,
     /// The number and arguments of that call.
     pub call: [usize; 7],
@@ -51,6 +53,7 @@ assert_offsets!(Channel {
     id: CHANNEL_ID,
     fresh: CHANNEL_FRESH,
     has_fsgsbase: CHANNEL_HAS_FSGSBASE,
+    asks: CHANNEL_ASKS,
     signal: CHANNEL_SIGNAL,
     code: CHANNEL_CODE,
     arch: CHANNEL_ARCH,

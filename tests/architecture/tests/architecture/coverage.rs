@@ -79,37 +79,29 @@ pub const PARTLY: &[(&str, &str)] = &[
         "Only to its own threads and children. Stopping signals do nothing.",
         "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo",
     ),
-    (
-        "After a `chdir`, a Unix socket that is bound to a relative path has an absolute one as its name",
-        "bind",
-    ),
-    ("The timers of CPU time count the host's too while the domain is busy", "setitimer"),
+    ("Under a narrow policy, a Unix socket has the path that was checked as its name", "bind"),
     ("No `SS_AUTODISARM`", "sigaltstack"),
-    (
-        "It cannot be passed to another process, and it polls as readable for a signal to any thread",
-        "signalfd signalfd4",
-    ),
+    ("It cannot be passed to another process", "signalfd signalfd4"),
     (
         "A new process can only prepare and run a program, since the host never forks for a domain",
         "clone fork vfork execve execveat",
     ),
     (
-        "The monitor enforces the limits on descriptors, file sizes, signals and writable memory. \
+        "The monitor enforces the limits on descriptors, file sizes, signals, addresses and data. \
          Lowering one that only the kernel could enforce, or raising a hard one, gets `EPERM`.",
         "setrlimit prlimit64",
     ),
     (
-        "The calling thread is the host's, so its priority is only noted, and it gets no real-time \
-         or NUMA policy. With a process, that holds for the priority of every thread.",
-        "setpriority sched_setscheduler sched_setparam set_mempolicy",
+        "A narrow policy or a hardened domain cannot raise a priority",
+        "setpriority sched_setscheduler sched_setparam",
     ),
     ("Only to the ids that the process has", "setuid setgid setreuid setregid setresuid setresgid"),
+    ("It is the host's id", "getpid"),
     (
-        "The process's id and CPU time include the host's, as in a direct call",
-        "getpid getrusage times clock_gettime timer_create",
+        "All of its CPU time counts as user time. The other counts are the host's.",
+        "getrusage times setitimer",
     ),
     ("A valid request gets `EPERM`, since it would reach the host", "mlockall clock_settime"),
-    ("The host's umask applies too", "mq_open"),
 ];
 
 pub fn names(list: &'static str) -> impl Iterator<Item = &'static str> {

@@ -1,8 +1,11 @@
 //! A domain is a process of its own: it gets what the kernel gives a process, a reset undoes that,
 //! and the host's state stays as it was.
 
+mod clocks;
 mod descriptors;
 mod errors;
+mod proc_self;
+mod scheduling;
 mod settings;
 mod signals;
 mod snapshots;

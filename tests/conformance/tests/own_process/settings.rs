@@ -224,3 +224,61 @@ fn rule_for_a_relative_path_does_not_follow_the_directory() {
     });
     assert!(scratch.join("lock").exists());
 }
+
+#[test]
+fn socket_keeps_the_name_that_it_was_bound_with() {
+    use std::os::unix::net::UnixDatagram;
+    same(["a", "b"].map(String::from), || {
+        fs::create_dir("folder").unwrap();
+        std::env::set_current_dir("folder").unwrap();
+        let [a, b] = ["a", "b"].map(|name| UnixDatagram::bind(name).unwrap());
+        b.send_to(b"x", "a").unwrap();
+        let names = [a.local_addr().unwrap(), a.recv_from(&mut [0]).unwrap().1];
+        names.map(|it| it.as_pathname().unwrap().to_str().unwrap().to_owned())
+    });
+}
+
+#[test]
+fn queue_gets_its_mode_from_the_domains_umask_alone() {
+    same(0o662, || unsafe {
+        let name = std::ffi::CString::new(format!("/sdrad-{}", getpid())).unwrap();
+        umask(0o004);
+        let (queue, mut status) =
+            (mq_open(name.as_ptr(), O_CREAT | O_RDWR, 0o666, 0_usize), std::mem::zeroed());
+        assert_eq!((mq_unlink(name.as_ptr()), fstat(queue, &mut status)), (0, 0));
+        status.st_mode & 0o777
+    });
+}
+
+#[test]
+fn limits_on_addresses_and_data_count_what_the_kernel_counts() {
+    const GIB: usize = 1 << 30;
+    same([0, error(ENOMEM), 0, error(ENOMEM), 0, 0], || unsafe {
+        let reserve = |at: usize, size: usize, more: i32| {
+            let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | more;
+            outcome(mmap(at as *mut _, size, PROT_NONE, flags, -1, 0) as isize)
+        };
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        for (resource, name, more) in
+            [(RLIMIT_AS, "VmSize:", 7 * GIB + GIB / 2), (RLIMIT_DATA, "VmData:", 2 * GIB)]
+        {
+            let used: u64 =
+                crate::proc_self::field(&status, name).trim_end_matches(" kB").parse().unwrap();
+            setrlimit(
+                resource,
+                &rlimit { rlim_cur: used * 1024 + more as u64, rlim_max: RLIM_INFINITY },
+            );
+        }
+        let first = reserve(0, 4 * GIB, 0);
+        let open = |size| outcome(mprotect(first as *mut _, size, PROT_READ | PROT_WRITE));
+        let results = [
+            first,
+            reserve(0, 4 * GIB, 0),
+            reserve(first as usize, 4 * GIB, MAP_FIXED),
+            open(3 * GIB),
+            open(GIB),
+            open(GIB),
+        ];
+        results.map(|it| it.min(0))
+    });
+}

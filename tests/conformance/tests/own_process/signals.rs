@@ -235,3 +235,31 @@ fn reset_forgets_pending_signals() {
     domain.reset().unwrap();
     assert_eq!(domain.call(|| take(&set_of(&[SIGUSR1]))[0]).unwrap(), error(EAGAIN));
 }
+
+#[test]
+fn sigpipe_with_its_default_action_ends_the_call() {
+    let error = common::fails(sdrad::ErrorKind::Abort, || unsafe {
+        let [from, to] = crate::pipe();
+        (signal(SIGPIPE, SIG_DFL), close(from), write(to, c"x".as_ptr().cast(), 1))
+    });
+    assert!(error.to_string().contains("SIGPIPE"), "{error}");
+}
+
+#[test]
+fn signalfd_is_readable_only_to_the_thread_that_a_signal_is_for() {
+    same([[0, 0], [1, 1], [1, 1]], || unsafe {
+        let fd = signalfd(-1, &block(&[SIGUSR1]), 0);
+        let epoll = epoll_create1(0);
+        epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &mut epoll_event { events: EPOLLIN as u32, u64: 0 });
+        let ready = move || {
+            let polled = poll(&mut pollfd { fd, events: POLLIN, revents: 0 }, 1, 0);
+            [polled, epoll_wait(epoll, &mut std::mem::zeroed(), 1, 0)]
+        };
+        raise(SIGUSR1);
+        let (own, others) = (ready(), std::thread::spawn(ready).join().unwrap());
+        kill(getpid(), SIGUSR1);
+        let shared =
+            std::thread::spawn(move || poll(&mut pollfd { fd, events: POLLIN, revents: 0 }, 1, 0));
+        [others, own, [shared.join().unwrap(), ready()[0]]]
+    });
+}

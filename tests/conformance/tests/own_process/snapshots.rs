@@ -141,3 +141,19 @@ fn view_is_refused_while_the_kernel_may_write_a_buffer() {
         domain.view(&buffer).is_err_and(|it| it.to_string().contains("reading into a buffer"))
     });
 }
+
+#[test]
+fn checkpoint_and_view_work_beside_rayons_pool() {
+    use rayon::prelude::*;
+    let mut domain = Domain::new();
+    assert_eq!(domain.call(|| (0..1000_u32).into_par_iter().sum::<u32>()).unwrap(), 499_500);
+    domain.checkpoint().unwrap();
+    let mut buffer = domain.buffer(4096).unwrap();
+    for value in 1..4 {
+        domain
+            .call_into(&mut buffer, |bytes| bytes.par_iter_mut().for_each(|it| *it = value))
+            .unwrap();
+        assert_eq!(domain.view(&buffer).unwrap(), [value; 4096]);
+        crash(&mut domain);
+    }
+}

@@ -1,4 +1,4 @@
-//! Host: the calls that tell CPU time, which must count the domain's code wherever that runs.
+//! Host: the calls that tell CPU time, which is the domain's own.
 
 #![allow(non_upper_case_globals)]
 
@@ -8,8 +8,9 @@ use std::time::Duration;
 use libc::*;
 use sdrad_base::os;
 
-use crate::instance::{PROCESS_TIME, thread_time};
-use crate::task::{Call, Reply};
+use super::timers::read_time;
+use crate::instance::{PROCESS_TIME, Timers, thread_time};
+use crate::task::{Call, FAULT, Reply, Stop};
 
 /// The clock as any other thread would name it.
 pub fn name(call: &Call<'_>, clock: c_int) -> c_int {
@@ -22,35 +23,61 @@ pub fn name(call: &Call<'_>, clock: c_int) -> c_int {
     }
 }
 
-/// `clock_gettime`, `getrusage` and `times`. Each result starts with the time to add to.
+/// `clock_gettime`, `getrusage` and `times`. All of a domain's time counts as user time, since the
+/// monitor does much of the kernel's work for it.
 pub fn read(call: &mut Call<'_>) -> Reply {
     let (clock, address) = match (call.number(), call.int(0)) {
         (SYS_clock_gettime, clock) => (clock, call.args[1]),
         (SYS_getrusage, RUSAGE_THREAD) => (CLOCK_THREAD_CPUTIME_ID, call.args[1]),
         (SYS_getrusage, RUSAGE_SELF) => (CLOCK_PROCESS_CPUTIME_ID, call.args[1]),
-        (SYS_times, _) => (CLOCK_PROCESS_CPUTIME_ID, call.args[0]),
+        (SYS_times, _) if call.args[0] != 0 => (CLOCK_PROCESS_CPUTIME_ID, call.args[0]),
         _ => return call.forward(),
     };
-    let result = call.forward()?;
-    let more = call.instance().threads.time_elsewhere(name(call, clock));
-    if more.is_zero() || address == 0 {
-        return Ok(result);
+    let clock = name(call, clock);
+    if call.instance().threads.subject_of(clock).is_none() {
+        return call.forward();
     }
-    let [first, second]: [u64; 2] = call.read(address)?;
-    let sum = |part: Duration| Duration::from_secs(first).saturating_add(part).saturating_add(more);
-    let words = match call.number() {
-        SYS_clock_gettime => {
-            let sum = sum(Duration::from_nanos(second));
-            [sum.as_secs(), sum.subsec_nanos().into()]
+    let result = if call.number() == SYS_clock_gettime { 0 } else { call.forward()? };
+    let time = call.instance().threads.time(clock)?;
+    match call.number() {
+        SYS_clock_gettime => call.write(address, timespec(time)),
+        SYS_getrusage => call.write(address, [time.as_secs(), time.subsec_micros().into(), 0, 0]),
+        _ => call.write(address, [time.as_millis() as usize * os::auxiliary(AT_CLKTCK) / 1000, 0]),
+    }
+    .map(|()| result)
+}
+
+fn timespec(time: Duration) -> [u64; 2] {
+    [time.as_secs(), time.subsec_nanos().into()]
+}
+
+/// `clock_nanosleep`, which may wait for the domain's other threads to use CPU time.
+pub fn sleep(call: &mut Call<'_>) -> Reply {
+    let (clock, is_absolute) = (name(call, call.int(0)), call.int(1) & TIMER_ABSTIME != 0);
+    let is_own = clock == name(call, CLOCK_THREAD_CPUTIME_ID);
+    if is_own || call.instance().threads.subject_of(clock).is_none() {
+        return call.forward();
+    }
+    let (time, now) =
+        (read_time(call, call.args[2])?.ok_or(FAULT)?, call.instance().threads.time(clock)?);
+    let end = if is_absolute { time } else { now.saturating_add(time) };
+    let end = call.task.state.signals.sleeps_until.take().unwrap_or(end);
+    loop {
+        let left = end.saturating_sub(call.instance().threads.time(clock)?);
+        if left.is_zero() {
+            return Ok(0);
         }
-        SYS_getrusage => {
-            let sum = sum(Duration::from_micros(second));
-            [sum.as_secs(), sum.subsec_micros().into()]
+        match call.sleep(Some(Timers::pause_for_cpu_time(left))) {
+            Ok(_) => {}
+            Err(stop @ Stop::Halt(_)) => return Err(stop),
+            Err(_) if call.task.deliverable() != 0 => {
+                call.write_optional(if is_absolute { 0 } else { call.args[3] }, timespec(left))?;
+                return Err(Stop::Errno(EINTR));
+            }
+            Err(_) => {
+                call.task.state.signals.sleeps_until = Some(end);
+                return Err(Stop::Restart);
+            }
         }
-        _ => {
-            let ticks = more.as_millis() as u64 * os::auxiliary(AT_CLKTCK) as u64 / 1000;
-            [first.saturating_add(ticks), second]
-        }
-    };
-    call.write(address, words).map(|()| result)
+    }
 }

@@ -7,7 +7,7 @@ use libc::{O_CLOEXEC, SOCK_CLOEXEC};
 use nix::fcntl::{FcntlArg, fcntl};
 use sdrad_base::os;
 
-use super::umask;
+use super::directory;
 use crate::files::{Description, Descriptor, Slot};
 use crate::task::{BAD_DESCRIPTOR, Call, INVALID, Reply, Stop};
 
@@ -29,9 +29,26 @@ pub fn socket(call: &mut Call<'_>) -> Reply {
     call.add(descriptor, closes_on_exec)
 }
 
+/// `bind`, which may make a file. A socket keeps the path that it was bound with as its name, so
+/// the kernel gets the path as it is.
 pub fn bind(call: &mut Call<'_>) -> Reply {
-    let socket = call.hold_own(call.int(0))?;
-    umask::bind(call, &socket).inspect(|_| socket.description.bound.store(true, SeqCst))
+    let (socket, address) = (call.hold_own(call.int(0))?, call.address(1)?);
+    let directory = Some(call.hold_directory(libc::AT_FDCWD)?).filter(|it| *it != libc::AT_FDCWD);
+    let umask = call.task.resources().settings.umask;
+    match directory::socket_path(&address).filter(|_| directory.is_some() || umask.is_some()) {
+        Some(_) => call.bind_apart(os::Apart { directory, umask }, &socket, &address),
+        None => call.forward(),
+    }
+    .inspect(|_| socket.description.bound.store(true, SeqCst))
+}
+
+/// `mq_open`.
+pub fn open_queue(call: &mut Call<'_>) -> Reply {
+    let umask = call.task.resources().settings.umask;
+    match umask {
+        Some(umask) => call.add(Descriptor::adopt(call.open_queue(umask)?, false), true),
+        None => create(call),
+    }
 }
 
 pub fn accept(call: &mut Call<'_>) -> Reply {

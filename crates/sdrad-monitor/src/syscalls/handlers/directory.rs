@@ -11,7 +11,7 @@ use libc::{AT_FDCWD, O_DIRECTORY, O_PATH};
 use sdrad_abi::syscalls::{Class, Links, Operand};
 use sdrad_base::os;
 
-use super::open;
+use super::{open, own_proc};
 use crate::files::{Description, Descriptor};
 use crate::syscalls::authorise::real_path;
 use crate::syscalls::links;
@@ -68,7 +68,7 @@ pub fn anchor(call: &mut Call<'_>) -> Result<(), Stop> {
         Class::Rename(from, to) | Class::Link(from, to) => {
             anchor_path(call, from, false).and_then(|()| anchor_path(call, to, false))
         }
-        Class::Bind | Class::Connect => anchor_argument(call, 1),
+        Class::Connect => anchor_argument(call, 1),
         Class::Destination => anchor_argument(call, 4),
         _ => Ok(()),
     }
@@ -79,7 +79,15 @@ fn anchor_path(call: &mut Call<'_>, operand: Operand, follows: bool) -> Result<(
     if call.args[index] == 0 {
         return Ok(());
     }
-    let path = call.text(index)?;
+    let mut path = call.text(index)?;
+    let directory = if operand == Operand::At(index) { call.int(index - 1) } else { AT_FDCWD };
+    // A policy's check leaves a path that holds real numbers.
+    if call.substitute_at(index).is_none()
+        && let Some(real) = own_proc::redirect(call, directory, &path)
+    {
+        call.substitute_text(index, real.clone(), None);
+        path = real;
+    }
     let is_relative = !matches!(path.as_bytes(), [] | [b'/', ..]);
     let (fd, rest) = match (links::stream(&path).filter(|_| follows), links::split(&path)) {
         (Some(fd), _) => (fd, None),
@@ -121,9 +129,8 @@ pub fn anchor_address(call: &mut Call<'_>, address: &[u8]) -> Result<Option<Vec<
     if directory == AT_FDCWD {
         return Ok(None);
     }
-    // A socket keeps the name that it was bound with, and its peers reply to that.
     let real = real_path(directory)?.ok_or(MISSING)?;
-    let paths = [[real.as_os_str().as_bytes(), b"/", path].concat(), below(directory, Some(path))];
+    let paths = [below(directory, Some(path)), [real.as_os_str().as_bytes(), b"/", path].concat()];
     let addresses = paths.map(|path| [&FAMILY[..], &path].concat());
     let fitting = addresses.into_iter().find(|it| it.len() <= size_of::<libc::sockaddr_un>());
     fitting.map(Some).ok_or(Stop::Errno(libc::ENAMETOOLONG))

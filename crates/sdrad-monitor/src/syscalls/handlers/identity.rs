@@ -5,7 +5,7 @@
 use libc::*;
 use nix::sys::prctl;
 use nix::unistd::{getresgid, getresuid};
-use sdrad_base::os::Errno;
+use sdrad_base::os::{self, Errno};
 use sdrad_platform::arch::ThreadPointerRequest;
 
 use crate::task::{Call, INVALID, Reply, Stop, denied};
@@ -35,7 +35,6 @@ pub fn random(call: &mut Call<'_>) -> Reply {
 }
 
 pub fn prctl(call: &mut Call<'_>) -> Reply {
-    const SET_SYSCALL_USER_DISPATCH: c_int = 59;
     // The kernel keeps the name of a thread that the library has started.
     let is_real = !call.task.is_caller() && !call.task.is_forked();
     match call.int(0) {
@@ -43,11 +42,11 @@ pub fn prctl(call: &mut Call<'_>) -> Reply {
         PR_SET_NAME => {
             let mut name = call.text(1)?.into_bytes();
             name.truncate(NAME - 1);
-            call.task.state.name = std::ffi::CString::new(name).ok();
+            *call.task.thread.name() = std::ffi::CString::new(name).ok();
             Ok(0)
         }
         PR_GET_NAME => {
-            let noted = call.task.state.name.clone().filter(|_| !is_real);
+            let noted = call.task.thread.name().clone().filter(|_| !is_real);
             let mut name =
                 noted.map_or_else(prctl::get_name, Ok).map_err(Errno::from)?.into_bytes();
             name.resize(NAME, 0);
@@ -82,7 +81,7 @@ pub fn prctl(call: &mut Call<'_>) -> Reply {
         | PR_SET_CHILD_SUBREAPER
         | PR_SET_NO_NEW_PRIVS
         | PR_SET_MDWE
-        | SET_SYSCALL_USER_DISPATCH) => {
+        | os::PR_SET_SYSCALL_USER_DISPATCH) => {
             Err(denied(format_args!("call prctl with option {option}"), WHOLE_PROCESS))
         }
         // Libraries try the others for tuning or naming, and do without them.

@@ -11,10 +11,26 @@ use super::own_stack;
 use crate::instance::MAX_QUEUED;
 use crate::signals::Info;
 use crate::task::{Call, INVALID, Reply, Stop, denied};
+use crate::vm::{Backing, Region};
 
 /// Only the kernel could enforce these, so a domain cannot have less of them than the host.
 const KERNELS: [u32; 6] =
     [RLIMIT_CPU, RLIMIT_RTTIME, RLIMIT_NPROC, RLIMIT_MEMLOCK, RLIMIT_NICE, RLIMIT_RTPRIO];
+
+/// What the domain has until it sets its own.
+fn initial(call: &Call<'_>, resource: u32, hosts: Limit) -> Limit {
+    match resource {
+        // At the boot glibc takes it as the size for the stacks of new threads.
+        RLIMIT_STACK if !call.booting() => own_stack::limit(call.instance(), hosts),
+        RLIMIT_SIGPENDING => hosts.map(|limit| limit.min(MAX_QUEUED as u64)),
+        _ => hosts,
+    }
+}
+
+pub fn get(call: &Call<'_>, resource: u32) -> Result<Limit, Stop> {
+    let own = call.task.resources().settings.limits.get(&resource).copied();
+    Ok(own.unwrap_or(initial(call, resource, os::limits(resource)?)))
+}
 
 /// `getrlimit`, `setrlimit` and `prlimit64`.
 pub fn swap(call: &mut Call<'_>) -> Reply {
@@ -29,14 +45,7 @@ pub fn swap(call: &mut Call<'_>) -> Reply {
         return if new == 0 { call.forward() } else { Err(denied("set another's limits", help)) };
     }
     let (new, hosts) = (call.read_optional::<Limit>(new)?, os::limits(resource)?);
-    let initial = match resource {
-        // At the boot glibc takes it as the size for the stacks of new threads.
-        RLIMIT_STACK if !call.booting() => own_stack::limit(call.instance(), hosts),
-        RLIMIT_SIGPENDING => hosts.map(|limit| limit.min(MAX_QUEUED as u64)),
-        _ => hosts,
-    };
-    let mut resources = call.task.resources();
-    let present = resources.settings.limits.get(&resource).copied().unwrap_or(initial);
+    let present = get(call, resource)?;
     if let Some(new @ [soft, hard]) = new.filter(|new| *new != present) {
         if soft > hard {
             return Err(INVALID);
@@ -47,11 +56,10 @@ pub fn swap(call: &mut Call<'_>) -> Reply {
         if hard > present[1] || is_unenforced {
             return Err(Stop::Errno(EPERM));
         }
-        resources.settings.limits.insert(resource, new);
+        call.task.resources().settings.limits.insert(resource, new);
         call.instance().note_own_state();
         call.instance().watches_writes.fetch_or(resource == RLIMIT_FSIZE, Relaxed);
     }
-    drop(resources);
     call.write_optional(old, present).map(|()| 0)
 }
 
@@ -63,24 +71,49 @@ pub fn enforce(call: &mut Call<'_>) -> Result<(), Stop> {
             .map(|resource| resources.settings.own_limit(resource).map(|it| it as usize));
     drop(resources);
     file_size.map_or(Ok(()), |limit| limit_file(call, limit))?;
-    let is_data = |call: &Call<'_>| call.int(2) & PROT_WRITE != 0 && call.int(3) & MAP_SHARED == 0;
-    let data = data.filter(|_| call.number() != SYS_mmap || is_data(call));
-    addresses.into_iter().chain(data).min().map_or(Ok(()), |limit| limit_memory(call, limit))
-}
-
-fn limit_memory(call: &mut Call<'_>, limit: usize) -> Result<(), Stop> {
-    let growth = match call.number() {
-        SYS_mmap if call.int(3) & MAP_FIXED == 0 => call.args[1],
-        SYS_mremap => call.args[2].saturating_sub(call.args[1]),
-        SYS_brk => call.args[0].saturating_sub(call.instance().mappings().heap().end),
-        _ => 0,
+    if addresses.is_none() && data.is_none() {
+        return Ok(());
+    }
+    let (instance, sizes) = (call.instance(), call.instance().mappings().sizes());
+    let used = [sizes.mapped, sizes.data.saturating_sub(instance.stack.len())];
+    let passes = |((used, growth), limit): ((usize, usize), Option<usize>)| {
+        growth != 0 && limit.is_some_and(|limit| used.saturating_add(growth) > limit)
     };
-    if growth == 0 || call.instance().mappings().writable_size().saturating_add(growth) <= limit {
+    if !used.into_iter().zip(growth(call)).zip([addresses, data]).any(passes) {
         return Ok(());
     }
     // `brk` reports failure by returning the old break, as it does for a null one.
     call.args[0] = 0;
     if call.number() == SYS_brk { Ok(()) } else { Err(Stop::Errno(ENOMEM)) }
+}
+
+/// What the call would add to the domain's addresses, and to its data.
+fn growth(call: &Call<'_>) -> [usize; 2] {
+    let ([address, length, new_length, ..], mappings) = (call.args, call.instance().mappings());
+    let (range, writes) = (os::span(address, os::page_up(length)), call.int(2) & PROT_WRITE != 0);
+    let size = |counts: fn(&Region) -> bool| -> usize {
+        mappings.regions(&range).iter().filter(|it| counts(&it.1)).map(|it| it.0.len()).sum()
+    };
+    match call.number() {
+        _ if range.is_empty() && call.number() != SYS_brk => [0; 2],
+        SYS_mmap => {
+            let whole = os::page_up(length);
+            let data = if writes && call.int(3) & MAP_SHARED == 0 { whole } else { 0 };
+            match call.int(3) & MAP_FIXED {
+                0 => [whole, data],
+                _ => [whole - size(|_| true), data.saturating_sub(size(Region::is_data))],
+            }
+        }
+        SYS_mprotect if writes => {
+            [0, size(|it| !it.is_writable() && it.backing != Backing::Shared)]
+        }
+        SYS_mremap => {
+            let more = os::page_up(new_length).saturating_sub(range.len());
+            [more, if size(Region::is_data) == 0 { 0 } else { more }]
+        }
+        SYS_brk => [address.saturating_sub(mappings.heap().end); 2],
+        _ => [0; 2],
+    }
 }
 
 fn limit_file(call: &mut Call<'_>, limit: usize) -> Result<(), Stop> {

@@ -11,6 +11,7 @@ mod limits;
 mod locks;
 mod mappings;
 pub mod open;
+mod own_proc;
 mod own_stack;
 mod scheduling;
 mod service;
@@ -26,8 +27,9 @@ mod waiting;
 use std::sync::Arc;
 
 use sdrad_abi::syscalls::Handler;
-use sdrad_base::{Error, ErrorKind};
+use sdrad_base::{Error, ErrorKind, os};
 
+use crate::data::RobustList;
 use crate::task::{Call, Halt, Reply, Stop};
 pub use descriptors::create as create_descriptor;
 pub use signals::after_broken_pipe;
@@ -39,10 +41,23 @@ pub fn adapt(call: &mut Call<'_>) -> Result<(), Stop> {
     if call.row.class.takes_path() { Ok(()) } else { limits::enforce(call) }
 }
 
+/// `read` and its kin.
+#[inline]
+fn receive(call: &mut Call<'_>) -> Reply {
+    let descriptor = call.hold(call.int(0))?;
+    if let Some(reader) = &descriptor.description.signals {
+        return sigwait::read_records(call, reader);
+    }
+    if let Some(view) = descriptor.description.view {
+        own_proc::before_read(call, &descriptor, view)?;
+    }
+    call.forward()
+}
+
 #[inline]
 pub fn run(handler: Handler, call: &mut Call<'_>) -> Reply {
     match handler {
-        Handler::Receive => sigwait::receive(call),
+        Handler::Receive => receive(call),
         Handler::Send => transmit::send(call),
         Handler::SendVector => transmit::send_vector(call),
         Handler::SendMessage => transmit::send_message(call),
@@ -71,6 +86,10 @@ pub fn run(handler: Handler, call: &mut Call<'_>) -> Reply {
         Handler::Poll => waiting::poll(call),
         Handler::Select => waiting::select(call),
         Handler::Epoll => waiting::epoll(call),
+        Handler::Watch => waiting::watch(call),
+        Handler::Sleep => clocks::sleep(call),
+        Handler::Queue => descriptors::open_queue(call),
+        Handler::List => own_proc::list(call),
         Handler::Suspend => waiting::suspend(call),
         Handler::SignalAction => signals::action(call),
         Handler::SignalMask => signals::mask(call),
@@ -108,7 +127,10 @@ pub fn run(handler: Handler, call: &mut Call<'_>) -> Reply {
         Handler::Duplicate => descriptors::duplicate(call, 0, false),
         // The kernel's list for the calling thread is the host's.
         Handler::RobustList => {
-            call.task.state.robust_list = call.args[0];
+            // glibc gives the caller's list during the boot, and locks with its other id.
+            let is_by_hand = call.task.is_caller() && !call.booting();
+            let alias = is_by_hand.then(|| os::pid() as u32);
+            call.task.state.robust_list = RobustList { head: call.args[0], alias };
             Ok(0)
         }
         Handler::Child => Arc::clone(&call.task.supervisor).request(call),

@@ -12,7 +12,7 @@ use libc::{AT_FDCWD, O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O
 use sdrad_base::os::{self, Errno, FileId};
 use sdrad_platform::code::loaded;
 
-use super::own_stack;
+use super::own_proc;
 use super::umask::Shortfall;
 use crate::files::{Description, Descriptor, deferred};
 use crate::syscalls::{authorise, links};
@@ -56,10 +56,7 @@ pub fn open(call: &mut Call<'_>) -> Reply {
     };
     let path = call.text(path)?;
     call.check_room()?;
-    let mut descriptor = open_checked(call, directory, &path, flags, mode)?;
-    if path == c"/proc/self/maps" && flags & O_PATH == 0 {
-        descriptor = Descriptor::new(own_stack::maps(call.instance())?, Description::default());
-    }
+    let descriptor = open_checked(call, directory, &path, flags, mode)?;
     call.add(descriptor, flags & libc::O_CLOEXEC != 0)
 }
 
@@ -86,8 +83,8 @@ pub fn open_checked(
 ) -> Result<Descriptor, Stop> {
     let flags = flags & if flags & O_PATH != 0 { FOR_PATH } else { KNOWN };
     let writes = flags & O_ACCMODE != O_RDONLY;
-    let in_thread = call.instance().threads.real_path(path);
-    let path = in_thread.as_deref().unwrap_or(path);
+    let in_proc = own_proc::redirect(call, directory, path);
+    let path = in_proc.as_deref().unwrap_or(path);
     let (directory, path) = match links::split(path) {
         Some((fd, Some(rest))) => (fd, if rest.is_empty() { c"." } else { rest }),
         Some((AT_FDCWD, None)) if flags & O_NOFOLLOW == 0 => (AT_FDCWD, c"."),
@@ -113,7 +110,7 @@ pub fn open_checked(
     if flags & O_TRUNC != 0 && writes && os::is_regular(&status) && !descriptor.is_hosts() {
         resize(call, &descriptor, 0)?;
     }
-    Ok(descriptor)
+    if writes { Ok(descriptor) } else { own_proc::replace(call, descriptor, &status, flags) }
 }
 
 /// Opens a file for a domain whose policy has no rules for paths.

@@ -6,16 +6,14 @@
 
 use std::fs;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 
-use sdrad_base::os::{self, Errno, Limit};
+use sdrad_base::os::{Errno, Limit};
 use sdrad_scan::maps::Mapping;
 
 use crate::instance::Instance;
 
 /// A copy of `/proc/self/maps` in which the stack and its guard are one line each.
-pub fn maps(instance: &Instance) -> Result<OwnedFd, Errno> {
+pub fn maps(instance: &Instance) -> Result<Vec<u8>, Errno> {
     let (guard, stack) = (instance.arena().stack_guard(), &instance.stack);
     let line = |Range { start, end }: &Range<usize>, rights: &str, name: &str| {
         format!("{start:x}-{end:x} {rights} 00000000 00:00 0 {name}\n").into_bytes()
@@ -29,10 +27,7 @@ pub fn maps(instance: &Instance) -> Result<OwnedFd, Errno> {
             text.extend(line);
         }
     }
-    os::check_file_size(text.len() as u64)?;
-    let file = os::memory_file(c"maps")?;
-    file.write_all_at(&text, 0)?;
-    Ok(file.into())
+    Ok(text)
 }
 
 /// `RLIMIT_STACK`, raised to hold the domain's stack.

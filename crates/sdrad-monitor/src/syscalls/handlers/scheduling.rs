@@ -1,18 +1,17 @@
 //! Host: the affinity, priority and memory policy of a domain's threads.
 //!
 //! A thread that the library has started has a real thread to itself, so the kernel gets the call.
-//! The calling thread is the host's. Its affinity holds during calls. Its priority is only noted,
-//! for it to read and for new threads to inherit, since it could not always be raised again.
+//! The calling thread is the host's, so a change to it is tried on a spare thread, and noted. See
+//! `task::attend`.
 
 #![allow(non_upper_case_globals)]
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use libc::*;
-use sdrad_base::os;
+use sdrad_base::os::{self, Errno, MemoryPolicy, Scheduling};
 use sdrad_platform::interrupt::State;
-use sdrad_platform::worker::note_rescheduling;
+use sdrad_platform::worker::{Worker, note_rescheduling};
 
 use crate::instance::Thread;
 use crate::syscalls::authorise;
@@ -28,11 +27,31 @@ fn find(call: &Call<'_>, id: pid_t) -> Option<(Arc<Thread>, bool)> {
     Some((thread, is_caller))
 }
 
-/// The real thread that may be changed for one that the library has started.
-fn real_thread(thread: &Thread) -> Result<pid_t, Stop> {
+/// Makes a change to a thread. `set` gets the id of the real one, and `note` what it is to change.
+fn change(
+    call: &Call<'_>,
+    thread: &Arc<Thread>,
+    set: impl FnOnce(pid_t) -> Result<(), Errno> + Send,
+    note: impl FnOnce(&mut Scheduling),
+) -> Reply {
+    let threads = &call.instance().threads;
+    let is_caller = Arc::ptr_eq(thread, &threads.caller);
     note_rescheduling();
-    // To the kernel 0 is the calling thread. One from a snapshot is about to get its id.
-    Some(thread.control.host_tid()).filter(|tid| *tid != 0).ok_or(Stop::Restart)
+    if is_caller {
+        let present = thread.scheduling().clone();
+        Worker::run(c"sdrad-trial", || (present.apply(0), set(0)).1)??;
+    } else {
+        // To the kernel 0 is the calling thread. One from a snapshot is about to get its id.
+        set(Some(thread.control.host_tid()).filter(|tid| *tid != 0).ok_or(Stop::Restart)?)?;
+    }
+    note(&mut thread.scheduling());
+    if is_caller {
+        threads.attend_to_caller();
+    } else {
+        thread.control.note_move();
+        thread.control.request_interrupt(State::Running);
+    }
+    Ok(0)
 }
 
 /// The kernel's answer to a change of a thread that is not the domain's.
@@ -66,26 +85,12 @@ pub fn affinity(call: &mut Call<'_>) -> Reply {
             .transpose()?;
         return Ok(length);
     }
-    let (thread, is_caller) = found.ok_or_else(|| refuse(call.int(0)))?;
-    let mut set: Vec<u8> = call.read_many(call.args[2], length.min(os::CPU_SET))?;
-    if is_caller {
-        // The kernel checks the set, and takes out the CPUs that the process cannot have.
-        let trial = os::Affinity::apply(&set)?;
-        set = os::affinity(0)?;
-        drop(trial);
-        note_rescheduling();
-    } else {
-        os::set_affinity(real_thread(&thread)?, &set)?;
-    }
-    thread.scheduling().affinity = Some(set);
-    call.instance().threads.is_bound.fetch_or(is_caller, Relaxed);
-    if is_caller && call.task.is_caller() {
-        call.task.bind();
-    } else {
-        thread.control.note_move();
-        thread.control.request_interrupt(State::Running);
-    }
-    Ok(0)
+    let (thread, _) = found.ok_or_else(|| refuse(call.int(0)))?;
+    let wanted: Vec<u8> = call.read_many(call.args[2], length.min(os::CPU_SET))?;
+    // The kernel takes out the CPUs that the process cannot have.
+    let given = OnceLock::new();
+    let set = |tid| os::set_affinity(tid, &wanted).map(|()| _ = given.set(os::affinity(tid).ok()));
+    change(call, &thread, set, |it| it.affinity = given.get().cloned().flatten())
 }
 
 /// `getpriority` and `setpriority`.
@@ -105,15 +110,13 @@ pub fn priority(call: &mut Call<'_>) -> Reply {
     if !sets {
         return Ok((20 - present) as usize);
     }
-    let (thread, is_caller) = found.ok_or(NOT_PERMITTED)?;
-    if (nice < present && !may_rise(call)) || (is_caller && nice < real) {
-        return Err(Stop::Errno(EACCES));
+    match found.ok_or(NOT_PERMITTED)? {
+        _ if nice == present => Ok(0),
+        _ if nice < present && !may_rise(call) => Err(Stop::Errno(EACCES)),
+        (thread, _) => {
+            change(call, &thread, |tid| os::set_nice(tid, nice), |it| it.nice = Some(nice))
+        }
     }
-    if !is_caller {
-        os::set_nice(real_thread(&thread)?, nice)?;
-    }
-    thread.scheduling().nice = Some(nice);
-    Ok(0)
 }
 
 /// `sched_setscheduler`, `sched_setparam`, and the calls that read what they set.
@@ -131,21 +134,45 @@ pub fn scheduler(call: &mut Call<'_>) -> Reply {
         _ => (None, args[1]),
     };
     let priority: c_int = call.read_optional(address)?.ok_or(INVALID)?;
-    let (thread, is_caller) = found.ok_or_else(|| refuse(id))?;
-    let real = os::scheduler(call.instance().threads.real_id(id))?;
-    let wanted = [policy.unwrap_or(noted.unwrap_or(real)[0]), priority];
+    let (thread, _) = found.ok_or_else(|| refuse(id))?;
+    let present = noted.map_or_else(|| os::scheduler(call.instance().threads.real_id(id)), Ok)?;
+    let wanted = [policy.unwrap_or(present[0]), priority];
     match (wanted[0] & !SCHED_RESET_ON_FORK, priority) {
-        _ if wanted == real => {}
+        _ if wanted == present => return Ok(0),
         (SCHED_OTHER | SCHED_BATCH | SCHED_IDLE, 0) => {}
-        (SCHED_FIFO | SCHED_RR, 1..=99) if !is_caller && may_rise(call) => {}
+        (SCHED_FIFO | SCHED_RR, 1..=99) if may_rise(call) => {}
         (SCHED_FIFO | SCHED_RR, 1..=99) => return Err(NOT_PERMITTED),
         _ => return Err(INVALID),
     }
-    if !is_caller {
-        os::set_scheduler(real_thread(&thread)?, wanted)?;
+    change(call, &thread, |tid| os::set_scheduler(tid, wanted), |it| it.policy = Some(wanted))
+}
+
+/// `set_mempolicy`.
+fn set_memory_policy(call: &Call<'_>) -> Reply {
+    let mut wanted = MemoryPolicy { mode: call.int(0), ..MemoryPolicy::default() };
+    let bits = if call.args[1] == 0 { 0 } else { call.args[2].saturating_sub(1) };
+    if bits > os::PAGE * 8 {
+        return Err(INVALID);
     }
-    thread.scheduling().policy = Some(wanted);
-    Ok(0)
+    let mut nodes: Vec<u64> = call.read_many(call.args[1], bits.div_ceil(64))?;
+    if let Some(last) = nodes.last_mut() {
+        *last &= u64::MAX >> (bits.wrapping_neg() % 64);
+    }
+    nodes.resize(nodes.len().max(MemoryPolicy::WORDS), 0);
+    if nodes.drain(MemoryPolicy::WORDS..).any(|word| word != 0) {
+        return Err(INVALID);
+    }
+    wanted.nodes.copy_from_slice(&nodes);
+    // Libraries put back what they have read.
+    if MemoryPolicy::get()? == wanted {
+        return Ok(0);
+    }
+    change(
+        call,
+        &call.task.thread,
+        |_| wanted.set(),
+        |it| it.memory = Some(Box::new(wanted.clone())),
+    )
 }
 
 /// `get_mempolicy`, `set_mempolicy` and `mbind`.
@@ -158,12 +185,7 @@ pub fn memory_policy(call: &mut Call<'_>) -> Reply {
             return Err(Stop::Errno(EFAULT));
         }
         SYS_get_mempolicy => call.target(b, c.saturating_sub(1).div_ceil(64).saturating_mul(8))?,
-        SYS_set_mempolicy if call.task.is_caller() => {
-            // Libraries put back what they have read, which changes nothing.
-            let is_same = call.int(0) == MPOL_DEFAULT && os::has_default_memory_policy();
-            return if is_same { Ok(0) } else { Err(NOT_PERMITTED) };
-        }
-        SYS_set_mempolicy => {}
+        SYS_set_mempolicy => return set_memory_policy(call),
         _ if !a.is_multiple_of(os::PAGE) => return Err(INVALID),
         _ if b == 0 => return Ok(0),
         _ => {

@@ -18,7 +18,7 @@ pub fn action(call: &mut Call<'_>) -> Reply {
         Some(new) if new.ignores(signal) && instance.has_pending_signals() => {
             instance.discard_signal(signal)
         }
-        Some(new) if new.is_function() && signal == libc::SIGPIPE => {
+        Some(new) if !new.ignores(signal) && signal == libc::SIGPIPE => {
             instance.watches_writes.store(true, Relaxed)
         }
         _ => {}
@@ -85,8 +85,7 @@ pub fn pending(call: &mut Call<'_>) -> Reply {
     call.write(call.args[0], pending & thread.blocked.load(Relaxed)).map(|()| 0)
 }
 
-/// Call this when a call has failed with `EPIPE`. With no handler the domain gets only the errno, as
-/// in a Rust program.
+/// Call this when a call has failed with `EPIPE`.
 #[cold]
 pub fn after_broken_pipe(call: &Call<'_>) {
     let flags = match call.number() {
@@ -94,7 +93,8 @@ pub fn after_broken_pipe(call: &Call<'_>) {
         libc::SYS_sendmsg => call.int(2),
         _ => 0,
     };
-    if flags & libc::MSG_NOSIGNAL == 0 && call.task.action_for(libc::SIGPIPE).is_function() {
+    let is_ignored = call.task.action_for(libc::SIGPIPE).ignores(libc::SIGPIPE);
+    if flags & libc::MSG_NOSIGNAL == 0 && !is_ignored {
         call.task.raise(Info::from_process(libc::SIGPIPE, libc::SI_USER));
     }
 }

@@ -77,18 +77,13 @@ pub fn open(call: &mut Call<'_>) -> Reply {
     Ok(fd as usize)
 }
 
-/// `read` and `readv`, on any descriptor.
-#[inline]
-pub fn receive(call: &mut Call<'_>) -> Reply {
-    match &call.hold(call.int(0))?.description.signals {
-        None => call.forward(),
-        Some(reader) => read_records(call, reader),
-    }
-}
-
+/// A read of a `signalfd`.
 #[cold]
-fn read_records(call: &mut Call<'_>, reader: &SignalReader) -> Reply {
+pub fn read_records(call: &mut Call<'_>, reader: &SignalReader) -> Reply {
     let [_, mut buffer, mut length, ..] = call.args;
+    if !matches!(call.number(), libc::SYS_read | libc::SYS_readv) {
+        return Err(Stop::Errno(libc::ESPIPE));
+    }
     if call.number() == libc::SYS_readv {
         [buffer, length] = call.buffers(buffer, length, true)?.first().copied().unwrap_or_default();
     }

@@ -55,7 +55,8 @@ pub fn clone(call: &mut Call<'_>) -> Reply {
     }
     let (parent, mut task) = (&*call.task, call.task.sibling(call.guard));
     let real_name = || nix::sys::prctl::get_name().ok();
-    task.state.name = if parent.is_caller() { parent.state.name.clone() } else { real_name() };
+    *task.thread.name() =
+        if parent.is_caller() { parent.thread.name().clone() } else { real_name() };
     task.state.first_sp = stack;
     *task.thread.scheduling() = parent.thread.scheduling().clone();
     task.thread.blocked.store(parent.thread.blocked.load(Relaxed), Relaxed);

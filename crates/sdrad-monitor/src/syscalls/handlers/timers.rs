@@ -7,15 +7,12 @@ use std::time::Duration;
 use libc::*;
 
 use super::clocks;
-use crate::instance::{Schedule, Timer, TimerId, cpu_clock};
+use crate::instance::{PROCESS_TIME, Schedule, Timer, TimerId};
 use crate::signals::Info;
 use crate::task::{Call, FAULT, INVALID, Reply, Stop};
 
 const NANOS: u64 = 1_000_000_000;
 const MICROS: u64 = 1_000_000;
-/// The kernel's ids for the process's time in user mode, and in any mode.
-const USER_TIME: c_int = cpu_clock(0, 1);
-const ALL_TIME: c_int = cpu_clock(0, 0);
 
 /// A `timespec` or a `timeval`, of which a second has `parts`.
 fn duration([seconds, part]: [u64; 2], parts: u64) -> Result<Duration, Stop> {
@@ -52,8 +49,8 @@ fn swap(
 fn swap_interval(call: &Call<'_>, which: c_int, new: Option<Schedule>) -> Result<Schedule, Stop> {
     let (clock, signal) = match which {
         ITIMER_REAL => (CLOCK_MONOTONIC, SIGALRM),
-        ITIMER_VIRTUAL => (USER_TIME, SIGVTALRM),
-        ITIMER_PROF => (ALL_TIME, SIGPROF),
+        ITIMER_VIRTUAL => (PROCESS_TIME, SIGVTALRM),
+        ITIMER_PROF => (PROCESS_TIME, SIGPROF),
         _ => return Err(INVALID),
     };
     let id = TimerId::Interval(which);

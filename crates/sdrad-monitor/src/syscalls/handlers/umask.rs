@@ -10,8 +10,6 @@ use std::os::unix::fs::PermissionsExt;
 use sdrad_abi::syscalls::{Class, Operand};
 use sdrad_base::os::{self, Errno};
 
-use super::directory;
-use crate::files::Descriptor;
 use crate::task::{Call, Reply, Stop};
 
 const ALL: usize = 0o777;
@@ -81,25 +79,5 @@ pub fn make(call: &mut Call<'_>) -> Reply {
         Operand::At(_) => call.hold_directory(call.int(index - 1))?,
     };
     shortfall.make_up_at(directory, path.as_bytes());
-    Ok(0)
-}
-
-/// Forwards `bind`, which may make a file.
-pub fn bind(call: &mut Call<'_>, socket: &Descriptor) -> Reply {
-    let Some(own) = call.task.resources().settings.umask else { return call.forward() };
-    let address = call.address(1)?;
-    let (Some(path), Some(file)) = (directory::socket_path(&address), socket.file()) else {
-        return call.forward();
-    };
-    // The file starts from the permissions of the socket itself.
-    let status = os::status(socket.number())?;
-    let mode = status.st_mode as usize & ALL & !own;
-    if status.st_mode & libc::S_IFMT == libc::S_IFSOCK {
-        file.set_permissions(Permissions::from_mode(mode as u32)).map_err(Errno::from)?;
-    }
-    let shortfall = Shortfall::of(call, mode)?;
-    call.substitute(1, address.clone(), None);
-    call.forward()?;
-    shortfall.inspect(|it| it.make_up_at(libc::AT_FDCWD, path));
     Ok(0)
 }

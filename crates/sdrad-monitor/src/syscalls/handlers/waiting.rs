@@ -1,6 +1,7 @@
 //! Host: the calls that wait for descriptors, futexes and signals.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::signals;
@@ -111,6 +112,16 @@ pub fn epoll(call: &mut Call<'_>) -> Reply {
     let mask = std::mem::take(&mut call.args[4]);
     signals::wait_with_mask(call, mask)?;
     call.forward()
+}
+
+/// `epoll_ctl`.
+#[inline]
+pub fn watch(call: &mut Call<'_>) -> Reply {
+    let result = call.forward()?;
+    if call.hold(call.int(2))?.description.leads_to_signals() {
+        call.hold(call.int(0))?.description.watches_signals.store(true, Relaxed);
+    }
+    Ok(result)
 }
 
 /// `pause` and `sigsuspend`, which only the domain's own signals end.

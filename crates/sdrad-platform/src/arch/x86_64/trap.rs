@@ -3,15 +3,13 @@
 use std::ffi::c_int;
 
 use libc::{REG_CSGSFS, REG_ERR, REG_TRAPNO};
+use sdrad_base::os::{SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR};
 use sdrad_base::{Access, Error, ErrorKind};
 use sdrad_sys::INTERRUPTED;
 
 use crate::arch::Registers;
 use crate::exit::{Cause, Exit, Fault};
 
-const SEGV_MAPERR: c_int = 1;
-const SEGV_ACCERR: c_int = 2;
-const SEGV_PKUERR: c_int = 4;
 const PAGE_FAULT: usize = 14;
 const ERROR_WRITE: usize = 1 << 1;
 const ERROR_FETCH: usize = 1 << 4;

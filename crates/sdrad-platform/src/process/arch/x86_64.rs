@@ -37,7 +37,7 @@ impl Channel {
         top
     }
 
-    /// Room for the buffers of the first thread's system calls.
+    /// Room for the buffers of the system calls that the host asks for.
     pub fn scratch(&self) -> usize {
         self.address() + std::mem::offset_of!(sys::Channel, xsave)
     }
@@ -47,6 +47,7 @@ impl Channel {
         field!(self, regs = registers.raw.regs);
         field!(self, fs = registers.raw.fs);
         field!(self, fresh = fresh.into());
+        field!(self, asks = 0);
         if !fresh {
             let floats = registers.floats();
             // SAFETY: the length fits both, and no reference points into the slot.

@@ -1,0 +1,40 @@
+//! Host: the CPU time of a domain's thread whose code runs in another process.
+
+use std::ffi::c_int;
+use std::fs;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Elsewhere {
+    /// The process and the thread that run the code now.
+    ids: Option<[c_int; 2]>,
+    /// What that thread had used before.
+    start: Duration,
+    /// The time on the threads before it.
+    earlier: Duration,
+}
+
+impl Elsewhere {
+    /// The process and the thread that run the code, if the host's thread does not.
+    pub fn ids(&self) -> Option<[c_int; 2]> {
+        self.ids
+    }
+
+    pub fn time(&self) -> Duration {
+        self.earlier + self.read().saturating_sub(self.start)
+    }
+
+    pub(crate) fn switch(&mut self, ids: Option<[c_int; 2]>) {
+        (self.earlier, self.ids) = (self.time(), ids);
+        self.start = self.read();
+    }
+
+    /// Only a thread's own process can read its clock, but anyone can read its statistics.
+    fn read(&self) -> Duration {
+        let read = |[pid, tid]: [c_int; 2]| {
+            let counts = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+            counts.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
+        self.ids.and_then(read).unwrap_or_default()
+    }
+}
