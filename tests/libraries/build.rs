@@ -15,6 +15,11 @@ fn main() {
     strict_build().cpp(true).std("c++17").file("shims/exceptions.cpp").compile("exceptions");
     strict_build().cpp(true).std("c++17").file("shims/streams.cpp").compile("streams");
 
+    let object = format!("{}/glog.so", std::env::var("OUT_DIR").expect("Cargo sets it"));
+    let mut compiler = cc::Build::new().cpp(true).get_compiler().to_command();
+    compiler.args(["-shared", "shims/glog.cpp", "-lglog", "-o", &object]);
+    assert!(compiler.status().is_ok_and(|it| it.success()), "`tests/run` installs glog");
+
     for library in ["jpeg", "leveldb", "pcre2-8", "png", "snappy", "xml2"] {
         println!("cargo::rustc-link-lib={library}");
     }

@@ -6,7 +6,8 @@
 //   Compile      further flags for the compiler
 //   Link         further flags for the linker
 //   Environment  NAME=VALUE pairs that the process starts with
-// A file beside it with the extension .toml is its domain's policy.
+// A file beside it with the extension .toml is its domain's policy, and one with .go is a library
+// that it links.
 #pragma once
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE 1

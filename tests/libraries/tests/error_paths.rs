@@ -123,3 +123,24 @@ fn crash_in_a_handler_leaves_no_exception_in_flight() {
         assert_eq!(domain.call(|| exceptions::throw_and_catch(5)).unwrap(), 5);
     }
 }
+
+#[test]
+fn glogs_crash_handling_does_not_hide_the_cause() {
+    let run = |name: &std::ffi::CStr| unsafe {
+        let path = concat!(env!("OUT_DIR"), "/glog.so\0");
+        let function =
+            libc::dlsym(libc::dlopen(path.as_ptr().cast(), libc::RTLD_NOW), name.as_ptr());
+        assert!(!function.is_null());
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(i32)>(function)(8)
+    };
+    let mut domain = sdrad::Domain::new();
+    let error = domain.call(|| run(c"glog_fail_check")).unwrap_err();
+    assert_eq!(error.kind(), sdrad::ErrorKind::Abort, "{error}");
+    assert!(error.last_words().unwrap().contains("(8 vs. 2) the count is off"), "{error}");
+    let error = domain.call(|| run(c"glog_crash")).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.address()),
+        (sdrad::ErrorKind::AccessViolation, Some(8)),
+        "{error}"
+    );
+}

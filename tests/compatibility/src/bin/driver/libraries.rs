@@ -43,7 +43,15 @@ impl Program {
         let inputs = [&*self.source, &package_path("programs/program.h")];
         build::make(&object, &inputs, gcc.arg(&self.source))?;
 
-        let flags = self.flags("--libs", "Link")?;
+        let mut flags = self.flags("--libs", "Link")?;
+        let (part, archive) = (self.source.with_extension("go"), folder.join("part.a"));
+        if part.exists() {
+            // Go takes no option after a file's name.
+            let mut go = Command::new("sh");
+            go.args(["-c", r#"go build -buildmode=c-archive "$@" "$0""#]).arg(&part);
+            build::make(&archive, &[&part], &mut go)?;
+            flags.push(archive.display().to_string());
+        }
         let mut gcc = Command::new("gcc");
         gcc.args(["-shared", "-Wl,--no-undefined"]).arg(&object).args(&flags);
         build::make(&folder.join("program.so"), &[&object], &mut gcc)?;
