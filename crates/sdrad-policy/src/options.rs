@@ -46,6 +46,8 @@ pub struct Options {
     pub policy: Option<Policy>,
     pub rewind_limit: Option<u64>,
     pub rewind_depth: usize,
+    /// `None` means unless it is private.
+    pub forwards_logs: Option<bool>,
 }
 
 sdrad_abi::record! {
@@ -59,6 +61,7 @@ sdrad_abi::record! {
         pub policy: Option<TermsWire>,
         pub rewind_limit: Option<u64>,
         pub rewind_depth: usize,
+        pub forwards_logs: Option<bool>,
     }
 }
 
@@ -72,6 +75,7 @@ impl Options {
         policy: None,
         rewind_limit: None,
         rewind_depth: 1,
+        forwards_logs: None,
     };
 
     /// In a parent: the options as the monitor takes them.
@@ -82,6 +86,7 @@ impl Options {
             limits,
             rewind_limit,
             rewind_depth,
+            forwards_logs,
             ..
         } = *self;
         let policy = self.policy.as_ref().map(|it| TermsWire::new(it.terms())).transpose()?;
@@ -95,6 +100,7 @@ impl Options {
             policy,
             rewind_limit,
             rewind_depth,
+            forwards_logs,
         };
         transfer::to_bytes(&wire).map_err(Error::invalid_input)
     }
@@ -115,6 +121,7 @@ impl Options {
             policy,
             rewind_limit,
             rewind_depth: wire.rewind_depth.max(1),
+            forwards_logs: wire.forwards_logs,
         })
     }
 }

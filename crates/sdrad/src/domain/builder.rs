@@ -180,6 +180,13 @@ impl Builder {
         self
     }
 
+    /// Decides whether the `log` records and `tracing` events of the domain reach the host's logger.
+    /// By default they do, unless it is [private](Builder::private).
+    pub fn forward_logs(mut self, forwards: bool) -> Builder {
+        self.options.forwards_logs = Some(forwards);
+        self
+    }
+
     /// Chooses what keeps the domain apart from the host. The default is [`Backend::Auto`].
     ///
     /// ```

@@ -1,0 +1,11 @@
+//! What a service needs around its calls.
+
+mod arguments;
+mod asynchronous;
+mod callbacks;
+mod cancel;
+mod logs;
+mod macros;
+mod pool;
+mod streams;
+mod values;
