@@ -10,6 +10,8 @@ pub struct Elsewhere {
     ids: Option<[c_int; 2]>,
     /// What that thread had used before.
     start: Duration,
+    /// The last reading, which stands while there can be no other.
+    last: Duration,
     /// The time on the threads before it.
     earlier: Duration,
 }
@@ -20,21 +22,25 @@ impl Elsewhere {
         self.ids
     }
 
-    pub fn time(&self) -> Duration {
-        self.earlier + self.read().saturating_sub(self.start)
+    pub fn time(&mut self) -> Duration {
+        self.read().saturating_sub(self.start) + self.earlier
     }
 
     pub(crate) fn switch(&mut self, ids: Option<[c_int; 2]>) {
         (self.earlier, self.ids) = (self.time(), ids);
-        self.start = self.read();
+        (self.start, self.last) = (Duration::MAX, Duration::MAX);
+        self.read();
     }
 
     /// Only a thread's own process can read its clock, but anyone can read its statistics.
-    fn read(&self) -> Duration {
+    fn read(&mut self) -> Duration {
         let read = |[pid, tid]: [c_int; 2]| {
             let counts = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
             counts.split(' ').next()?.parse().ok().map(Duration::from_nanos)
         };
-        self.ids.and_then(read).unwrap_or_default()
+        self.last = self.ids.and_then(read).unwrap_or(self.last);
+        // If the first reading has failed, this one takes its place.
+        self.start = self.start.min(self.last);
+        self.last
     }
 }

@@ -122,8 +122,9 @@ impl ThreadControl {
         self.has_moved.load(Relaxed) && self.has_moved.swap(false, Acquire)
     }
 
-    pub fn is_in_call_on(&self, host_tid: c_int) -> bool {
-        self.call().is_some() && self.host_tid.load(Relaxed) == host_tid
+    /// The real thread of the call in progress.
+    pub fn thread_in_call(&self) -> Option<c_int> {
+        self.call().map(|_| self.host_tid())
     }
 
     pub fn expire(&self, call: u64) {

@@ -5,22 +5,54 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{self, MaybeUninit};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
 use std::{io, ptr};
 
-use sdrad_base::{Error, os};
+use sdrad_base::Error;
+use sdrad_base::os::{self, ForkLock, Rank};
 
 type Body = Box<dyn FnOnce() + Send>;
 
-static IS_RESCHEDULED: AtomicBool = AtomicBool::new(false);
+/// The thread that starts the others once a domain has changed a thread's scheduling, and its process.
+static NURSERY: ForkLock<Option<(c_int, Sender<Body>)>> = ForkLock::new(Rank::Nursery, None);
 
-/// Call this before a real thread gets an affinity or a priority that a domain has asked for.
-pub fn note_rescheduling() {
-    IS_RESCHEDULED.store(true, Relaxed);
+thread_local! {
+    /// The threads that wait for this one in [`Worker::stand_in`], outermost first, with their stacks.
+    static PRINCIPALS: RefCell<Vec<(c_int, Range<usize>)>> = const { RefCell::new(Vec::new()) };
+}
+
+fn nursery() -> Option<Sender<Body>> {
+    NURSERY.lock().as_ref().filter(|it| it.0 == os::pid()).map(|it| it.1.clone())
+}
+
+/// Call this before a real thread gets scheduling that a domain has asked for. New threads would
+/// inherit that, and a lower priority cannot be undone.
+pub fn note_rescheduling() -> Result<(), Error> {
+    if nursery().is_none() {
+        let (jobs, inbox) = mpsc::channel::<Body>();
+        Worker::spawn_inheriting(c"sdrad-nursery", move || inbox.iter().for_each(|job| job()))?;
+        let mut nursery = NURSERY.lock();
+        // The parent's channel may have been in use when this process was forked from it.
+        mem::forget(nursery.take_if(|it| it.0 != os::pid()));
+        nursery.get_or_insert((os::pid(), jobs));
+    }
+    Ok(())
+}
+
+/// Whether thread `tid` waits for this one, which stands in for it.
+pub fn stands_in_for(tid: c_int) -> bool {
+    PRINCIPALS.try_with(|all| all.borrow().iter().any(|it| it.0 == tid)) == Ok(true)
+}
+
+/// The stack of this thread, or of the user's thread for which it stands in.
+pub fn principals_stack() -> Range<usize> {
+    let outermost = PRINCIPALS.try_with(|all| all.borrow().first().map(|it| it.1.clone()));
+    outermost.ok().flatten().unwrap_or_else(os::own_stack)
 }
 
 /// Dropping it detaches the thread.
@@ -37,31 +69,11 @@ impl Worker {
         name: &'static CStr,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<Worker, Error> {
-        if !IS_RESCHEDULED.load(Relaxed) {
-            return Worker::spawn_inheriting(name, body);
-        }
-        // It stays until its turn, since glibc takes a thread that has ended for the calling one.
-        let (turn, wait) = mpsc::sync_channel::<()>(0);
-        let worker = Worker::spawn_inheriting(name, move || {
-            let _ = wait.recv();
-            // Without a privilege it cannot go down.
-            let _ = os::nice(os::pid()).and_then(|nice| os::set_nice(0, nice));
-            body();
-        })?;
-        // From here, since the new thread may not get to run beside this one.
-        let set = sdrad_sys::sdrad_first_affinity();
-        let [policy, sched_priority] = os::scheduler(os::pid()).unwrap_or_default();
-        // SAFETY: the thread is neither joined nor detached, and both calls only read.
-        unsafe {
-            libc::pthread_setaffinity_np(worker.thread, set.len(), set.as_ptr().cast());
-            libc::pthread_setschedparam(
-                worker.thread,
-                policy,
-                &libc::sched_param { sched_priority },
-            );
-        }
-        drop(turn);
-        Ok(worker)
+        let Some(nursery) = nursery() else { return Worker::spawn_inheriting(name, body) };
+        let (reply, answer) = mpsc::sync_channel(1);
+        let _ =
+            nursery.send(Box::new(move || drop(reply.send(Worker::spawn_inheriting(name, body)))));
+        answer.recv().map_err(|error| Error::no_thread(&io::Error::other(error)))?
     }
 
     /// As [`Worker::spawn`], with the calling thread's scheduling.
@@ -98,14 +110,43 @@ impl Worker {
         Ok(Worker { thread, running })
     }
 
-    /// Runs `body` on a new thread with the calling thread's scheduling, and waits for it.
+    /// Runs `body` on a new thread, and waits for it.
     pub fn run<R: Send>(name: &'static CStr, body: impl FnOnce() -> R + Send) -> Result<R, Error> {
-        let mut result = None;
+        Worker::wait_for(body, |job| Worker::spawn(name, job))
+    }
+
+    /// As [`Worker::run`], on a thread that does this one's work, and starts with its scheduling.
+    pub fn stand_in<R: Send>(body: impl FnOnce() -> R + Send) -> Result<R, Error> {
+        let mut all = PRINCIPALS.try_with(|all| all.borrow().clone()).unwrap_or_default();
+        all.push((os::tid(), os::own_stack()));
+        let body = || {
+            PRINCIPALS.set(all);
+            body()
+        };
+        Worker::wait_for(body, |job| Worker::spawn_inheriting(c"sdrad-caller", job))
+    }
+
+    fn wait_for<R: Send>(
+        body: impl FnOnce() -> R + Send,
+        spawn: impl FnOnce(Body) -> Result<Worker, Error>,
+    ) -> Result<R, Error> {
+        unsafe extern "C" {
+            fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+        }
+        const DISABLE: c_int = 1;
+        let (mut result, mut state) = (None, 0);
         let job: Box<dyn FnOnce() + Send + '_> = Box::new(|| result = Some(body()));
-        // SAFETY: the thread has ended, or never began, before what the job borrows goes away.
-        let job = unsafe { mem::transmute::<Box<dyn FnOnce() + Send + '_>, Body>(job) };
-        Worker::spawn_inheriting(name, job)?.join();
-        Ok(result.expect("a panic on that thread aborts"))
+        // SAFETY: the thread has ended, or never began, before what the job borrows goes away. No
+        // cancellation can cut the wait short.
+        unsafe {
+            pthread_setcancelstate(DISABLE, &mut state);
+            let joined =
+                spawn(mem::transmute::<Box<dyn FnOnce() + Send + '_>, Body>(job)).map(Worker::join);
+            pthread_setcancelstate(state, &mut state);
+            joined?;
+        }
+        // A handler has forked meanwhile, and this is the new process.
+        result.ok_or_else(Error::orphaned)
     }
 
     pub fn is_finished(&self) -> bool {

@@ -35,6 +35,7 @@ pub enum Rank {
     DomainKeys,
     KeyQueue,
     Launcher,
+    Nursery,
     ThreadSlots,
     Libraries,
     LoadedFiles,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sdrad_abi::data::{MAX_LOCKS, check_bounds, held_already, taken, too_many};
 use sdrad_abi::mode::Access;
 use sdrad_base::{Error, os};
-use sdrad_platform::thread;
+use sdrad_platform::{thread, worker};
 
 use super::region::{Region, State};
 
@@ -25,15 +25,16 @@ impl Holder {
         Ok(Holder { grant, tid, real_tid: thread::armed()?.tid() })
     }
 
-    /// Whether this holder cannot run while `waiter` waits, which is a deadlock. A domain that is
+    /// Whether this holder cannot run while `waiter`, the calling thread, waits, which is a deadlock. A domain that is
     /// not in a call can run, since any thread may call it next.
     fn is_stuck_behind(&self, waiter: &Holder, state: &State) -> bool {
+        let waits = |tid: c_int| tid == waiter.real_tid || worker::stands_in_for(tid);
         let Some(entry) = self.grant.and_then(|id| state.grants.get(&id)) else {
-            return self.real_tid == waiter.real_tid;
+            return waits(self.real_tid);
         };
         match entry.grantee.caller_tid == self.tid {
-            true => entry.grantee.vm.space.caller.is_in_call_on(waiter.real_tid),
-            false => self.real_tid == waiter.real_tid,
+            true => entry.grantee.vm.space.caller.thread_in_call().is_some_and(waits),
+            false => waits(self.real_tid),
         }
     }
 }

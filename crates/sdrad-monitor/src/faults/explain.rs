@@ -161,6 +161,10 @@ fn place_of(instance: &Instance, address: usize, cause: Cause) -> Place {
         _ => ControlFlow::Continue(()),
     });
     in_object.unwrap_or_else(|| {
-        if os::own_stack().contains(&address) { Place::HostStack } else { Place::HostHeap }
+        if sdrad_platform::worker::principals_stack().contains(&address) {
+            Place::HostStack
+        } else {
+            Place::HostHeap
+        }
     })
 }

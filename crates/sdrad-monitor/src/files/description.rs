@@ -17,8 +17,8 @@ pub struct Description {
     pub entropy: bool,
     /// Set for what the domain takes for a `signalfd`.
     pub signals: Option<SignalReader>,
-    /// Whether it is an `epoll` instance that has been given a `signalfd` to watch.
-    pub watches_signals: AtomicBool,
+    /// Whether it is known to be an `epoll` instance, which may watch a `signalfd`.
+    pub is_epoll: AtomicBool,
     /// Set for a file of `/proc` whose contents are the domain's own.
     pub view: Option<View>,
     /// Whether the domain has bound this socket.
@@ -53,8 +53,8 @@ impl Description {
     }
 
     #[inline]
-    pub fn leads_to_signals(&self) -> bool {
-        self.signals.is_some() || self.watches_signals.load(Relaxed)
+    pub fn may_lead_to_signals(&self) -> bool {
+        self.signals.is_some() || self.is_epoll.load(Relaxed)
     }
 
     /// Whether somebody else is likely to lock the file at any moment.

@@ -107,7 +107,7 @@ impl Threads {
         let passed =
             os::clock(libc::CLOCK_MONOTONIC).unwrap_or_default().saturating_sub(started_at);
         let elsewhere =
-            Some(control.elsewhere()).filter(|it| it.ids().is_some()).map(|it| it.time());
+            Some(control.elsewhere()).filter(|it| it.ids().is_some()).map(|mut it| it.time());
         meter.used += elsewhere.unwrap_or_else(|| real_time(control.host_tid())).min(passed);
         meter.elsewhere_before = Some(elsewhere.unwrap_or_default());
         drop(meter);

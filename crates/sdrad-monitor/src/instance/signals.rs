@@ -165,10 +165,11 @@ impl Instance {
     }
 
     /// A `signalfd` shows the signals for one thread only to that thread, so only while that polls.
-    #[cold]
     pub fn note_polling(&self, thread: &Arc<Thread>, is_polling: bool) {
         thread.is_polling.store(is_polling, SeqCst);
-        self.reroute_signals(thread);
+        if thread.pending.load(SeqCst) != 0 {
+            self.reroute_signals(thread);
+        }
     }
 
     /// For a reset, when only the caller is left.

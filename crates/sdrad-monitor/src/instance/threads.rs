@@ -25,7 +25,7 @@ pub struct Thread {
     pub blocked: AtomicU64,
     /// The signals that it is waiting to take without a handler.
     pub awaited: AtomicU64,
-    /// Whether it is polling a `signalfd`.
+    /// Whether it may be polling a `signalfd`.
     pub is_polling: AtomicBool,
     /// Whether it is in a system call that waits for work.
     pub is_waiting: AtomicBool,

@@ -62,7 +62,7 @@ fn inherit(task: &Task) {
     let _ = task.thread.name().take().map(|name| nix::sys::prctl::set_name(&name));
     let scheduling = task.thread.scheduling().clone();
     if scheduling.is_set() {
-        worker::note_rescheduling();
+        let _ = worker::note_rescheduling();
         scheduling.apply(0);
         task.cpu.control().note_move();
     }

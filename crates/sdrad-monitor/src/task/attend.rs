@@ -46,7 +46,7 @@ impl Task {
     ) -> Result<usize, Halt> {
         let host_tid = self.cpu.control().host_tid();
         self.leave();
-        let outcome = Worker::run(c"sdrad-caller", || {
+        let outcome = Worker::stand_in(|| {
             let guard = self.instance.space().open()?;
             self.cpu.control().begin_call(guard.thread().tid());
             self.has_stand_in = true;

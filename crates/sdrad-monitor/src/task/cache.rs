@@ -108,7 +108,7 @@ impl Call<'_> {
             *fd == it.number()
                 && *fd > 2
                 && !it.description.stream
-                && !it.description.leads_to_signals()
+                && !it.description.may_lead_to_signals()
                 && it.description.view.is_none()
         };
         for (_, descriptor) in self.held.iter().filter(is_plain) {

@@ -313,7 +313,9 @@ impl Call<'_> {
         // A futex may lie in a buffer, and no device writes that.
         let writes_buffer = self.writes_buffer.get() && !self.held.is_empty();
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_add(1, SeqCst));
-        let polls_signals = self.held.iter().any(|it| it.1.description.leads_to_signals());
+        let polls_signals =
+            matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
+                || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
         // SAFETY: passed on to the caller.
         let reply = unsafe { self.issue(number, args, pointers) };

@@ -93,6 +93,12 @@ impl Child {
             self.call_on(&thread.channel, nodes, libc::SYS_set_mempolicy, arguments).is_ok()
         };
         let has_policy = wanted.memory.as_deref().is_none_or(set_policy);
-        self.while_alive(|_| wanted.apply(thread.tid)) == Some(true) && has_policy
+        // The id came through memory that the domain can write.
+        // SAFETY: the call takes no pointer, and with signal 0 it only asks.
+        let is_childs = |pid: c_int| unsafe {
+            os::syscall(libc::SYS_tgkill, &[pid as usize, thread.tid as usize]).is_ok()
+        };
+        self.while_alive(|pid| is_childs(pid) && wanted.apply(thread.tid)) == Some(true)
+            && has_policy
     }
 }

@@ -113,6 +113,8 @@ HIDDEN _Noreturn void sdrad_child_thread(void)
     char *slot = (char *)own_channel();
     stack_t stack = {.ss_sp = slot + CHANNEL_SIZE, .ss_size = CHILD_SLOT - CHANNEL_SIZE};
     uint64_t mask = ~OWN_SIGNALS;
+    /* Another thread may have had this slot. */
+    own_channel()->loaded_fs = ~(uintptr_t)0;
     call4(SYS_sigaltstack, (long)&stack, 0, 0, 0);
     call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
     /*

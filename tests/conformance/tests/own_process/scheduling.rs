@@ -254,3 +254,16 @@ fn caller_with_a_priority_of_its_own_has_callbacks_children_and_a_timeout() {
     );
     assert_eq!(domain.call(|| unsafe { pause() }).unwrap_err().kind(), ErrorKind::Timeout);
 }
+
+#[test]
+fn caller_with_a_priority_of_its_own_still_knows_the_hosts_stack_and_locks() {
+    let (mut domain, data) = (Domain::new(), sdrad::DataDomain::new(4096).unwrap());
+    let grant = data.grant(&mut domain, sdrad::Access::Write).unwrap();
+    let _held = data.lock(0).unwrap();
+    let lower = || unsafe { setpriority(PRIO_PROCESS, 0, 19) };
+    let locked = domain.call(|| (lower(), grant.lock(0).map(drop)).1).unwrap();
+    assert_eq!(locked.unwrap_err().kind(), ErrorKind::Busy);
+    let local = 0_u8;
+    let store = || unsafe { sdrad_fixtures::fx_store(&raw const local as usize, 1) };
+    assert_eq!(domain.call(store).unwrap_err().place(), Some(sdrad::Place::HostStack));
+}

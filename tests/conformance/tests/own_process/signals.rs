@@ -263,3 +263,21 @@ fn signalfd_is_readable_only_to_the_thread_that_a_signal_is_for() {
         [others, own, [shared.join().unwrap(), ready()[0]]]
     });
 }
+
+#[test]
+fn signalfd_shows_through_an_epoll_within_another() {
+    same(1, || unsafe {
+        let ([outer, inner], fd) =
+            ([0; 2].map(|_| epoll_create1(0)), signalfd(-1, &block(&[SIGUSR1]), 0));
+        for (epoll, fd) in [(outer, inner), (inner, fd)] {
+            epoll_ctl(
+                epoll,
+                EPOLL_CTL_ADD,
+                fd,
+                &mut epoll_event { events: EPOLLIN as u32, u64: 0 },
+            );
+        }
+        raise(SIGUSR1);
+        epoll_wait(outer, &mut std::mem::zeroed(), 1, 0)
+    });
+}

@@ -68,7 +68,10 @@ pub fn replace(
     };
     let file = match view {
         View::Folder(_) => os::duplicate(opened.number(), 0)?,
-        _ => os::memory_file(c"proc")?.into(),
+        _ => {
+            let file = os::memory_file(c"proc")?;
+            fill(call, &file, view).map(|()| file.into())?
+        }
     };
     Ok(Descriptor::new(file, Description { view: Some(view), ..Description::default() }))
 }
@@ -101,9 +104,10 @@ pub fn before_read(call: &Call<'_>, descriptor: &Descriptor, view: View) -> Resu
         libc::SYS_read | libc::SYS_readv => os::offset(descriptor.number())? as usize,
         _ => call.args[3],
     };
-    if offset != 0 && os::status(descriptor.number())?.st_size != 0 {
-        return Ok(());
-    }
+    if offset == 0 { fill(call, file, view) } else { Ok(()) }
+}
+
+fn fill(call: &Call<'_>, file: &File, view: View) -> Result<(), Stop> {
     let text = match view {
         View::Maps => own_stack::maps(call.instance())?,
         View::Limits => limits(call)?.into_bytes(),
@@ -114,13 +118,9 @@ pub fn before_read(call: &Call<'_>, descriptor: &Descriptor, view: View) -> Resu
         }
         View::Folder(_) => return Ok(()),
     };
-    Ok(overwrite(file, &text)?)
-}
-
-fn overwrite(file: &File, text: &[u8]) -> Result<(), Errno> {
     os::check_file_size(text.len() as u64)?;
-    file.write_all_at(text, 0)?;
-    Ok(file.set_len(text.len() as u64)?)
+    let written = file.write_all_at(&text, 0).and_then(|()| file.set_len(text.len() as u64));
+    Ok(written.map_err(Errno::from)?)
 }
 
 fn read_text(path: &str) -> Result<String, Errno> {

@@ -36,7 +36,7 @@ fn change(
 ) -> Reply {
     let threads = &call.instance().threads;
     let is_caller = Arc::ptr_eq(thread, &threads.caller);
-    note_rescheduling();
+    note_rescheduling()?;
     if is_caller {
         let present = thread.scheduling().clone();
         Worker::run(c"sdrad-trial", || (present.apply(0), set(0)).1)??;

@@ -118,9 +118,7 @@ pub fn epoll(call: &mut Call<'_>) -> Reply {
 #[inline]
 pub fn watch(call: &mut Call<'_>) -> Reply {
     let result = call.forward()?;
-    if call.hold(call.int(2))?.description.leads_to_signals() {
-        call.hold(call.int(0))?.description.watches_signals.store(true, Relaxed);
-    }
+    call.hold(call.int(0))?.description.is_epoll.store(true, Relaxed);
     Ok(result)
 }
 
