@@ -34,6 +34,12 @@ crate::numbered! {
         Status,
         /// One of the parent's grants, and an access. Leaves the number and address of the child's.
         Grant,
+        /// Ends its call in progress, from another thread. With 1, all later ones too.
+        Cancel,
+        /// Undoes a cancel of all calls.
+        Release,
+        /// The nanoseconds from now until its deadline, or `usize::MAX` for none.
+        Deadline,
     }
 }
 

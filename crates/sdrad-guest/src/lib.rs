@@ -18,4 +18,4 @@ pub mod setup;
 pub use call::{
     call_host, destroy, entry_for, flush, is_panicking, read, send_slice, take_signals,
 };
-pub use child::Child;
+pub use child::{Brake, Child};

@@ -40,4 +40,4 @@ mod tests;
 mod vm;
 
 pub use audit::statics::note_caller;
-pub use sandbox::{Protection, Sandbox};
+pub use sandbox::{Brake, Protection, Sandbox};

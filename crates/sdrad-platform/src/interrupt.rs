@@ -30,6 +30,23 @@ pub enum State {
     Running = layout::STATE_RUNNING,
 }
 
+/// Why a call must end. Of two reasons the later one counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Expiry {
+    /// The call of its parent domain must.
+    Parent,
+    Timeout,
+    CpuTime,
+    Deadline,
+    Cancelled,
+}
+
+impl Expiry {
+    const BITS: u32 = 3;
+    const ALL: [Expiry; 5] =
+        [Expiry::Parent, Expiry::Timeout, Expiry::CpuTime, Expiry::Deadline, Expiry::Cancelled];
+}
+
 /// The shared side of one thread of an instance. The gate knows the first four fields.
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -43,8 +60,10 @@ pub struct ThreadControl {
     call: AtomicU64,
     /// How often a call has gone on after a yield to the host.
     resumes: AtomicU64,
-    /// The last call that timed out.
+    /// The last call that had to end, above the bits of its [`Expiry`].
     expired: AtomicU64,
+    /// The last call that was not the user's own, so that no cancel or deadline is meant for it.
+    shielded: AtomicU64,
     /// The last call that was given `watchdog::GRACE` to end.
     pub(crate) graced: AtomicU64,
     /// What `call` was when this process was forked, if it was.
@@ -127,8 +146,17 @@ impl ThreadControl {
         self.call().map(|_| self.host_tid())
     }
 
-    pub fn expire(&self, call: u64) {
-        self.expired.store(call, Relaxed);
+    pub fn shield_next_call(&self) {
+        self.shielded.store(self.call.load(Relaxed) | 1, Relaxed);
+    }
+
+    pub fn expire(&self, call: u64, why: Expiry) {
+        if matches!(why, Expiry::Deadline | Expiry::Cancelled)
+            && self.shielded.load(Relaxed) == call
+        {
+            return;
+        }
+        self.expired.fetch_max(call << Expiry::BITS | why as u64, Relaxed);
         self.request_interrupt(State::InMonitor);
         self.expire_inner();
     }
@@ -144,7 +172,7 @@ impl ThreadControl {
         if let Some(inner) = &*os::lock(&self.inner)
             && let Some(call) = inner.call()
         {
-            inner.expire(call);
+            inner.expire(call, Expiry::Parent);
         }
     }
 
@@ -159,7 +187,12 @@ impl ThreadControl {
 
     #[inline]
     pub fn has_expired(&self) -> bool {
-        self.call() == Some(self.expired.load(Relaxed))
+        self.call() == Some(self.expired.load(Relaxed) >> Expiry::BITS)
+    }
+
+    /// Why the last call that had to end did.
+    pub fn expiry(&self) -> Expiry {
+        Expiry::ALL[self.expired.load(Relaxed) as usize % (1 << Expiry::BITS)]
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use sdrad_base::Error;
 use sdrad_base::os::{ForkLock, Rank};
 
 use super::worker::Worker;
-use crate::interrupt::ThreadControl;
+use crate::interrupt::{Expiry, ThreadControl};
 
 /// The time for each destructor, for the exit handlers and for a flush, if no timeout is set.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -19,11 +19,47 @@ const LINGER: Duration = Duration::from_millis(500);
 /// The time between two inspections of a [`Patrolled`].
 const ROUND: Duration = Duration::from_millis(250);
 
+/// What ends a thread's calls.
+pub enum Limit {
+    /// The time that each may take.
+    Timeout(Duration),
+    /// The time that each may use on a clock, which is read only for calls that last a while.
+    CpuTime(Duration, Box<dyn Fn() -> Duration + Send>),
+    Deadline(Instant),
+    /// A cancel at that time, of one call or else of all. The watchdog repeats it, since it misses
+    /// a call or a child's call that is just starting.
+    Cancelled(Instant, Option<u64>),
+}
+
+impl Limit {
+    fn expiry(&self) -> Expiry {
+        match self {
+            Limit::Timeout(_) => Expiry::Timeout,
+            Limit::CpuTime(..) => Expiry::CpuTime,
+            Limit::Deadline(_) => Expiry::Deadline,
+            Limit::Cancelled(..) => Expiry::Cancelled,
+        }
+    }
+
+    /// How soon to look, while no call is near its end.
+    fn pause(&self) -> Duration {
+        match *self {
+            Limit::Timeout(limit) => tick(limit),
+            Limit::CpuTime(limit, _) => tick(limit / 3),
+            Limit::Deadline(at) | Limit::Cancelled(at, _) => at
+                .checked_duration_since(Instant::now())
+                .map_or(tick(at.elapsed()), |it| it.min(ROUND)),
+        }
+    }
+}
+
 struct Watch {
     control: Arc<ThreadControl>,
-    timeout: Duration,
+    limit: Limit,
     /// The call in progress, and when it was first seen.
     seen: Option<(u64, Instant)>,
+    /// The first reading of its CPU time.
+    used: Option<Duration>,
 }
 
 /// What the watchdog looks at a few times a second.
@@ -58,10 +94,10 @@ fn tick(timeout: Duration) -> Duration {
     (timeout / 8).clamp(Duration::from_millis(1), Duration::from_millis(250))
 }
 
-pub fn watch(control: &Arc<ThreadControl>, timeout: Duration) -> Result<(), Error> {
+pub fn watch(control: &Arc<ThreadControl>, limit: Limit) -> Result<(), Error> {
     let mut watches = WATCHES.lock();
-    watches.wake_within(tick(timeout))?;
-    watches.list.push(Watch { control: Arc::clone(control), timeout, seen: None });
+    watches.wake_within(limit.pause())?;
+    watches.list.push(Watch::new(control, limit));
     Ok(())
 }
 
@@ -73,14 +109,17 @@ pub fn limit_to_grace(control: &Arc<ThreadControl>) -> Result<(), Error> {
         let mut watches = WATCHES.lock();
         watches.wake_within(tick(GRACE))?;
         if !control.is_on_grace_list.swap(true, SeqCst) {
-            watches.graced.push(Watch { control: Arc::clone(control), timeout: GRACE, seen: None });
+            watches.graced.push(Watch::new(control, Limit::Timeout(GRACE)));
         }
     }
     Ok(())
 }
 
-pub fn unwatch(control: &Arc<ThreadControl>) {
-    WATCHES.lock().list.retain(|watch| !Arc::ptr_eq(&watch.control, control));
+/// Ends the watches for those reasons.
+pub fn unwatch(control: &Arc<ThreadControl>, reasons: &[Expiry]) {
+    let is_meant =
+        |it: &Watch| Arc::ptr_eq(&it.control, control) && reasons.contains(&it.limit.expiry());
+    WATCHES.lock().list.retain(|watch| !is_meant(watch));
 }
 
 pub(crate) fn patrol_for(
@@ -127,6 +166,14 @@ impl Watches {
 }
 
 impl Watch {
+    fn new(control: &Arc<ThreadControl>, limit: Limit) -> Watch {
+        Watch { control: Arc::clone(control), limit, seen: None, used: None }
+    }
+
+    fn is_over(&self) -> bool {
+        matches!(self.limit, Limit::Cancelled(_, call @ Some(_)) if call != self.control.call())
+    }
+
     /// Whether the thread is in a call with [`GRACE`]. If not, the watch leaves the list.
     fn is_graced(&self) -> bool {
         // Either this sees the new call, or `limit_to_grace` sees that it must list the thread
@@ -139,18 +186,28 @@ impl Watch {
 
     /// Returns how soon to look again.
     fn inspect(&mut self) -> Duration {
-        let Some(call) = self.control.call() else {
-            return tick(self.timeout);
+        let (pause, now) = (self.limit.pause(), Instant::now());
+        let Some(call) = self.control.call() else { return pause };
+        let since = self.seen.filter(|seen| seen.0 == call).map(|seen| seen.1);
+        (self.seen, self.used) = (Some((call, since.unwrap_or(now))), since.and(self.used));
+        let left = match &self.limit {
+            Limit::Timeout(limit) => limit.saturating_sub(now - since.unwrap_or(now)),
+            Limit::CpuTime(..) if since.is_none() => pause,
+            Limit::CpuTime(limit, clock) => {
+                let used = clock();
+                let left =
+                    limit.saturating_sub(used.saturating_sub(*self.used.get_or_insert(used)));
+                // A call that waits just short of its limit must not keep this thread busy.
+                if left.is_zero() { left } else { pause }
+            }
+            Limit::Cancelled(_, Some(only)) if *only != call => pause,
+            Limit::Deadline(at) | Limit::Cancelled(at, _) => at.saturating_duration_since(now),
         };
-        let now = Instant::now();
-        let since = self.seen.filter(|seen| seen.0 == call).map_or(now, |seen| seen.1);
-        self.seen = Some((call, since));
-        let left = self.timeout.saturating_sub(now - since);
         if left.is_zero() {
-            self.control.expire(call);
-            return tick(self.timeout);
+            self.control.expire(call, self.limit.expiry());
+            return pause;
         }
-        left.min(tick(self.timeout))
+        left.min(pause)
     }
 }
 
@@ -171,6 +228,7 @@ fn patrol() {
     loop {
         let (Watches { list, graced, patrols, .. }, now) = (&mut *watches, Instant::now());
         graced.retain(Watch::is_graced);
+        list.retain(|watch| !watch.is_over());
         let patrols = patrols.iter_mut().map(|it| it.inspect(now));
         let pause: Option<Duration> =
             list.iter_mut().chain(graced).map(Watch::inspect).chain(patrols).min();

@@ -31,7 +31,7 @@ mod wire;
 pub use address::Address;
 #[cfg(feature = "file")]
 pub use file::PolicyError;
-pub use options::{Limits, Options};
+pub use options::{Limits, Options, Stdio};
 pub use policy::Policy;
 pub use request::AccessRequest;
 pub use rules::Rules;

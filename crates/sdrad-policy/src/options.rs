@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sdrad_abi::mode::{Backend, HostAccess, Mode};
 use sdrad_abi::transfer::{self, Origin};
-use sdrad_base::Error;
+use sdrad_base::{Error, ErrorKind};
 
 use crate::policy::Policy;
 use crate::wire::TermsWire;
@@ -14,6 +14,7 @@ sdrad_abi::record! {
     pub struct Limits {
         pub memory: Option<usize>,
         pub timeout: Option<Duration>,
+        pub cpu_time: Option<Duration>,
         pub threads: Option<usize>,
         pub descriptors: Option<usize>,
     }
@@ -21,7 +22,7 @@ sdrad_abi::record! {
 
 impl Limits {
     pub const NONE: Limits =
-        Limits { memory: None, timeout: None, threads: None, descriptors: None };
+        Limits { memory: None, timeout: None, cpu_time: None, threads: None, descriptors: None };
 
     /// The tighter of each pair.
     pub fn within(self, outer: Limits) -> Limits {
@@ -31,10 +32,25 @@ impl Limits {
         Limits {
             memory: least(self.memory, outer.memory),
             timeout: least(self.timeout, outer.timeout),
+            cpu_time: least(self.cpu_time, outer.cpu_time),
             threads: least(self.threads, outer.threads),
             descriptors: least(self.descriptors, outer.descriptors),
         }
     }
+}
+
+/// Where a domain's standard output or standard error goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stdio {
+    /// To the host's. For a child domain, to where its parent's went at first.
+    #[default]
+    Inherit,
+    /// Nowhere.
+    Discard,
+    /// To memory, until the host takes it. A call that writes while 16 MiB are waiting there fails
+    /// with `ResourceLimit`.
+    Capture,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +64,8 @@ pub struct Options {
     pub rewind_depth: usize,
     /// `None` means unless it is private.
     pub forwards_logs: Option<bool>,
+    /// For standard output and standard error.
+    pub streams: [Stdio; 2],
 }
 
 sdrad_abi::record! {
@@ -76,6 +94,7 @@ impl Options {
         rewind_limit: None,
         rewind_depth: 1,
         forwards_logs: None,
+        streams: [Stdio::Inherit; 2],
     };
 
     /// In a parent: the options as the monitor takes them.
@@ -89,6 +108,13 @@ impl Options {
             forwards_logs,
             ..
         } = *self;
+        if self.streams != [Stdio::Inherit; 2] {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a child cannot have streams of its own",
+            )
+            .help("capture or discard those of the outermost domain"));
+        }
         let policy = self.policy.as_ref().map(|it| TermsWire::new(it.terms())).transpose()?;
         let wire = OptionsWire {
             backend,
@@ -122,6 +148,7 @@ impl Options {
             rewind_limit,
             rewind_depth: wire.rewind_depth.max(1),
             forwards_logs: wire.forwards_logs,
+            streams: [Stdio::Inherit; 2],
         })
     }
 }

@@ -37,7 +37,7 @@ mod setup;
 
 pub use callback::{Callback, with_callback};
 pub use data_domain::{DataDomain, DataLock, Frozen, Grant, Stashed};
-pub use domain::{Buffer, Builder, Domain, Handle, Output, Protection, Stats};
+pub use domain::{Buffer, Builder, Canceller, Domain, Handle, OneCall, Output, Protection, Stats};
 #[cfg(feature = "macros")]
 pub use macros::{Transfer, isolate, library};
 pub use pool::{Pool, PoolGuard};
@@ -48,7 +48,7 @@ pub use sdrad_base::report::{Backtrace, Frame, Location};
 pub use sdrad_base::{Error, ErrorKind, Place};
 #[cfg(feature = "policy-file")]
 pub use sdrad_policy::PolicyError;
-pub use sdrad_policy::{Policy, Syscall};
+pub use sdrad_policy::{Policy, Stdio, Syscall};
 pub use secret::{Capability, Revoker, Secret};
 pub use setup::{allow_difference, configure};
 

@@ -30,7 +30,7 @@ macro_rules! by_number {
 by_number! {
     ErrorKind: AccessViolation StackOverflow Abort Arithmetic IllegalInstruction Exit Panic Timeout
         OutOfMemory SyscallDenied UnsafeCode InvalidValue Stale Unsupported ResourceLimit Disabled
-        Killed Busy Setup Io;
+        Killed Busy Setup Io Cancelled;
     Place: Null Unmapped Domain OtherDomain HostStack HostThreadLocals HostGlobals HostHeap
         DataDomain Secret;
     Backend: Auto Pku Process;

@@ -20,7 +20,7 @@ pub enum ErrorKind {
     Exit,
     /// A Rust panic. See `Error::panic_message`.
     Panic,
-    /// The call outlasted `Builder::timeout`. With none set, a
+    /// The call outlasted `Builder::timeout`, `Builder::cpu_limit` or its deadline. With no timeout, a
     /// destructor, the exit handlers or a flush took more than five seconds.
     Timeout,
     /// The domain exceeded `Builder::memory_limit`, kept growing
@@ -57,4 +57,6 @@ pub enum ErrorKind {
     Setup,
     /// Output that the call had buffered could not be written.
     Io,
+    /// A `Canceller` ended the call.
+    Cancelled,
 }

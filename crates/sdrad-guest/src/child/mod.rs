@@ -1,21 +1,25 @@
 //! Inside a domain: a child of it. It has the methods of the monitor's `Sandbox`.
 
+mod brake;
 mod proxy;
 
 use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use sdrad_abi::mode::Access;
 use sdrad_abi::nesting::{ChildRequest, Counters, Status};
 use sdrad_abi::objects::{Object, Objects};
 use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::{Origin, Transfer};
-use sdrad_base::Error;
+use sdrad_base::{Error, ErrorKind};
 use sdrad_policy::Options;
 
 use crate::child::proxy::Proxy;
 use crate::setup::{self, Step};
+pub use brake::Brake;
 
 pub struct Child {
     options: Options,
@@ -27,6 +31,9 @@ pub struct Child {
     objects: Objects,
     /// As of its last failure or reset.
     counters: Counters,
+    brake: Option<Arc<Brake>>,
+    /// Its deadline, and the one that the monitor knows.
+    deadlines: [Option<Instant>; 2],
 }
 
 impl Child {
@@ -38,6 +45,8 @@ impl Child {
             sent: [0; 2],
             objects: Objects::default(),
             counters: Counters::default(),
+            brake: None,
+            deadlines: [None; 2],
         }
     }
 
@@ -81,7 +90,11 @@ impl Child {
     fn proxy(&mut self) -> Result<&mut Proxy, Error> {
         let proxy = match self.proxy {
             Some(ref mut proxy) => proxy,
-            None => self.proxy.insert(Proxy::create(&self.options.to_bytes()?)?),
+            None => {
+                let proxy = Proxy::create(&self.options.to_bytes()?)?;
+                self.brake.as_ref().inspect(|brake| _ = brake.attach(Some(proxy.id)));
+                self.proxy.insert(proxy)
+            }
         };
         proxy.start().map(|_| proxy)
     }
@@ -103,6 +116,39 @@ impl Child {
         Ok(())
     }
 
+    /// An error needs no reset.
+    fn send_terms(&mut self) -> Result<(), Error> {
+        let [deadline, sent] = self.deadlines;
+        if deadline != sent {
+            self.proxy()?.set_deadline(deadline)?;
+            self.deadlines = [deadline; 2];
+        }
+        let id = self.proxy()?.id;
+        match self.brake.as_ref().is_some_and(|brake| brake.attach(Some(id))) {
+            true => Err(Error::new(ErrorKind::Cancelled, "the call was cancelled")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn brake(&mut self) -> Arc<Brake> {
+        Arc::clone(self.brake.get_or_insert_default())
+    }
+
+    pub fn clear_terms(&mut self) {
+        if self.brake.take().is_some_and(|brake| brake.attach(None)) {
+            self.proxy.as_ref().inspect(|proxy| proxy.release());
+        }
+        self.set_deadline(None);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadlines[0]
+    }
+
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.deadlines[0] = deadline;
+    }
+
     /// The input comes in parts, or else the host's fast path would have to store it too.
     #[inline(never)]
     pub fn call<R: Transfer>(
@@ -116,6 +162,7 @@ impl Child {
         if self.sent != [setup::count(), self.init.len()] {
             self.send_steps()?;
         }
+        self.send_terms()?;
         self.proxy()?.call(ChildRequest::Call, function, &input).map_err(|error| self.rewind(error))
     }
 

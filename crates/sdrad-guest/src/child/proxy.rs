@@ -4,6 +4,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::time::Instant;
 
 use sdrad_abi::hypercall::{self, SYS_SDRAD_CHILD};
 use sdrad_abi::mode::Access;
@@ -16,7 +17,7 @@ use sdrad_base::{Error, ErrorKind};
 use crate::output;
 
 pub struct Proxy {
-    id: usize,
+    pub id: usize,
     /// `None` until the child has started.
     copies_input: Option<bool>,
     /// The monitor copies the child's mailbox here.
@@ -51,6 +52,11 @@ fn fetch<T: Transfer>(length: usize) -> Result<T, Error> {
     // SAFETY: the monitor writes at most `length` bytes.
     unsafe { request(ChildRequest::Fetch, 0, &[os::address_of_mut(&mut *wire), length]) }?;
     Ok(transfer::from_bytes(&wire, None)?)
+}
+
+pub fn cancel(id: usize, for_good: bool) {
+    // SAFETY: the request writes nothing.
+    let _ = unsafe { request(ChildRequest::Cancel, id, &[for_good.into()]) };
 }
 
 impl Proxy {
@@ -104,6 +110,16 @@ impl Proxy {
     /// Rewinds the child, because this domain has found fault with what it sent.
     pub fn reject(&self) {
         let _ = self.ask(ChildRequest::Reject, &[]);
+    }
+
+    pub fn release(&self) {
+        let _ = self.ask(ChildRequest::Release, &[]);
+    }
+
+    pub fn set_deadline(&self, deadline: Option<Instant>) -> Result<(), Error> {
+        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()).as_nanos());
+        let left = left.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX);
+        self.ask(ChildRequest::Deadline, &[left]).map(drop)
     }
 
     pub fn reset(&self) -> Result<(), Error> {

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use sdrad_base::os::{self, FileId};
 
+use crate::files::Capture;
+
 /// What duplicates of a descriptor have in common.
 #[derive(Default)]
 pub struct Description {
@@ -13,6 +15,8 @@ pub struct Description {
     pub hosts: bool,
     /// It leads to the file behind one of the host's standard streams, which must not shrink.
     pub stream: bool,
+    /// Set for a stream whose output the host takes.
+    pub capture: Option<Capture>,
     /// It is `/dev/random` or `/dev/urandom`.
     pub entropy: bool,
     /// Set for what the domain takes for a `signalfd`.

@@ -18,6 +18,8 @@ pub struct Descriptor {
     number: RawFd,
     /// `None` for a descriptor that the host owns.
     owned: Option<Kept>,
+    /// Whether the domain was given it, and did not open it.
+    is_given: bool,
     /// The last stretch of a call in which the number was found to be intact.
     checked_in: AtomicU64,
     pub description: Arc<Description>,
@@ -67,17 +69,47 @@ impl Descriptor {
 
     fn keeping(kept: Kept, description: Arc<Description>) -> Descriptor {
         description.users.fetch_add(1, SeqCst);
-        Descriptor { number: kept.number(), owned: Some(kept), checked_in: 0.into(), description }
+        Descriptor {
+            number: kept.number(),
+            owned: Some(kept),
+            is_given: false,
+            checked_in: 0.into(),
+            description,
+        }
     }
 
     pub(super) fn of_host(number: RawFd, description: Description) -> Arc<Descriptor> {
         let description = Arc::new(Description { hosts: true, ..description });
-        Arc::new(Descriptor { number, owned: None, checked_in: 0.into(), description })
+        Arc::new(Descriptor {
+            number,
+            owned: None,
+            is_given: true,
+            checked_in: 0.into(),
+            description,
+        })
     }
 
-    /// Whether dropping it closes it.
-    pub fn is_owned(&self) -> bool {
-        self.owned.is_some()
+    /// One of the host's, which stays open for as long as the domain may use it.
+    pub(super) fn borrow(number: RawFd) -> Arc<Descriptor> {
+        // Closing a duplicate must not drop the host's record locks, so note the file.
+        let flags = os::flags(number).ok();
+        let plain = os::status(number).map(|it| Description::of(&it, flags)).unwrap_or_default();
+        let stream = plain.stream || number <= 2;
+        Descriptor::of_host(number, Description { stream, users: 1.into(), ..plain })
+    }
+
+    /// A duplicate of one of the host's, which the host may close at any time.
+    pub fn loan(number: RawFd) -> Result<Arc<Descriptor>, Errno> {
+        Ok(Descriptor::borrow(number).duplicate()?.given())
+    }
+
+    pub(super) fn given(mut self) -> Arc<Descriptor> {
+        self.is_given = true;
+        Arc::new(self)
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.is_given
     }
 
     pub fn is_intact(&self) -> bool {

@@ -7,9 +7,11 @@ mod carrier;
 pub mod deferred;
 mod description;
 mod descriptor;
+mod streams;
 mod table;
 
 pub use carrier::Carrier;
 pub use description::{Description, SignalReader, View};
 pub use descriptor::Descriptor;
+pub use streams::{Capture, Streams};
 pub use table::{Descriptors, Slot};

@@ -10,7 +10,7 @@ use sdrad_base::os;
 use sdrad_base::{Error, ErrorKind, kept};
 
 use crate::budget;
-use crate::files::{Description, Descriptor};
+use crate::files::{Description, Descriptor, Streams};
 
 const STREAMS: Range<RawFd> = 0..3;
 
@@ -117,23 +117,46 @@ impl Descriptors {
         highest.into_iter().flatten().copied().fold(2, RawFd::max) as usize + 1
     }
 
-    /// Replaces the host's descriptors that the domain may use besides 0 to 2.
-    pub fn lend(&mut self, numbers: &[RawFd]) {
-        let borrow = |&number: &RawFd| -> (RawFd, Arc<Descriptor>) {
-            // Closing a duplicate must not drop the host's record locks, so note the file.
-            let flags = os::flags(number).ok();
-            let plain = os::status(number)
-                .map(|status| Description::of(&status, flags))
-                .unwrap_or_default();
-            (
-                number,
-                Descriptor::of_host(
-                    number,
-                    Description { stream: plain.stream || number <= 2, users: 1.into(), ..plain },
-                ),
-            )
-        };
-        self.lent = numbers.iter().map(borrow).collect();
+    /// Replaces the host's descriptors that the domain may use besides 0 to 2, and its streams.
+    pub fn lend(&mut self, numbers: &[RawFd], streams: &Streams) {
+        self.lent = numbers.iter().map(|&number| (number, Descriptor::borrow(number))).collect();
+        self.lent
+            .extend((1..).zip(&streams.0).filter_map(|(number, it)| Some((number, it.clone()?))));
+    }
+
+    pub fn is_captured(&self) -> bool {
+        self.lent.values().any(|it| it.description.capture.is_some())
+    }
+
+    /// Gives the domain `loan` as `number`, unless it has been given that number already.
+    pub fn add_loan(&mut self, number: RawFd, loan: &Arc<Descriptor>) -> Result<(), Error> {
+        if self.is_given(number) {
+            return Ok(());
+        }
+        if !self.is_free(number) {
+            let what =
+                format!("cannot lend descriptor {number}, since the domain has one of that number");
+            return Err(
+                Error::new(ErrorKind::Busy, what).help("lend a duplicate, or reset the domain")
+            );
+        }
+        self.lent.insert(number, Arc::clone(loan));
+        Ok(())
+    }
+
+    pub fn end_loan(&mut self, number: RawFd, loan: &Descriptor) {
+        let is_loan = |it: &Descriptor| Arc::ptr_eq(&it.description, &loan.description);
+        for number in self.numbers() {
+            if self.get(number).is_some_and(|slot| is_loan(&slot.descriptor)) {
+                self.remove(number);
+            }
+        }
+        if self.lent.get(&number).is_some_and(|it| is_loan(it)) {
+            self.lent.remove(&number);
+            if self.changed.get(&number).is_some_and(Option::is_none) {
+                self.changed.remove(&number);
+            }
+        }
     }
 
     /// Whether a reset would close, open or move any.
@@ -182,6 +205,6 @@ impl Descriptors {
 impl Slot {
     /// The descriptor, if the domain has opened or duplicated it.
     fn opened(slot: &Option<Slot>) -> Option<&Descriptor> {
-        slot.as_ref().map(|it| &*it.descriptor).filter(|it| it.is_owned())
+        slot.as_ref().map(|it| &*it.descriptor).filter(|it| !it.is_given())
     }
 }

@@ -9,6 +9,7 @@ use sdrad_base::{Error, ErrorKind, os};
 use sdrad_platform::{Isolation, Space};
 use sdrad_policy::{Limits, Rules};
 
+use crate::files::Streams;
 use crate::instance::Instance;
 use crate::vm::Meter;
 
@@ -29,18 +30,28 @@ pub struct Config {
     pub rules: Option<Arc<Rules>>,
     /// `None` for a domain of the host's.
     pub lineage: Option<Arc<Lineage>>,
+    pub streams: Streams,
 }
 
 impl Config {
     /// The configuration of a spare instance.
     #[inline]
     pub fn bare(shape: Shape) -> Config {
-        Config { shape, limits: Limits::NONE, rules: None, lineage: None }
+        Config {
+            shape,
+            limits: Limits::NONE,
+            rules: None,
+            lineage: None,
+            streams: Streams::default(),
+        }
     }
 
     #[inline]
     pub fn is_bare(&self) -> bool {
-        self.limits == Limits::NONE && self.rules.is_none() && self.lineage.is_none()
+        self.limits == Limits::NONE
+            && self.rules.is_none()
+            && self.lineage.is_none()
+            && self.streams.are_hosts()
     }
 }
 

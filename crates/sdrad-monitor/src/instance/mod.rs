@@ -182,7 +182,7 @@ impl Owner for Instance {
         self.family.is_alone()
             && self.threads.forget_if_ended()
             && self.process.try_lock().is_ok_and(|it| it.carriers.is_empty())
-            && self.resources.try_lock().is_ok()
+            && self.resources.try_lock().is_ok_and(|it| !it.descriptors.is_captured())
             && self.timers.are_off()
             && self.vm.has_no_buffers()
     }

@@ -5,6 +5,7 @@ pub mod thread;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sdrad_base::{Error, ErrorKind};
+use sdrad_platform::interrupt::Expiry;
 use sdrad_platform::runtime::thread::Armed;
 use sdrad_platform::seam::Start;
 use sdrad_platform::{Exit, MemoryGuard, watchdog};
@@ -185,7 +186,8 @@ impl Task {
 
     #[cold]
     fn time_out(&self) -> Result<(), Halt> {
-        if self.cpu.control().is_graced() {
+        let (control, limits) = (self.cpu.control(), self.instance.family.config().limits);
+        if control.is_graced() && control.expiry() == Expiry::Timeout {
             let what = format!(
                 "a destructor, the exit handlers or a flush of output took longer than {:?}",
                 watchdog::GRACE
@@ -193,10 +195,34 @@ impl Task {
             let help = "do slow work in a call of your own, or allow more with `Builder::timeout`";
             return Err(Error::new(ErrorKind::Timeout, what).help(help).into());
         }
-        let what: String = match self.timeout {
-            Some(timeout) => format!("domain ran for longer than {timeout:?}"),
-            None => "the call of the domain's parent has ended".into(),
-        };
-        Err(Error::new(ErrorKind::Timeout, what).help("see `Builder::timeout`").into())
+        let timeout =
+            |what: String, help: &'static str| Error::new(ErrorKind::Timeout, what).help(help);
+        Err(Halt::Failed(match control.expiry() {
+            Expiry::Parent => timeout(
+                "the call of the domain's parent has ended".into(),
+                "see the parent's error",
+            ),
+            Expiry::Timeout => {
+                let limit = limits.timeout.unwrap_or(watchdog::GRACE);
+                timeout(format!("domain ran for longer than {limit:?}"), "see `Builder::timeout`")
+            }
+            Expiry::CpuTime => {
+                let limit = limits.cpu_time.unwrap_or_default();
+                timeout(
+                    format!("domain used more than {limit:?} of CPU time"),
+                    "see `Builder::cpu_limit`",
+                )
+            }
+            Expiry::Deadline => past_deadline(),
+            Expiry::Cancelled => cancelled(),
+        }))
     }
+}
+
+pub fn past_deadline() -> Error {
+    Error::new(ErrorKind::Timeout, "the call's deadline has passed").help("see `Domain::deadline`")
+}
+
+pub fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the call was cancelled")
 }

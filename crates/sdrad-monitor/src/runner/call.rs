@@ -91,8 +91,12 @@ impl Runner {
             Purpose::Call | Purpose::Destructor => self.calls += 1,
             Purpose::Setup | Purpose::Exit => self.is_dirty = true,
         }
+        let is_ending = matches!(self.purpose, Purpose::Destructor | Purpose::Exit);
+        if is_ending {
+            self.task.cpu.control().shield_next_call();
+        }
         self.task.cpu.control().begin_call(guard.thread().tid());
-        if matches!(self.purpose, Purpose::Destructor | Purpose::Exit) {
+        if is_ending {
             self.task.limit_to_grace()?;
         }
         let argument = self.admit(guard, input)?;

@@ -19,7 +19,10 @@ impl Runner {
             return error;
         }
         if let Err(killed) = self.space().check()
-            && !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Stale | ErrorKind::Killed)
+            && !matches!(
+                error.kind(),
+                ErrorKind::Timeout | ErrorKind::Cancelled | ErrorKind::Stale | ErrorKind::Killed
+            )
         {
             return killed;
         }
@@ -48,7 +51,10 @@ impl Runner {
         let is_set = |offset: usize| instance.mailbox_field::<usize>(guard, offset) != 0;
         match error.kind() {
             _ if error.is_from_child() => error,
-            ErrorKind::Timeout | ErrorKind::InvalidValue | ErrorKind::Stale => error,
+            ErrorKind::Timeout
+            | ErrorKind::Cancelled
+            | ErrorKind::InvalidValue
+            | ErrorKind::Stale => error,
             ErrorKind::OutOfMemory if self.config.limits.memory.is_some() => error,
             _ if is_set(offset_of!(Mailbox, encoding)) => {
                 error.reword(Error::invalid("reading or freeing it crashed"))

@@ -11,16 +11,20 @@ mod surroundings;
 
 use std::ffi::c_int;
 use std::mem;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sdrad_abi::nesting::Counters;
 use sdrad_base::Error;
+use sdrad_platform::interrupt::Expiry;
 use sdrad_platform::runtime::stack;
+use sdrad_platform::watchdog::Limit;
 use sdrad_platform::worker::Worker;
 use sdrad_platform::{Cpu, Entry, Space, thread, watchdog};
 
-use crate::instance::{Config, Instance};
+use crate::files::Descriptor;
+use crate::instance::{Config, Instance, PROCESS_TIME};
 use crate::loader::StartUp;
 use crate::task::{Baseline, Supervisor, Task};
 
@@ -135,11 +139,18 @@ impl Runner {
         }
         let (instance, Config { limits, rules, lineage, .. }) = (&self.task.instance, config);
         let (space, guard) = (instance.space(), instance.space().open()?);
-        if self.config.limits.timeout.take().is_some() {
-            watchdog::unwatch(&space.caller);
-        }
-        limits.timeout.map(|timeout| watchdog::watch(&space.caller, timeout)).transpose()?;
+        self.unwatch();
         self.config = config.clone();
+        limits.timeout.map(|it| watchdog::watch(&space.caller, Limit::Timeout(it))).transpose()?;
+        if let Some(limit) = limits.cpu_time {
+            let instance = Arc::downgrade(instance);
+            let clock =
+                move || instance.upgrade().and_then(|it| it.threads.time(PROCESS_TIME).ok());
+            watchdog::watch(
+                &space.caller,
+                Limit::CpuTime(limit, Box::new(move || clock().unwrap_or_default())),
+            )?;
+        }
         instance.family.set_config(config.clone());
         space.set_ancestors(lineage.as_ref().map_or(&[], |it| &it.visible));
         let meters = lineage.as_ref().map_or(&[][..], |it| &it.meters);
@@ -147,9 +158,21 @@ impl Runner {
         instance.threads.others().limit = limits.threads;
         let descriptors = &mut instance.resources().descriptors;
         descriptors.limit = limits.descriptors;
-        descriptors.lend(rules.as_ref().map_or(&[], |rules| rules.lent()));
+        descriptors.lend(rules.as_ref().map_or(&[], |rules| rules.lent()), &config.streams);
         (self.task.timeout, self.task.rules) = (limits.timeout, rules.clone());
         Ok(())
+    }
+
+    fn unwatch(&self) {
+        if self.config.limits.timeout.or(self.config.limits.cpu_time).is_some() {
+            watchdog::unwatch(&self.space().caller, &[Expiry::Timeout, Expiry::CpuTime]);
+        }
+    }
+
+    /// Takes back a descriptor that was lent for a while, with all of the domain's duplicates.
+    pub fn end_loan(&mut self, number: RawFd, loan: &Descriptor) {
+        self.task.clear_cache();
+        self.instance().resources().descriptors.end_loan(number, loan);
     }
 
     #[inline(always)]
@@ -192,9 +215,7 @@ impl Drop for Runner {
         let (instance, space) = (self.instance(), self.space());
         // In a forked host, this finds out whether the instance is an orphan.
         let guard = space.open();
-        if self.config.limits.timeout.is_some() {
-            watchdog::unwatch(&space.caller);
-        }
+        self.unwatch();
         if space.is_orphaned() {
             // Its threads, child domains and locks belong to the process that forked.
             return mem::forget((Arc::clone(instance), Arc::clone(&self.task.supervisor)));

@@ -47,5 +47,8 @@ pub fn child_of(task: &Task, asked: Options) -> Result<Sandbox, Error> {
         ..asked
     };
     let lineage = Lineage { parent, outer, visible, rules, meters, address_space, census };
-    Ok(Sandbox { lineage: Some(Arc::new(lineage)), ..Sandbox::new(options, Vec::new()) })
+    let mut child =
+        Sandbox { lineage: Some(Arc::new(lineage)), ..Sandbox::new(options, Vec::new()) };
+    child.terms.get_or_insert_default().streams = own.streams;
+    Ok(child)
 }

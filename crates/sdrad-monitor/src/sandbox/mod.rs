@@ -1,10 +1,12 @@
 //! Host: an untyped domain. It starts an instance when it needs one, calls functions in it by their
 //! addresses, and rewinds it when a call fails.
 
+mod brake;
 mod child;
 mod end;
 mod lineage;
 mod memory;
+mod terms;
 mod tree;
 
 use std::ffi::c_int;
@@ -22,12 +24,14 @@ use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::setup::{self, Step};
 use sdrad_platform::seam::Strength;
 use sdrad_platform::{Selection, program, thread};
-use sdrad_policy::{Options, Policy};
+use sdrad_policy::{Options, Policy, Stdio};
 
 use crate::instance::{Config, Lineage, Shape};
 use crate::log;
 use crate::runner::Runner;
+use crate::sandbox::terms::Terms;
 use crate::sandbox::tree::Tree;
+pub use brake::Brake;
 
 /// The addresses that a domain gets, unless its memory limit needs more.
 const ADDRESS_SPACE: usize = 16 << 30;
@@ -48,6 +52,7 @@ pub struct Sandbox {
     counters: Counters,
     /// Whether it has lost a checkpoint with its instance, and has yet to say so.
     lost_checkpoint: bool,
+    terms: Option<Box<Terms>>,
 }
 
 /// What a sandbox enforces on this machine.
@@ -72,6 +77,7 @@ impl Sandbox {
             objects,
             counters,
             lost_checkpoint: false,
+            terms: None,
         }
     }
 
@@ -109,7 +115,7 @@ impl Sandbox {
     fn get_ready(&mut self) -> Result<(), Error> {
         if self.ready_for != setup::count() {
             hint::cold_path();
-            self.set_up()?;
+            self.cancellably(Sandbox::set_up)?;
         }
         let watched = self.runner.as_ref().map_or(Ok(()), |runner| runner.watch_statics());
         watched.map_err(|error| self.rewind(error))
@@ -120,7 +126,12 @@ impl Sandbox {
         let count = setup::count();
         self.runner()?.cpu().arm()?;
         let caught_up = self.runner.as_mut().map_or(Ok(()), |runner| runner.catch_up(&self.init));
-        caught_up.map_err(|error| self.rewind(error)).map(|()| self.ready_for = count)
+        caught_up.map_err(|error| self.rewind(error))?;
+        if self.terms.as_ref().is_some_and(|terms| terms.need_each_call()) {
+            return self.apply_terms();
+        }
+        self.ready_for = count;
+        Ok(())
     }
 
     /// An error here has not touched the instance, and needs no rewind.
@@ -147,6 +158,12 @@ impl Sandbox {
 
     #[inline(never)]
     fn obtain(&mut self) -> Result<&mut Runner, Error> {
+        self.cancellably(Sandbox::find_runner)?;
+        Ok(self.runner.as_mut().expect("it has just got one"))
+    }
+
+    #[inline]
+    fn find_runner(&mut self) -> Result<(), Error> {
         if self.is_disabled() {
             let what = format!(
                 "domain is disabled: its count of failed calls is {}",
@@ -158,13 +175,18 @@ impl Sandbox {
             return Err(Error::stale("domain could not return to its checkpoint")
                 .help("it starts afresh with the next call, so do its set-up again"));
         }
+        if self.options.streams != [Stdio::Inherit; 2] {
+            self.terms.get_or_insert_default().streams.open(self.options.streams)?;
+        }
         let runner = Runner::obtain(&self.resolve()?, Tree::supervisor)?;
         runner
             .instance()
             .family
             .rewinds_below
             .store(self.options.rewind_limit.unwrap_or(u64::MAX), Relaxed);
-        Ok(self.runner.insert(runner))
+        self.runner = Some(runner);
+        self.attach_terms();
+        Ok(())
     }
 
     /// Turns the options into parts. Nothing below looks at the options.
@@ -187,6 +209,7 @@ impl Sandbox {
             limits,
             rules,
             lineage: self.lineage.clone(),
+            streams: self.terms.as_ref().map(|it| it.streams.clone()).unwrap_or_default(),
         })
     }
 
@@ -220,6 +243,7 @@ impl Sandbox {
     fn discard(&mut self) {
         (self.counters, self.lost_checkpoint) = (self.counters(), self.has_checkpoint());
         self.counters.discards += 1;
+        self.detach_terms();
         self.objects.clear();
         (self.runner, self.ready_for) = (None, NOT_READY);
     }

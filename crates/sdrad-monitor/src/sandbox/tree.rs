@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use sdrad_abi::mode::Access;
 use sdrad_abi::nesting::{ChildRequest, FAILED};
@@ -21,7 +22,7 @@ use sdrad_policy::Options;
 use crate::instance::Instance;
 use crate::runner::Purpose;
 use crate::sandbox::child::Child;
-use crate::sandbox::{Sandbox, lineage};
+use crate::sandbox::{Brake, Sandbox, lineage};
 use crate::task::{Call, FAULT, INVALID, Phase, Reply, Stop, Supervisor, Task};
 
 /// Room for the largest policy.
@@ -32,7 +33,13 @@ type Outcome = Result<Result<usize, Error>, Stop>;
 
 /// The children of one instance, by number.
 #[derive(Default)]
-pub struct Tree(Mutex<BTreeMap<usize, Arc<Mutex<Child>>>>);
+pub struct Tree(Mutex<BTreeMap<usize, Branch>>);
+
+struct Branch {
+    child: Arc<Mutex<Child>>,
+    /// It is needed while another thread has the child's lock.
+    brake: Arc<Brake>,
+}
 
 impl Supervisor for Tree {
     fn request(&self, call: &mut Call<'_>) -> Reply {
@@ -47,11 +54,21 @@ impl Supervisor for Tree {
                 let answer = call.task.state.answer.get(..words[1]).ok_or(INVALID)?;
                 return call.write_many(words[0], answer).map(|()| 0);
             }
+            ChildRequest::Cancel => {
+                let brake = os::lock(&self.0).get(&id).map(|it| Arc::clone(&it.brake));
+                return brake.map(|it| it.cancel(words[0] != 0)).map(|()| 0).ok_or(INVALID);
+            }
             _ => {
-                let child = os::lock(&self.0).get(&id).cloned().ok_or(INVALID)?;
+                let child = os::lock(&self.0).get(&id).map(|it| Arc::clone(&it.child));
+                let child = child.ok_or(INVALID)?;
                 let child = &mut *child.try_lock().map_err(|_| Stop::Errno(libc::EBUSY))?;
                 if request == ChildRequest::Drop {
                     os::lock(&self.0).remove(&id);
+                }
+                if request == ChildRequest::Release {
+                    child.sandbox.release_brake();
+                    let brake = child.sandbox.brake(false);
+                    os::lock(&self.0).entry(id).and_modify(|it| it.brake = brake);
                 }
                 carry_out(call, child, request, words)?
             }
@@ -93,9 +110,11 @@ impl Tree {
         }
         let options =
             Options::from_bytes(&call.read_many(start, length)?, call.instance()).ok_or(INVALID)?;
-        Ok(lineage::child_of(call.task, options).map(|sandbox| {
+        Ok(lineage::child_of(call.task, options).map(|mut sandbox| {
             let id = NEXT_ID.fetch_add(1, Relaxed);
-            os::lock(&self.0).insert(id, Arc::new(Mutex::new(Child::new(sandbox))));
+            let brake = sandbox.brake(false);
+            let child = Arc::new(Mutex::new(Child::new(sandbox)));
+            os::lock(&self.0).insert(id, Branch { child, brake });
             id
         }))
     }
@@ -114,7 +133,13 @@ fn carry_out(
     words: [usize; 6],
 ) -> Outcome {
     Ok(match request {
-        ChildRequest::Create | ChildRequest::Fetch => return Err(INVALID),
+        ChildRequest::Create | ChildRequest::Fetch | ChildRequest::Cancel => return Err(INVALID),
+        ChildRequest::Release => Ok(0),
+        ChildRequest::Deadline => {
+            let left = (words[0] != usize::MAX).then(|| Duration::from_nanos(words[0] as u64));
+            child.sandbox.set_deadline(left.and_then(|left| Instant::now().checked_add(left)));
+            Ok(0)
+        }
         ChildRequest::Call | ChildRequest::Destroy | ChildRequest::Proceed => {
             return step(call, child, request, words);
         }

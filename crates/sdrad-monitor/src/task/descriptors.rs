@@ -30,6 +30,9 @@ impl Call<'_> {
         if descriptor.description.entropy {
             self.instance().process().entropy.note_device();
         }
+        if let Some(capture) = &descriptor.description.capture {
+            capture.check_room(&descriptor)?;
+        }
         self.keep(fd, descriptor)
     }
 

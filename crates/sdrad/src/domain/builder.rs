@@ -62,6 +62,17 @@ impl Builder {
         self
     }
 
+    /// Ends a call with [`Timeout`](crate::ErrorKind::Timeout) once the domain's threads together
+    /// have used this much CPU time in it.
+    ///
+    /// Waiting and callbacks do not count, so a slow [`Stream`](crate::Stream) is not taken for a
+    /// hung library. The call never ends early, and may end as much later as for a
+    /// [timeout](Builder::timeout).
+    pub fn cpu_limit(mut self, limit: Duration) -> Builder {
+        self.options.limits.cpu_time = Some(limit);
+        self
+    }
+
     /// Ends a call with [`ResourceLimit`](crate::ErrorKind::ResourceLimit) when the
     /// domain would have more than this many threads of its own.
     pub fn thread_limit(mut self, threads: usize) -> Builder {

@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 use std::hint;
+use std::time::Instant;
 
 use sdrad_abi::in_domain;
 use sdrad_abi::nesting::Counters;
@@ -50,6 +51,9 @@ impl Engine {
         fn reset(&mut;) -> Result<(), Error>;
         fn close(&mut;) -> Result<(), Error>;
         fn end_at_exit(&mut;) -> Result<(), Error>;
+        fn clear_terms(&mut;) -> ();
+        fn deadline(&;) -> Option<Instant>;
+        fn set_deadline(&mut; deadline: Option<Instant>) -> ();
         fn objects(&mut;) -> &mut Objects;
         fn memory(&;) -> Result<Option<&dyn Origin>, Error>;
         fn discards(&;) -> u64;

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod builder;
+mod cancel;
 mod copy;
 mod core;
 mod drops;
@@ -11,8 +12,10 @@ mod end;
 mod engine;
 mod handle;
 mod lock;
+mod one_call;
 mod output;
 mod protection;
+mod stdio;
 
 use std::cell::Cell;
 use std::fmt;
@@ -29,10 +32,12 @@ use self::core::Core;
 use self::lock::{Biased, Owned};
 pub use buffer::Buffer;
 pub use builder::Builder;
+pub use cancel::Canceller;
 #[cfg(feature = "macros")]
 pub use copy::exchange;
 pub use engine::only_in_host;
 pub use handle::Handle;
+pub use one_call::OneCall;
 pub use output::Output;
 pub use protection::Protection;
 
