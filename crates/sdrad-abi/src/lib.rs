@@ -18,5 +18,6 @@ pub mod protocol;
 #[forbid(unsafe_code)]
 pub mod syscalls;
 pub mod transfer;
+pub mod weakness;
 
 pub use instance::in_domain;

@@ -1,11 +1,14 @@
 //! Compiler: `#[isolate]`.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::parse::Parser;
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
 use syn::{
-    Error, FnArg, GenericParam, ItemFn, Pat, PatType, Result, ReturnType, Signature, Type,
-    parse_quote,
+    Attribute, Error, Expr, FnArg, GenericParam, Item, ItemFn, Meta, MetaNameValue, Pat, Result,
+    ReturnType, Signature, Token, Type, parse_quote,
 };
 
 use crate::{bounds, syntax};
@@ -13,90 +16,153 @@ use crate::{bounds, syntax};
 /// How an argument reaches the body.
 enum Passing<'a> {
     InPlace,
-    Copied,
-    /// Copied in, and written back on success. Holds the type behind the `&mut`.
-    Exchanged(&'a Type),
+    /// Copied in, for the body to own.
+    Moved,
+    /// Copied in, and written back on success if it is `&mut`. Holds the type behind the reference.
+    Lent(&'a Type),
 }
 
+/// A method of `Builder`, and its argument.
+type Setting = (Ident, Expr);
+
 pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    if !arguments.is_empty() {
-        let help = "to set limits, use `Domain::builder` and `Domain::call`";
-        return refuse(arguments, "`isolate` takes no arguments", help);
-    }
-    let ItemFn { attrs, vis, sig, block } = syn::parse2(item).map_err(|error| {
-        Error::new(error.span(), "`isolate` belongs on a free function that has a body")
+    let settings = settings(arguments)?;
+    let item: ItemFn = syn::parse2(item).map_err(|error| {
+        Error::new(error.span(), "`isolate` belongs on a function that has a body")
     })?;
+    let is_associated = item.sig.receiver().is_some() || names_self(&item);
+    let ItemFn { mut attrs, vis, sig, block } = item;
     check_signature(&sig)?;
+    let reads_host = settings.iter().all(|(method, _)| method != "host_access");
 
     let mut outer = sig.clone();
     outer.inputs.clear();
-    let mut names = Vec::new();
+    let mut values = Vec::new();
     let mut crossing = Vec::new();
-    // Nested pairs, since tuples cross only up to some length.
-    let mut copied = quote!(());
-    let mut exchanged = None;
+    // Nested pairs, since tuples are arguments only up to some length.
+    let (mut sent, mut received) = (quote!(()), quote!(()));
     for (index, input) in sig.inputs.iter().enumerate() {
-        let input = typed(input)?;
-        let ty = &*input.ty;
-        let mut name = match &*input.pat {
-            // The body, being an item, would hide an argument of its own name.
-            Pat::Ident(pattern) if pattern.ident != sig.ident => {
-                syntax::local(&pattern.ident.to_string())
+        let (name, ty, declaration) = declare(input, index, &sig.ident)?;
+        outer.inputs.push(declaration);
+        let argument = match passing(ty, reads_host)? {
+            Passing::InPlace => {
+                values.push(name);
+                continue;
             }
-            _ => syntax::local(&format!("__argument{index}")),
-        };
-        name.set_span(Span::mixed_site().located_at(input.pat.span()));
-        match passing(ty)? {
-            Passing::InPlace => {}
-            Passing::Copied => {
-                copied = quote_spanned!(ty.span()=> (#name, #copied));
+            Passing::Moved => {
                 crossing.push(ty);
+                quote_spanned!(ty.span()=> ::sdrad::__private::Moved(&#name))
             }
-            Passing::Exchanged(target) => {
-                if exchanged.replace(name.clone()).is_some() {
-                    let help = "join them in one tuple, or a struct that derives `Transfer`";
-                    return refuse(ty, "only one `&mut` argument can be written back", help);
-                }
+            Passing::Lent(target) => {
                 crossing.push(target);
+                quote!(#name)
             }
-        }
-        outer.inputs.push(parse_quote!(#name: #ty));
-        names.push(name);
+        };
+        let copy = syntax::local(&format!("__copy{index}"));
+        (sent, received) = (quote!((#argument, #sent)), quote!((#copy, #received)));
+        values.push(copy);
     }
     if let ReturnType::Type(_, ty) = &sig.output {
         crossing.push(ty);
     }
     let success = syntax::success(&sig.output);
     outer.output = parse_quote!(-> ::core::result::Result<#success, ::sdrad::Error>);
+    let is_self = |ty: &Type| matches!(ty, Type::Path(ty) if ty.path.is_ident("Self"));
+    let self_crosses = crossing.iter().any(|ty| syntax::find(ty, &is_self).is_some());
     outer.generics = bounds::with_transfer(&sig.ident, &sig.generics, crossing);
+    if self_crosses {
+        outer.generics.make_where_clause().predicates.push(parse_quote!(Self: ::sdrad::Transfer));
+    }
 
-    let (data, pattern) = match exchanged {
-        Some(name) => (quote!(#name), quote!(#name)),
-        None => (quote!(&mut ()), quote!(_)),
+    let mut inner = sig.clone();
+    if is_associated {
+        inner.ident = format_ident!("__isolated_{}", sig.ident);
+    }
+    let (domain, call) = (domain(&settings), call(&inner, is_associated, &values));
+    let closure = quote!(move |#received| -> #success { #call });
+    let run = quote_spanned! {Span::call_site().located_at(sig.ident.span())=>
+        #domain.call_using(#sent, #closure)
     };
-    let call = call(&sig, &names);
-    let closure = quote!(|#copied, #pattern| -> #success { #call });
-    let exchange = quote_spanned! {Span::call_site().located_at(sig.ident.span())=>
-        ::sdrad::__private::exchange(&mut ::sdrad::Domain::new(), &#copied, #data, #closure)
-    };
-    // The body keeps its name, so that recursion stays in the one domain.
+    if !is_associated {
+        // The body keeps its name, so that recursion stays in the one domain.
+        return Ok(quote!(#(#attrs)* #vis #outer { #inner #block #run }));
+    }
+    // An item within the method could not name `Self`, so the body stands beside it.
+    let shared = share(&mut attrs);
     Ok(quote! {
         #(#attrs)*
-        #vis #outer {
-            #sig #block
-            #exchange
-        }
+        #vis #outer { #run }
+
+        #(#shared)*
+        #[doc(hidden)]
+        #[allow(non_snake_case)]
+        #inner #block
     })
 }
 
-fn call(sig: &Signature, names: &[Ident]) -> TokenStream {
-    let function = &sig.ident;
+fn settings(arguments: TokenStream) -> Result<Vec<Setting>> {
+    let malformed = |span| {
+        let text = "expected methods of `Builder` with their arguments\n\
+                    help: write `#[isolate(timeout = LIMIT, memory_limit = 64 << 20)]`";
+        Error::new(span, text)
+    };
+    let list = Punctuated::<MetaNameValue, Token![,]>::parse_terminated
+        .parse2(arguments)
+        .map_err(|error| malformed(error.span()))?;
+    let setting = |each: MetaNameValue| match each.path.get_ident() {
+        Some(method) => Ok((method.clone(), each.value)),
+        None => Err(malformed(each.path.span())),
+    };
+    list.into_iter().map(setting).collect()
+}
+
+fn domain(settings: &[Setting]) -> TokenStream {
+    if settings.is_empty() {
+        return quote!(::sdrad::Domain::new());
+    }
+    let calls = settings.iter().map(|(method, value)| quote!(.#method(#value)));
+    quote!(::sdrad::Domain::builder() #(#calls)* .build()?)
+}
+
+/// Whether the function names the `Self` of an `impl` around it.
+fn names_self(function: &ItemFn) -> bool {
+    struct Search(bool);
+
+    impl Visit<'_> for Search {
+        fn visit_ident(&mut self, ident: &Ident) {
+            self.0 |= ident == "Self";
+        }
+
+        // An item in the body has its own `Self`.
+        fn visit_item(&mut self, _: &Item) {}
+    }
+
+    let mut search = Search(false);
+    visit::visit_item_fn(&mut search, function);
+    search.0
+}
+
+/// The attributes that the body needs too. Only one of the two functions could fulfil an `expect`,
+/// so that becomes an `allow`.
+fn share(attributes: &mut [Attribute]) -> Vec<Attribute> {
+    for attribute in attributes.iter_mut().filter(|each| each.path().is_ident("expect")) {
+        if let Meta::List(list) = &mut attribute.meta {
+            list.path = parse_quote!(allow);
+        }
+    }
+    let is_shared =
+        |each: &&Attribute| syntax::ends_in(each.path(), &["cfg", "allow", "warn", "deny"]);
+    attributes.iter().filter(is_shared).cloned().collect()
+}
+
+fn call(sig: &Signature, is_associated: bool, values: &[Ident]) -> TokenStream {
+    let (scope, function) = (is_associated.then(|| quote!(Self::)), &sig.ident);
     let generics = sig.generics.params.iter().filter_map(|parameter| match parameter {
         GenericParam::Type(parameter) => Some(&parameter.ident),
         GenericParam::Const(parameter) => Some(&parameter.ident),
         GenericParam::Lifetime(_) => None,
     });
-    let call = quote!(#function::<#(#generics),*>(#(#names),*));
+    let call = quote!(#scope #function::<#(#generics),*>(#(#values),*));
     if sig.unsafety.is_some() { quote!(unsafe { #call }) } else { call }
 }
 
@@ -130,39 +196,51 @@ fn check_signature(sig: &Signature) -> Result<()> {
     }
 }
 
-fn typed(input: &FnArg) -> Result<&PatType> {
-    match input {
+/// An argument's name, type and declaration in the outer function. Settings may use the name.
+fn declare<'a>(
+    input: &'a FnArg,
+    index: usize,
+    function: &Ident,
+) -> Result<(Ident, &'a Type, FnArg)> {
+    let input = match input {
+        FnArg::Typed(input) => input,
         FnArg::Receiver(receiver) => {
-            let help = "isolate a free function, and call it from this method";
-            refuse(receiver, "`isolate` cannot take `self`", help)
+            let mut outer = receiver.clone();
+            outer.mutability = outer.mutability.filter(|_| receiver.reference.is_some());
+            return Ok((receiver.self_token.into(), &receiver.ty, outer.into()));
         }
-        FnArg::Typed(input) => match input.attrs.iter().find(|each| each.path().is_ident("cfg")) {
-            Some(cfg) => {
-                refuse(cfg, "an argument cannot be conditional", "put `cfg` on the function")
-            }
-            None => Ok(input),
-        },
+    };
+    if let Some(cfg) = input.attrs.iter().find(|each| each.path().is_ident("cfg")) {
+        return refuse(cfg, "an argument cannot be conditional", "put `cfg` on the function");
     }
+    let name = match &*input.pat {
+        // The body, being an item, would hide an argument of its own name.
+        Pat::Ident(pattern) if pattern.ident != *function => pattern.ident.clone(),
+        pattern => {
+            format_ident!("__argument{index}", span = Span::mixed_site().located_at(pattern.span()))
+        }
+    };
+    let ty = &*input.ty;
+    Ok((name.clone(), ty, parse_quote!(#name: #ty)))
 }
 
-fn passing(ty: &Type) -> Result<Passing<'_>> {
+fn passing(ty: &Type, reads_host: bool) -> Result<Passing<'_>> {
     if let Some(ty) = syntax::find(ty, &|ty| matches!(ty, Type::TraitObject(_) | Type::BareFn(_))) {
         let help = "take a reference to a generic type, as in `&impl Trait` or `&impl Fn()`";
         return refuse(ty, "this would run the host's code, with the host's globals", help);
     }
     let is_shared = |ty: &Type| matches!(ty, Type::Reference(ty) if ty.mutability.is_none());
-    if is_shared(syntax::bare(ty)) || syntax::optional(ty).is_some_and(is_shared) {
+    if reads_host && (is_shared(syntax::bare(ty)) || syntax::optional(ty).is_some_and(is_shared)) {
         return Ok(Passing::InPlace);
     }
     let (passing, copied) = match syntax::bare(ty) {
-        Type::Reference(reference) => (Passing::Exchanged(&reference.elem), &*reference.elem),
-        _ => (Passing::Copied, ty),
+        Type::Reference(reference) => (Passing::Lent(&reference.elem), &*reference.elem),
+        _ => (Passing::Moved, ty),
     };
-    match syntax::find_reference(copied) {
-        Some(ty) => {
-            let help = "pass the whole argument by shared reference, to read it in place";
-            refuse(ty, "a reference cannot be copied into the domain", help)
-        }
-        None => Ok(passing),
-    }
+    let Some(ty) = syntax::find_reference(copied) else { return Ok(passing) };
+    let help = match reads_host {
+        true => "pass the whole argument by shared reference, to read it in place",
+        false => "with `host_access` every argument is copied, so it must own its contents",
+    };
+    refuse(ty, "a reference cannot be copied into the domain", help)
 }

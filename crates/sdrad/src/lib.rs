@@ -38,12 +38,14 @@ mod setup;
 pub use callback::{Callback, with_callback};
 pub use data_domain::{DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use domain::{Buffer, Builder, Canceller, Domain, Handle, OneCall, Output, Protection, Stats};
+pub use domain::{Arguments, Inside};
 #[cfg(feature = "macros")]
 pub use macros::{Transfer, isolate, library};
 pub use pool::{Pool, PoolGuard};
 pub use sdrad_abi::in_domain;
 pub use sdrad_abi::mode::{Access, Backend, HostAccess};
 pub use sdrad_abi::transfer::{FunctionPointer, Transfer, translate};
+pub use sdrad_abi::weakness::Weakness;
 pub use sdrad_base::report::{Backtrace, Frame, Location};
 pub use sdrad_base::{Error, ErrorKind, Place};
 #[cfg(feature = "policy-file")]
@@ -62,6 +64,7 @@ pub use sdrad_abi::__transfer_sized;
 pub mod __private {
     pub use sdrad_abi::transfer::{Invalid, Reader, Writer, assign};
 
-    pub use crate::domain::exchange;
+    pub use crate::domain::Moved;
+    pub use crate::macros::loading::{Symbol, Variable, Variadic, flatten, load, load_in};
     pub use crate::macros::support::{Otherwise, Probe, Tag, refuse_drop, translated};
 }

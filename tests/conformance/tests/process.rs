@@ -347,7 +347,7 @@ fn stopped_child_still_times_out() {
 fn protection_says_which_back_end_and_why() {
     let protection = start().protection().unwrap();
     assert_eq!((protection.backend, protection.keys), (Backend::Process, 0));
-    assert_eq!(protection.weaknesses, [""; 0]);
+    assert_eq!(protection.weaknesses, []);
     let text = protection.to_string();
     assert!(text.contains("in a child process, because the program asked for it"), "{text}");
 }

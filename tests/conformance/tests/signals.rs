@@ -348,11 +348,9 @@ mod with_keys {
         let protection = keyed().build().unwrap().protection().unwrap();
         assert_eq!(protection.keys, if protection.private_signal_stacks { 9 } else { 8 });
         // This also holds that shared libraries reach the runtime's `sigaction`.
-        assert_eq!(
-            protection.weaknesses.len(),
-            usize::from(!protection.private_signal_stacks),
-            "{protection}"
-        );
+        let expected =
+            (!protection.private_signal_stacks).then_some(sdrad::Weakness::WritableSignalStacks);
+        assert_eq!(protection.weaknesses, expected.as_slice(), "{protection}");
         if kernel_is_old() {
             assert!(protection.to_string().contains("Linux 6.12"));
         }

@@ -95,10 +95,12 @@ unsafe impl<T: Transfer> Transfer for [T] {
         decode_vec(reader).map(Vec::into_boxed_slice)
     }
 
+    fn can_assign(&self, new: &Self) -> Result<(), Invalid> {
+        (new.len() == self.len()).then_some(()).ok_or(Invalid("a slice has changed its length"))
+    }
+
     fn assign(&mut self, mut new: Box<Self>) -> Result<(), Invalid> {
-        if new.len() != self.len() {
-            return Err(Invalid("a slice has changed its length"));
-        }
+        self.can_assign(&new)?;
         self.swap_with_slice(&mut new);
         Ok(())
     }

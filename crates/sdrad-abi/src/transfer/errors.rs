@@ -46,6 +46,7 @@ crate::record!(impl Summary {
     status: Option<i32>,
     message: Option<String>,
     last_words: Option<String>,
+    was_reset: bool,
 });
 
 // SAFETY: the receiver builds its own error, from text and checked numbers.

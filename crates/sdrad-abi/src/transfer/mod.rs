@@ -73,6 +73,14 @@ pub unsafe trait Transfer {
     #[doc(hidden)]
     fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid>;
 
+    /// Fails if [`Transfer::assign`] would. Only a type without a fixed size can.
+    #[doc(hidden)]
+    #[inline]
+    fn can_assign(&self, new: &Self) -> Result<(), Invalid> {
+        let fits = size_of_val(self) == size_of_val(new);
+        fits.then_some(()).ok_or(Invalid("a slice has changed its length"))
+    }
+
     /// Replaces the whole value, or on an error none of it.
     #[doc(hidden)]
     fn assign(&mut self, new: Box<Self>) -> Result<(), Invalid>;

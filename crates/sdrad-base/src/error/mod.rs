@@ -39,6 +39,7 @@ struct Details {
     phase: Phase,
     /// Whether the call has run to its end, or unwound, so that nothing suggests damage.
     is_orderly: bool,
+    was_reset: bool,
     /// How many more domains around the one that failed must fail too.
     ancestors: usize,
 }
@@ -76,6 +77,16 @@ impl Error {
     /// What kind of failure it was.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether the domain lost its state by this failure. If so, its globals are as they were at
+    /// the start or at the checkpoint, and the handles made since then are stale.
+    ///
+    /// It is `false` for a request that was refused before the domain ran, such as a call with a
+    /// stale handle. For an error that a call has returned as a value, it is about the child that
+    /// failed.
+    pub fn was_reset(&self) -> bool {
+        self.0.was_reset
     }
 
     /// The address of a bad access, where the CPU reports one.
@@ -142,6 +153,7 @@ impl Error {
             last_words: None,
             phase,
             is_orderly: false,
+            was_reset: false,
             ancestors: 0,
         }))
     }
@@ -291,6 +303,11 @@ impl Error {
         self
     }
 
+    pub fn after_reset(mut self) -> Error {
+        self.0.was_reset = true;
+        self
+    }
+
     pub fn is_orderly(&self) -> bool {
         self.0.is_orderly
     }
@@ -304,6 +321,15 @@ impl Error {
     pub fn handled_with(self, end: &Error) -> Error {
         let own = self.0.help.as_deref().map(|help| format!("{help}; ")).unwrap_or_default();
         self.help(format!("{own}its own signal handler then ran, and the {}", end.headline()))
+    }
+
+    /// Adds to the help, if the domain failed in a step of its set-up.
+    pub fn with_setup_help(self, more: &str) -> Error {
+        if self.0.phase != Phase::Setup {
+            return self;
+        }
+        let own = self.0.help.as_deref().map(|help| format!("{help}; ")).unwrap_or_default();
+        self.help(own + more)
     }
 
     pub fn during_setup(self) -> Error {

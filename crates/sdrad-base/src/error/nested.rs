@@ -16,6 +16,7 @@ pub struct Summary {
     /// The message of a panic.
     pub message: Option<String>,
     pub last_words: Option<String>,
+    pub was_reset: bool,
 }
 
 #[doc(hidden)]
@@ -37,14 +38,16 @@ impl Error {
             status: self.exit_status(),
             message: self.panic_message().map(str::to_owned),
             last_words: self.last_words().map(str::to_owned),
+            was_reset: self.was_reset(),
         }
     }
 
     pub fn from_summary(summary: Summary) -> Error {
-        let Summary { kind, text, help, address, place, status, message, last_words } = summary;
+        let Summary { kind, text, help, address, place, status, message, last_words, was_reset } =
+            summary;
         let mut error = Error::with_cause(kind, Cause::Reported { text, status, message });
         (error.0.help, error.0.last_words) = (help.map(Into::into), last_words);
-        (error.0.address, error.0.place) = (address, place);
+        (error.0.address, error.0.place, error.0.was_reset) = (address, place, was_reset);
         error
     }
 

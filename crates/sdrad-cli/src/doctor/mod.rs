@@ -94,8 +94,9 @@ fn show_protection(protection: &Protection) {
     // The lines after the first are the two lists, which get rows of their own.
     let text = protection.to_string();
     show("protection", &Outcome::Good(text.lines().next().unwrap_or_default().to_owned()));
-    for weakness in protection.weaknesses.iter().chain(&protection.unfixed_code) {
-        show("protection", &Outcome::Weak(weakness.clone()));
+    let weaknesses = protection.weaknesses.iter().map(ToString::to_string);
+    for weakness in weaknesses.chain(protection.unfixed_code.iter().cloned()) {
+        show("protection", &Outcome::Weak(weakness));
     }
 }
 

@@ -54,6 +54,10 @@ impl Child {
         self.options == *options && self.init == init
     }
 
+    pub fn add_step(&mut self, step: Step) {
+        self.init.push(step);
+    }
+
     pub fn objects(&mut self) -> &mut Objects {
         &mut self.objects
     }
@@ -178,8 +182,9 @@ impl Child {
     #[cold]
     pub fn rewind(&mut self, error: Error) -> Error {
         self.proxy.as_ref().filter(|_| !error.is_reported()).inspect(|proxy| proxy.reject());
+        let resets = self.counters.resets;
         self.follow();
-        error.or_resume_panic()
+        if self.counters.resets == resets { error } else { error.after_reset() }.or_resume_panic()
     }
 
     /// Forgets the objects that it has lost.

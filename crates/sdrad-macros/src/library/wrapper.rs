@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Fields, FnArg, ForeignItem, Item, Pat, ReturnType, Type, parse_quote};
+use syn::{Expr, Fields, FnArg, ForeignItem, Item, Pat, ReturnType, Type, parse_quote};
 
 use super::functions::{self, Function};
+use super::stubs;
 use super::types::{Crossing, Facts, Types};
 use crate::syntax;
 
@@ -18,20 +19,28 @@ const RESERVED: &[&str] = &["new", "OMITTED"];
 struct Wrapper<'a> {
     name: &'a Ident,
     types: &'a Types,
+    /// Whether the domain loads the library by name.
+    is_loaded: bool,
     /// The names of the functions at the root.
     functions: HashSet<String>,
     /// Names that a foreign function's argument may have, and a method's may not.
     values: HashSet<String>,
 }
 
-pub fn generate(name: &Ident, items: &[Item], types: &Types) -> TokenStream {
+/// `file` is the argument of `load`.
+pub fn generate(name: &Ident, file: Option<&Expr>, items: &[Item], types: &Types) -> TokenStream {
     let functions = functions::find(items);
     let at_root = functions.iter().filter(|each| !each.nested);
+    // With `load`, a variadic function becomes a static.
+    let variadic = functions.iter().map(|each| &each.signature);
+    let statics = variadic.filter(|each| file.is_some() && each.variadic.is_some());
+    let values = items.iter().flat_map(value_names).chain(statics.map(|each| &each.ident));
     let wrapper = Wrapper {
         name,
         types,
+        is_loaded: file.is_some(),
         functions: at_root.map(|each| each.signature.ident.to_string()).collect(),
-        values: items.iter().flat_map(value_names).map(Ident::to_string).collect(),
+        values: values.map(Ident::to_string).collect(),
     };
     let [mut methods, mut refusals, mut omitted, mut listing]: [TokenStream; 4] =
         Default::default();
@@ -52,13 +61,20 @@ pub fn generate(name: &Ident, items: &[Item], types: &Types) -> TokenStream {
         }
     }
     let heading = (!listing.is_empty()).then(|| quote!(#[doc = "\n# Left out"]));
+    let constant = file.map(|file| quote!(const __FILE: &'static ::core::primitive::str = #file;));
+    let load = file.map(|_| {
+        quote! {
+            let mut __domain = __domain;
+            ::sdrad::__private::load_in(&mut __domain, || ::sdrad::__private::load(Self::__FILE));
+        }
+    });
     quote! {
         #[doc = "The library in a domain of its own, with a method for each function."]
         #[doc = ""]
         #[doc = "It dereferences to its `Domain`."]
         #heading
         #listing
-        #[derive(::core::fmt::Debug, ::core::default::Default)]
+        #[derive(::core::fmt::Debug)]
         pub struct #name {
             domain: ::sdrad::Domain,
         }
@@ -71,16 +87,25 @@ pub fn generate(name: &Ident, items: &[Item], types: &Types) -> TokenStream {
 
             #[doc = "The library in a new domain with no limits. For limits, convert from a `Domain`."]
             pub fn new() -> Self {
-                Self { domain: ::sdrad::Domain::new() }
+                <Self as ::core::convert::From<::sdrad::Domain>>::from(::sdrad::Domain::new())
             }
+
+            #constant
 
             #methods
         }
 
         #refusals
 
+        impl ::core::default::Default for #name {
+            fn default() -> Self {
+                Self::new()
+            }
+        }
+
         impl ::core::convert::From<::sdrad::Domain> for #name {
             fn from(__domain: ::sdrad::Domain) -> Self {
+                #load
                 Self { domain: __domain }
             }
         }
@@ -186,6 +211,20 @@ impl Wrapper<'_> {
                         It can read whatever they lead to, in the host too.";
         }
         let unsafety = is_unsafe.then(|| quote!(unsafe));
+        let call = if self.is_loaded {
+            let symbol = stubs::symbol(&self.name.to_token_stream(), raw, &function.attributes);
+            let (pointer, address) = (stubs::pointer_type(function), syntax::local("__address"));
+            quote! {
+                ::sdrad::__private::flatten(self.domain.call(move || {
+                    static __SYMBOL: ::sdrad::__private::Symbol = #symbol;
+                    __SYMBOL.find().map(|#address| -> #success {
+                        unsafe { ::core::mem::transmute::<*mut _, #pointer>(#address)(#(#values),*) }
+                    })
+                }))
+            }
+        } else {
+            quote!(self.domain.call(move || -> #success { unsafe { #raw(#(#values),*) } }))
+        };
         quote! {
             #(#conditions)*
             #(#notes)*
@@ -196,7 +235,7 @@ impl Wrapper<'_> {
                 -> ::core::result::Result<#success, ::sdrad::Error> #bounds
             {
                 #(let #names = ::core::mem::ManuallyDrop::new(#names);)*
-                self.domain.call(move || -> #success { unsafe { #raw(#(#values),*) } })
+                #call
             }
         }
     }

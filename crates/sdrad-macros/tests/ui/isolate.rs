@@ -10,7 +10,7 @@ struct Parser;
 
 impl Parser {
     #[isolate]
-    fn method(&self) {}
+    fn method(&mut self) {}
 }
 
 #[isolate]
@@ -26,8 +26,14 @@ fn hidden() -> impl Iterator<Item = u8> {
 #[isolate]
 fn dynamic(_: &dyn std::fmt::Display) {}
 
-#[isolate]
-fn two(_: &mut u8, _: &mut u8) {}
+#[isolate(timeout)]
+fn no_value() {}
+
+#[isolate(time_out = 1)]
+fn no_such_method() {}
+
+#[isolate(host_access = sdrad::HostAccess::None)]
+fn optional(_: Option<&str>) {}
 
 #[isolate]
 fn nested(_: Vec<&str>) {}

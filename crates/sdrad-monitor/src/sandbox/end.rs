@@ -67,9 +67,9 @@ impl Sandbox {
         let ended = self.run_destructors_and_exit(false);
         self.counters.resets = resets + 1;
         if !self.restore() {
-            self.obtain()?;
+            self.obtain().map_err(Error::after_reset)?;
         }
-        ended
+        ended.map_err(Error::after_reset)
     }
 
     /// Gives up its instance. It does nothing the second time.

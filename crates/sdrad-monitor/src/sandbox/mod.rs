@@ -173,7 +173,8 @@ impl Sandbox {
         }
         if mem::take(&mut self.lost_checkpoint) {
             return Err(Error::stale("domain could not return to its checkpoint")
-                .help("it starts afresh with the next call, so do its set-up again"));
+                .help("it starts afresh with the next call, so do its set-up again")
+                .after_reset());
         }
         if self.options.streams != [Stdio::Inherit; 2] {
             self.terms.get_or_insert_default().streams.open(self.options.streams)?;
@@ -230,7 +231,7 @@ impl Sandbox {
             self.discard();
         }
         log::rewind(&error, self.counters.rewinds);
-        error.or_resume_panic()
+        error.after_reset().or_resume_panic()
     }
 
     #[inline]
@@ -252,7 +253,8 @@ impl Sandbox {
         // An empty call reports a thread's crash or a `fork`, and flushes what threads have
         // written.
         self.call::<()>(sdrad_guest::flush as *const (), Input::default())?;
-        self.runner()?.take_checkpoint().inspect_err(|_| self.discard())??;
+        let taken = self.runner()?.take_checkpoint();
+        taken.inspect_err(|_| self.discard()).map_err(Error::after_reset)??;
         self.objects.checkpoint();
         Ok(())
     }
@@ -275,6 +277,12 @@ impl Sandbox {
             mode,
             unfixed_code,
         })
+    }
+
+    /// Adds to its set-up, as of the next call.
+    pub fn add_step(&mut self, step: Step) {
+        self.init.push(step);
+        self.ready_for = NOT_READY;
     }
 
     pub fn is_made_from(&self, options: &Options, init: &[Step]) -> bool {

@@ -8,6 +8,7 @@ mod touched;
 use std::sync::Arc;
 
 use sdrad_abi::mode::Backend;
+use sdrad_abi::weakness::Weakness;
 use sdrad_base::Error;
 
 use crate::code::host;
@@ -35,23 +36,13 @@ impl Platform for Pku {
         };
         let (size, mut weaknesses) = (cache_for(keys, isolation).size(), Vec::new());
         if !keys.guard_signal_stacks() {
-            weaknesses.push(
-                "this kernel needs signal stacks that domains can write, so a wild store can damage \
-                 a signal that another thread is handling, and a wild load can see its registers; use Linux 6.12 or later"
-                    .into(),
-            );
+            weaknesses.push(Weakness::WritableSignalStacks);
         }
         if keys.is_short() {
-            weaknesses.push(format!(
-                "other code has taken protection keys, so only {size} domains run at the same instant"
-            ));
+            weaknesses.push(Weakness::FewKeys { keys: size });
         }
         if !machine::libraries_see_interposers() {
-            weaknesses.push(
-                "the executable does not export `sigaction`, so a handler that a shared library installs \
-                 from now on fails the call that it interrupts; link with `-Wl,--export-dynamic`"
-                    .into(),
-            );
+            weaknesses.push(Weakness::UnseenSignalHandlers);
         }
         if isolation.code.is_hardened() {
             weaknesses.extend(host::open_ends());

@@ -1,5 +1,6 @@
 //! Host: a domain's mode, resolved into parts. Each part is tested only by the code that it is for.
 
+use sdrad_abi::weakness::Weakness;
 use sdrad_base::Error;
 
 use crate::arch::pkru::Seal;
@@ -84,6 +85,5 @@ pub struct Strength {
     /// How many domains of one kind can run at the same instant, or 0 if there is no bound.
     pub keys: usize,
     pub private_signal_stacks: bool,
-    /// Each weakness, with its remedy.
-    pub weaknesses: Vec<String>,
+    pub weaknesses: Vec<Weakness>,
 }

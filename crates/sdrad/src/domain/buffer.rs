@@ -10,11 +10,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
-use sdrad_abi::transfer::Transfer;
+use sdrad_abi::transfer::{Invalid, Reader, Transfer};
 use sdrad_base::Error;
 use sdrad_platform::OwnedPages;
 
 use super::Handle;
+use super::arguments::{Arguments, Inside, Lend};
 use super::core::Core;
 use crate::domain::Domain;
 use crate::domain::drops::{DropQueue, Dropped};
@@ -59,6 +60,37 @@ impl fmt::Debug for Buffer {
     }
 }
 
+impl<'a> Lend<'a> for &mut Buffer {
+    type Inside = &'a mut [u8];
+}
+
+impl Arguments for &mut Buffer {
+    type Places = *mut [u8];
+    type Copies = ();
+    type Changes = ();
+
+    #[inline]
+    fn locate(&self, core: &mut Core) -> Result<*mut [u8], Error> {
+        core.check_owner(&self.drops, "buffer")?;
+        Ok(ptr::slice_from_raw_parts_mut(self.as_mut_ptr(), self.length))
+    }
+
+    #[inline]
+    fn decode(_: Option<&mut Reader<'_>>) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn lend<'a>(bytes: *mut [u8], (): &'a mut ()) -> Inside<'a, Self> {
+        // SAFETY: the caller runs this in the domain, where the buffer is mapped for as long as it
+        // lives. `&mut Buffer` rules out a second loan.
+        unsafe { &mut *bytes }
+    }
+
+    #[inline]
+    fn changes((): ()) {}
+}
+
 impl Domain {
     /// Makes a buffer of `length` zero bytes, for output that is too large to copy.
     ///
@@ -91,7 +123,7 @@ impl Domain {
         buffer: &mut Buffer,
         f: impl Fn(&mut [u8]) -> R,
     ) -> Result<R, Error> {
-        self.core_for(&f).call_into(buffer, f)
+        self.call_using(buffer, f)
     }
 
     /// Runs `f` in the domain, on the object that `handle` names and the bytes of `buffer`.
@@ -113,10 +145,7 @@ impl Domain {
         buffer: &mut Buffer,
         f: impl Fn(&mut T, &mut [u8]) -> R,
     ) -> Result<R, Error> {
-        let mut core = self.core_for(&f);
-        let object = core.address_of(handle)?;
-        // SAFETY: as in `call_on`.
-        core.call_into(buffer, move |bytes| f(unsafe { &mut *object }, bytes))
+        self.core_for(&f).call_using((handle, buffer), move |(object, bytes)| f(object, bytes))
     }
 
     /// Shows the host the bytes of `buffer`. The view borrows the domain, so it ends
@@ -145,18 +174,6 @@ impl Domain {
 }
 
 impl Core {
-    #[inline(always)]
-    fn call_into<R: Transfer>(
-        &mut self,
-        buffer: &mut Buffer,
-        f: impl Fn(&mut [u8]) -> R,
-    ) -> Result<R, Error> {
-        self.check_owner(&buffer.drops, "buffer")?;
-        let (start, length) = (buffer.as_mut_ptr(), buffer.length);
-        // SAFETY: this runs in the domain, where the buffer is mapped for as long as it lives.
-        self.call(move || f(unsafe { slice::from_raw_parts_mut(start, length) }))
-    }
-
     /// The host's address of `buffer`, if no code of the domain can write it until the next call.
     #[inline]
     fn quiet_start(&mut self, buffer: &Buffer) -> Result<*mut u8, Error> {

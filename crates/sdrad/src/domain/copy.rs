@@ -1,15 +1,12 @@
 //! Host or parent domain: copies data into a domain and out of it.
 
-#![allow(unsafe_code)]
-
 use std::ffi::{CString, c_char, c_int};
 
-use sdrad_abi::protocol::{Input, Request};
-use sdrad_abi::transfer::{self, Reader, RoundTrip, Transfer, WrittenBack};
+use sdrad_abi::protocol::Input;
+use sdrad_abi::transfer::Transfer;
 use sdrad_base::os::{self, PAGE};
 use sdrad_base::{Error, ErrorKind};
 
-use super::core::Core;
 use crate::domain::Domain;
 
 fn not_its_own(what: &str, address: usize) -> Error {
@@ -37,11 +34,7 @@ impl Domain {
         input: &T,
         f: impl Fn(&T) -> R,
     ) -> Result<R, Error> {
-        self.core_for(&f).send_in(
-            |writer| input.encode(writer),
-            |reader| T::decode_boxed(reader),
-            move |copy| f(&copy),
-        )
+        self.call_using(input, f)
     }
 
     /// Copies `data` into the domain, runs `f` on the copy, and writes it back if
@@ -70,7 +63,7 @@ impl Domain {
         data: &mut T,
         f: impl Fn(&mut T) -> R,
     ) -> Result<R, Error> {
-        self.core_for(&f).exchange(&(), data, move |(), data| f(data))
+        self.call_using(data, f)
     }
 
     /// `errno` inside the domain, as the last successful call left it.
@@ -154,55 +147,5 @@ impl Domain {
     /// As for [`Domain::read_slice`].
     pub fn read<T: Transfer + Copy>(&mut self, pointer: *const T) -> Result<T, Error> {
         self.read_slice(pointer, 1)?.pop().ok_or_else(|| not_its_own("value", pointer.addr()))
-    }
-}
-
-/// Runs `f` on copies of `moved` and `data`, and writes `data` back on success.
-#[cfg(feature = "macros")]
-pub fn exchange<A: Transfer, T: Transfer + ?Sized, R: Transfer>(
-    domain: &mut Domain,
-    moved: &A,
-    data: &mut T,
-    f: impl Fn(A, &mut T) -> R,
-) -> Result<R, Error> {
-    domain.core_for(&f).exchange(moved, data, f)
-}
-
-impl Core {
-    fn exchange<A: Transfer, T: Transfer + ?Sized, R: Transfer>(
-        &mut self,
-        moved: &A,
-        data: &mut T,
-        f: impl Fn(A, &mut T) -> R,
-    ) -> Result<R, Error> {
-        let (result, WrittenBack(changed)) = self.send_in(
-            |writer| {
-                writer.keeps_capacity = true;
-                moved.encode(writer).and_then(|()| data.encode(writer))
-            },
-            |reader| Ok((A::decode(reader)?, T::decode_boxed(reader)?)),
-            move |(moved, mut data)| (f(moved, &mut data), WrittenBack(data)),
-        )?;
-        data.assign(changed).map_err(|invalid| self.engine.rewind(invalid.into()))?;
-        Ok(result)
-    }
-
-    /// Runs `f` in the domain on what `decode` makes there of what `encode` wrote here.
-    fn send_in<I, R: Transfer>(
-        &mut self,
-        encode: impl FnOnce(&mut transfer::Writer) -> Result<(), transfer::Invalid>,
-        decode: impl Fn(&mut Reader<'_>) -> Result<I, transfer::Invalid>,
-        f: impl Fn(I) -> R,
-    ) -> Result<R, Error> {
-        let copies = self.engine.start()?;
-        let _round_trip = RoundTrip::begin();
-        transfer::with_wiped_wire(!copies, encode, |wire| {
-            let request =
-                if copies { Request::in_inbox(wire.len()) } else { Request::in_place(&wire) };
-            // SAFETY: the wire stays in place, or in the inbox, for all of the call.
-            let closure = move || f(unsafe { sdrad_guest::read(&request, &decode) });
-            self.invoke(sdrad_guest::entry_for(&closure), Input::of(&closure).with_wire(&wire))
-        })
-        .map_err(Error::invalid_input)?
     }
 }

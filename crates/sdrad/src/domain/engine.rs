@@ -54,6 +54,7 @@ impl Engine {
         fn clear_terms(&mut;) -> ();
         fn deadline(&;) -> Option<Instant>;
         fn set_deadline(&mut; deadline: Option<Instant>) -> ();
+        fn add_step(&mut; step: Step) -> ();
         fn objects(&mut;) -> &mut Objects;
         fn memory(&;) -> Result<Option<&dyn Origin>, Error>;
         fn discards(&;) -> u64;

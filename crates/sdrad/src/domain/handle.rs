@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use sdrad_abi::objects::Object;
-use sdrad_abi::transfer::Transfer;
+use sdrad_abi::transfer::{Invalid, Reader, Transfer};
 use sdrad_base::Error;
 use sdrad_platform::runtime::fork;
 
+use super::arguments::{Arguments, Inside, Lend};
 use super::core::Core;
 use crate::domain::Domain;
 use crate::domain::drops::{DropQueue, Dropped};
@@ -41,6 +42,42 @@ impl<T> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Handle<{}>({:#x})", std::any::type_name::<T>(), self.address)
     }
+}
+
+impl<'a, T> Lend<'a> for &Handle<T> {
+    type Inside = &'a mut T;
+}
+
+impl<T> Arguments for &Handle<T> {
+    const HANDLES: usize = 1;
+    type Places = *mut T;
+    type Copies = ();
+    type Changes = ();
+
+    #[inline]
+    fn locate(&self, core: &mut Core) -> Result<*mut T, Error> {
+        core.address_of(self)
+    }
+
+    #[inline]
+    fn visit_handles(&self, visit: &mut impl FnMut(u64)) {
+        visit(self.serial);
+    }
+
+    #[inline]
+    fn decode(_: Option<&mut Reader<'_>>) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn lend<'a>(object: *mut T, (): &'a mut ()) -> Inside<'a, Self> {
+        // SAFETY: the caller runs this in the domain, where `create` boxed the object, and lends
+        // it once. It is dropped only after its handle, and a domain has one call at a time.
+        unsafe { &mut *object }
+    }
+
+    #[inline]
+    fn changes((): ()) {}
 }
 
 impl Domain {
@@ -79,6 +116,48 @@ impl Domain {
         Ok(address.map(|address| core.handle_for(address)))
     }
 
+    /// As [`Domain::create`], for a constructor that takes [`Arguments`].
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let words = domain.create(|| vec!["zero", "one", "two"])?;
+    /// let chosen = domain.create_using((&words, &2_usize), |(words, at)| words[*at].to_owned())?;
+    /// assert_eq!(domain.call_on(&chosen, |word| word.clone())?, "two");
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// Copies last only for the call, so the object must not keep a pointer to one.
+    ///
+    /// # Errors
+    /// As for [`Domain::call_using`].
+    pub fn create_using<A: Arguments, T: 'static>(
+        &mut self,
+        arguments: A,
+        f: impl Fn(Inside<'_, A>) -> T,
+    ) -> Result<Handle<T>, Error> {
+        let mut core = self.core_for(&f);
+        let address =
+            core.call_using(arguments, move |inside| Box::into_raw(Box::new(f(inside))))?;
+        Ok(core.handle_for(address))
+    }
+
+    /// As [`Domain::create_using`], for a constructor that can fail. Its error is copied out, and
+    /// each `&mut T` is written back then too.
+    ///
+    /// # Errors
+    /// As for [`Domain::call_using`].
+    pub fn try_create_using<A: Arguments, T: 'static, E: Transfer>(
+        &mut self,
+        arguments: A,
+        f: impl Fn(Inside<'_, A>) -> Result<T, E>,
+    ) -> Result<Result<Handle<T>, E>, Error> {
+        let mut core = self.core_for(&f);
+        let address = core.call_using(arguments, move |inside| {
+            f(inside).map(|object| Box::into_raw(Box::new(object)))
+        })?;
+        Ok(address.map(|address| core.handle_for(address)))
+    }
+
     /// Runs `f` in the domain, on the object that `handle` names.
     ///
     /// # Errors
@@ -89,7 +168,7 @@ impl Domain {
         handle: &Handle<T>,
         f: impl Fn(&mut T) -> R,
     ) -> Result<R, Error> {
-        self.core_for(&f).call_on(handle, f)
+        self.call_using(handle, f)
     }
 
     /// The address of the object that `handle` names, to pass to C or to capture
@@ -116,20 +195,8 @@ impl Core {
         Handle { drops: self.drop_queue(), serial, address, object: PhantomData }
     }
 
-    #[inline(always)]
-    pub(super) fn call_on<T, R: Transfer>(
-        &mut self,
-        handle: &Handle<T>,
-        f: impl Fn(&mut T) -> R,
-    ) -> Result<R, Error> {
-        let object = self.address_of(handle)?;
-        // SAFETY: this runs in the domain, where `create` boxed the object. It is
-        // dropped only after its handle, and `&mut self` allows one call at a time.
-        self.call(move || f(unsafe { &mut *object }))
-    }
-
     #[inline]
-    pub(super) fn address_of<T>(&mut self, handle: &Handle<T>) -> Result<*mut T, Error> {
+    fn address_of<T>(&mut self, handle: &Handle<T>) -> Result<*mut T, Error> {
         self.check_owner(&handle.drops, "handle")?;
         if !self.engine.objects().is_live(handle.serial) {
             // Another handle's destructor may have caused the reset.

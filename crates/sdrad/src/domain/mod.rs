@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod arguments;
 mod buffer;
 mod builder;
 mod cancel;
@@ -30,11 +31,12 @@ use sdrad_platform::runtime::stack;
 
 use self::core::Core;
 use self::lock::{Biased, Owned};
+#[cfg(feature = "macros")]
+pub use arguments::Moved;
+pub use arguments::{Arguments, Inside};
 pub use buffer::Buffer;
 pub use builder::Builder;
 pub use cancel::Canceller;
-#[cfg(feature = "macros")]
-pub use copy::exchange;
 pub use engine::only_in_host;
 pub use handle::Handle;
 pub use one_call::OneCall;

@@ -46,7 +46,7 @@ impl Domain {
         const HELP: &str = "return it from a call, as a copy";
         let mut core = self.core();
         core.engine.in_host(ACTION, HELP)?;
-        let (start, length) = core.call_on(&handle, |object| {
+        let (start, length) = core.call_using(&handle, |object| {
             let bytes = object.as_mut();
             (os::address_of_mut(bytes), bytes.len())
         })?;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use sdrad_abi::mode::{Backend, HostAccess};
+use sdrad_abi::weakness::Weakness;
 
 /// What a domain enforces on this machine, from [`Domain::protection`](crate::Domain::protection).
 ///
@@ -25,9 +26,9 @@ pub struct Protection {
     pub keys: usize,
     /// Whether the host's stacks that take signals are out of every domain's reach.
     pub private_signal_stacks: bool,
-    /// Each way in which this machine or program gives less than the best, with
+    /// Each way in which this machine or program gives less than the best. Each prints with
     /// its cure. Empty if there is none.
-    pub weaknesses: Vec<String>,
+    pub weaknesses: Vec<Weakness>,
     /// Each piece of the domain's code that could not be scanned for good or rewritten in
     /// place, and what follows from that. Empty if there is none, or before the first call.
     pub unfixed_code: Vec<String>,

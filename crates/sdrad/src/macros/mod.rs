@@ -1,5 +1,6 @@
 //! Compiler: the macros. They are documented here, where their examples can run.
 
+pub mod loading;
 pub mod support;
 
 /// Implements [`Transfer`](trait@crate::Transfer) for a struct or an enum.
@@ -65,13 +66,56 @@ pub use sdrad_macros::Transfer;
 /// |---|---|
 /// | `&T`, `Option<&T>` | Read in place. `T` can be any type but a `dyn Trait`. |
 /// | `T` | Copied in by [`Transfer`](trait@crate::Transfer). The host drops the original. |
-/// | `&mut T`, at most one | Copied in, and written back only on success. |
+/// | `&mut T` | Copied in. All are written back on success, and none otherwise. |
 ///
 /// Type parameters get the `Transfer` bounds that they need. In the body, the function's
 /// name means the body itself: recursion stays in one domain, and returns no `Result`.
 ///
-/// No state lasts from call to call, and a `static` is the domain's own. To keep state
-/// or set limits, use [`Domain::call`](crate::Domain::call).
+/// No state lasts from call to call, and a `static` is the domain's own. To keep state, use
+/// [`Domain::call`](crate::Domain::call).
+///
+/// # Limits and policies
+/// Each `name = value` in the attribute calls that method of [`Builder`](crate::Builder). The
+/// values are evaluated at each call, and may use the function's arguments.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// #[sdrad::isolate(timeout = patience, memory_limit = 64 << 20, policy = sdrad::Policy::deny_all())]
+/// fn nap(length: Duration, patience: Duration) {
+///     std::thread::sleep(length);
+/// }
+///
+/// let error = nap(Duration::from_secs(60), Duration::from_millis(20)).unwrap_err();
+/// assert_eq!(error.kind(), sdrad::ErrorKind::Timeout);
+/// ```
+///
+/// If the attribute sets [`host_access`](crate::Builder::host_access), each `&T` is copied in too.
+///
+/// # Methods
+/// In an inherent `impl`, `&self`, `&mut self` and `self` are passed as other arguments are.
+///
+/// ```
+/// #[derive(sdrad::Transfer)]
+/// struct Tally {
+///     pub total: u8,
+/// }
+///
+/// impl Tally {
+///     #[sdrad::isolate]
+///     fn add(&mut self, text: &str) {
+///         self.total += 1;
+///         self.total += text.parse::<u8>().unwrap();
+///     }
+/// }
+///
+/// let mut tally = Tally { total: 0 };
+/// assert!(tally.add("6").is_ok() && tally.add("six").is_err());
+/// assert_eq!(tally.total, 7);
+/// ```
+///
+/// The body becomes a hidden method, for which an `impl` of a trait has no room. A method that calls
+/// itself gets a `Result`, from a child domain.
 pub use sdrad_macros::isolate;
 
 /// Adds to C bindings a struct that calls each of their functions in a domain.
@@ -130,4 +174,35 @@ pub use sdrad_macros::isolate;
 /// result cannot cross, as a function pointer or a union cannot. The struct's
 /// documentation and its `OMITTED: &[(&str, &str)]` give each name with the reason. Call
 /// such a function inside [`Domain::call`](crate::Domain::call).
+///
+/// # A library that is never in the host
+/// A linked library's constructors and destructors run in the host, unprotected. With `load`,
+/// nothing is linked, and only the domain loads the library. The value is a constant `&str`, which
+/// is a name or a path as `dlopen` takes it.
+///
+/// ```
+/// use std::ffi::{c_uint, c_ulong};
+///
+/// #[sdrad::library(Zlib, load = "libz.so.1")]
+/// unsafe extern "C" {
+///     #[link_name = "crc32"]
+///     fn checksum(start: c_ulong, bytes: *const u8, length: c_uint) -> c_ulong;
+/// }
+///
+/// let mut zlib = Zlib::new();
+/// assert_eq!(unsafe { zlib.checksum(0, b"abc".as_ptr(), 3) }?, 0x3524_41c2);
+/// assert_eq!(zlib.call(|| unsafe { checksum(0, b"abc".as_ptr(), 3) })?, 0x3524_41c2);
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+///
+/// - Loading is a step of the domain's set-up, as in [`Builder::init`](crate::Builder::init), so
+///   a reset does not repeat it. It runs under the domain's policy, which must allow the loader's
+///   search and the files that it reads.
+/// - If the library or the function is missing, the method fails with
+///   [`Unsupported`](crate::ErrorKind::Unsupported), and the domain keeps its state.
+/// - The plain functions work inside any domain, variadic ones too, and load the library if need
+///   be. If something is missing they panic. In the host they always do, which aborts the program
+///   unless the function is variadic or `"C-unwind"`.
+/// - A `static` becomes a constant, whose `as_ptr()` gives the variable's address inside a domain.
+/// - `#[link]` attributes are dropped. The build script must not link the library either.
 pub use sdrad_macros::library;

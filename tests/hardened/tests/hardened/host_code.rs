@@ -171,7 +171,8 @@ fn jit_in_the_host_is_listed_as_open() {
         symbol("libm.so.6", c"cos");
         let open = || -> Vec<String> {
             let all = domain.protection().unwrap().weaknesses;
-            all.into_iter().filter(|line| line.starts_with("open:")).collect()
+            let is_open = |it: &&_| matches!(it, sdrad::Weakness::UnscannedMemory { .. });
+            all.iter().filter(is_open).map(ToString::to_string).collect()
         };
         assert_eq!(open(), [""; 0]);
         let page = map_private(3 * PAGE) + PAGE;

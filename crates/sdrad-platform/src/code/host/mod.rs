@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use rangemap::RangeSet;
+use sdrad_abi::weakness::Weakness;
 use sdrad_base::os::objects::{self, HostObject, Mapping};
 use sdrad_base::os::{self, ForkLock, Rank};
 use sdrad_base::{Error, ErrorKind, reserved};
@@ -215,8 +216,8 @@ pub fn is_trap(address: usize) -> bool {
         || HOST_CODE.lock().detours.iter().any(|(_, pages)| pages.contains(&address))
 }
 
-/// The weaknesses that hardening leaves in the host, each with its remedy.
-pub fn open_ends() -> Vec<String> {
+/// The weaknesses that hardening leaves in the host.
+pub fn open_ends() -> Vec<Weakness> {
     let code = HOST_CODE.lock();
     let is_known = |mapping: &Mapping| -> bool {
         let is_file = !mapping.path.as_os_str().is_empty();
@@ -227,35 +228,22 @@ pub fn open_ends() -> Vec<String> {
             false => known.gaps(&mapping.range).next().is_none(),
         }
     };
-    let describe = |mapping: Mapping| -> String {
-        let name = &mapping.path;
-        format!(
-            "open: the executable memory at {:#x} ({}) is not scanned, and a hardened domain can \
-             jump to it; turn off the JIT or executable stack that it belongs to",
-            mapping.range.start,
-            if name.as_os_str().is_empty() { Path::new("anonymous") } else { name }.display(),
-        )
+    let describe = |mapping: Mapping| Weakness::UnscannedMemory {
+        address: mapping.range.start,
+        file: Some(mapping.path).filter(|path| !path.as_os_str().is_empty()),
     };
-    let mut open: Vec<String> = match objects::mappings() {
+    let mut open = match objects::mappings() {
         Ok(all) => all.into_iter().filter(|m| m.executable && !is_known(m)).map(describe).collect(),
-        Err(error) => vec![format!("the host's mappings cannot be read from /proc: {error}")],
+        Err(error) => vec![Weakness::UnknownMappings { reason: error.to_string() }],
     };
-    open.extend(code.unfixed.iter().map(|(_, reason)| reason.clone()));
-    open.extend(code.trapped.iter().map(|file| {
-        format!(
-            "an instruction in {file} now raises SIGILL, which the runtime handles; do not run it \
-             on a thread that had blocked that signal before the first hardened domain"
-        )
-    }));
+    let unfixed = code.unfixed.iter().cloned();
+    open.extend(unfixed.map(|(address, reason)| Weakness::UnfixedSite { address, reason }));
+    open.extend(code.trapped.iter().cloned().map(|file| Weakness::TrappedInstruction { file }));
     if !code.loader_is_hooked {
-        open.push(
-            "what a static program loads with `dlopen` is not scanned; link it dynamically".into(),
-        );
+        open.push(Weakness::UnscannedLoads);
     }
     if features::has_unknown_registers() {
-        open.push(
-            "this CPU has registers and encodings that sdrad does not know; update it".into(),
-        );
+        open.push(Weakness::UnknownRegisters);
     }
     open
 }
