@@ -10,7 +10,7 @@ use syn::{Generics, Type, parse_quote};
 use crate::syntax;
 
 /// Collections whose keys need more bounds than `Transfer`.
-const KEYED: &[&str] = &["HashMap", "HashSet", "BTreeMap", "BTreeSet"];
+const KEYED: &[&str] = &["HashMap", "HashSet", "BTreeMap", "BTreeSet", "BinaryHeap"];
 
 /// Adds to the generics of `item` what lets each of `types` cross.
 ///
@@ -39,6 +39,23 @@ pub fn with_transfer<'a>(
                 bounded.make_where_clause().predicates.push(parse_quote!(#ty: ::sdrad::Transfer))
             }
         }
+    }
+    bounded
+}
+
+/// Adds to the generics of `item` what lets each of `types` cross through serde.
+pub fn with_serde<'a>(
+    item: &Ident,
+    generics: &Generics,
+    types: impl IntoIterator<Item = &'a Type>,
+) -> Generics {
+    let needs = Needs { item, generics, found: Vec::new() };
+    let mut bounded = generics.clone();
+    for ty in types.into_iter().filter(|ty| needs.is_generic(ty)) {
+        bounded
+            .make_where_clause()
+            .predicates
+            .push(parse_quote!(#ty: ::sdrad::__private::ViaSerde));
     }
     bounded
 }

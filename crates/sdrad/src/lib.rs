@@ -44,8 +44,10 @@ pub use macros::{Transfer, isolate, library};
 pub use pool::{Pool, PoolGuard};
 pub use sdrad_abi::in_domain;
 pub use sdrad_abi::mode::{Access, Backend, HostAccess};
-pub use sdrad_abi::transfer::{FunctionPointer, Transfer, translate};
 pub use sdrad_abi::weakness::Weakness;
+#[cfg(feature = "serde")]
+pub use sdrad_abi::transfer::Serde;
+pub use sdrad_abi::transfer::{AnyError, FunctionPointer, Transfer, translate, translate_dyn};
 pub use sdrad_base::report::{Backtrace, Frame, Location};
 pub use sdrad_base::{Error, ErrorKind, Place};
 #[cfg(feature = "policy-file")]
@@ -62,7 +64,9 @@ pub use sdrad_abi::__transfer_sized;
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub mod __private {
-    pub use sdrad_abi::transfer::{Invalid, Reader, Writer, assign};
+    #[cfg(feature = "serde")]
+    pub use sdrad_abi::transfer::ViaSerde;
+    pub use sdrad_abi::transfer::{Invalid, Reader, Writer, assign, drop_stack};
 
     pub use crate::domain::Moved;
     pub use crate::macros::loading::{Symbol, Variable, Variadic, flatten, load, load_in};

@@ -114,6 +114,8 @@ fn every_type(domain: &mut Domain, words: &[(u8, u64)], skip: usize) {
         HashMap::<String, u8>::from([(text(), 1)]); HashSet::<u32>::from([1, 2]);
         BTreeMap::from([(1_u8, text())]); BTreeSet::from(['a', 'b']); VecDeque::from([text(), text()]);
         std::io::Error::other(text()); std::io::Error::from_raw_os_error(2); tree();
+        std::sync::Arc::<str>::from(text()); std::time::Instant::now(); std::time::UNIX_EPOCH;
+        String::from_utf8(vec![255]); sdrad::AnyError::from(text()); sdrad::Serde(vec![Some(text())]);
     }
 }
 
@@ -170,19 +172,19 @@ fn value_nested_too_deeply_is_refused_before_entry() {
     let chain = |links: usize| (0..links).fold(Chain(None), |rest, _| Chain(Some(Box::new(rest))));
     let mut domain = Domain::new();
     domain.call_mut(&mut chain(100), |_| ()).unwrap();
-    assert_eq!(domain.call_with(&chain(200), |_| ()).unwrap_err().kind(), InvalidValue);
+    assert_eq!(domain.call_with(&chain(9000), |_| ()).unwrap_err().kind(), InvalidValue);
     assert_eq!(domain.stats().resets, 0);
 }
 
 #[test]
-fn value_too_deep_for_the_hosts_stack_is_invalid() {
+fn deep_value_with_large_levels_crosses_on_a_small_stack() {
     #[derive(Transfer)]
     pub struct Node(pub [u8; 16384], pub Option<Box<Node>>);
     let list =
         |length: usize| (0..length).fold(None, |rest, _| Some(Box::new(Node([1; 16384], rest))));
     bounded(move || {
-        assert!(inside(|| list(1)).is_some());
-        fails(InvalidValue, || list(120));
+        let first = inside(|| list(120));
+        assert_eq!(std::iter::successors(first.as_ref(), |node| node.1.as_ref()).count(), 120);
     });
 }
 

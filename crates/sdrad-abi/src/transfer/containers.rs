@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::hint::black_box;
 
 use super::reader::{MAX_EMPTY_ELEMENTS, TOO_LARGE};
+use super::stack::FRAME;
 use super::{Invalid, Reader, Transfer, Writer};
 use crate::__transfer_sized;
 
@@ -127,6 +128,7 @@ unsafe impl Transfer for str {
 // SAFETY: each element is decoded by its own type.
 unsafe impl<T: Transfer> Transfer for Vec<T> {
     const LEAST_WIRE: usize = LENGTH;
+    const DROP_STACK: usize = 4 * FRAME;
     __transfer_sized!();
 
     #[inline]
@@ -144,6 +146,7 @@ unsafe impl<T: Transfer> Transfer for Vec<T> {
 unsafe impl<T: Transfer + ?Sized> Transfer for Box<T> {
     // A byte of its own. For a recursive type, `T`'s constant would depend on this one.
     const LEAST_WIRE: usize = 1;
+    const DROP_STACK: usize = 2 * FRAME;
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {

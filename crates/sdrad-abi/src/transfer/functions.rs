@@ -61,7 +61,8 @@ impl FunctionPointer for *const () {}
 /// to the domain's own copy of it.
 ///
 /// A captured function pointer or `&dyn Trait` leads to the *host's* code, which uses
-/// the host's globals and allocator, and so faults when it writes them.
+/// the host's globals and allocator, and so faults when it writes them. For a trait object, use
+/// [`translate_dyn`](super::translate_dyn).
 ///
 /// Returns `None` if the domain has no copy, because the host loaded the function's
 /// library with `dlopen`. In the host, and for a pointer that is the domain's

@@ -7,24 +7,39 @@
 
 #![allow(unsafe_code)]
 
+mod any_error;
 mod collections;
 mod containers;
 mod errors;
 mod functions;
+mod plain;
 mod reader;
 mod scalars;
+#[cfg(feature = "serde")]
+mod serde;
+mod shared;
+mod stack;
+mod std_errors;
 mod system;
+mod vtables;
 mod writer;
 
+#[cfg(feature = "serde")]
+pub use self::serde::{Serde, ViaSerde};
+pub use any_error::AnyError;
 pub use containers::WrittenBack;
 pub use functions::{FunctionPointer, RoundTrip, translate};
 pub use reader::{Origin, Reader, from_bytes};
 pub use sdrad_base::Invalid;
+pub use stack::drop_stack;
+pub use vtables::translate_dyn;
 pub(crate) use writer::{WireBuffer, with_writer_in};
 pub use writer::{Writer, to_bytes, with_wiped_wire, with_wire};
 
-/// How deeply containers may nest. It bounds the stack that a forged cycle takes.
-const MAX_DEPTH: u32 = 128;
+/// How deeply containers may nest. It bounds the time that a forged cycle takes.
+const MAX_DEPTH: u32 = 8192;
+/// So many levels of small values fit in any stack that a call is made on.
+const UNCHECKED_DEPTH: u32 = 8;
 /// From this many bytes on, a second trip through the gate is cheaper than a second copy.
 const BY_ADDRESS: usize = 2048;
 /// Stands for the address of a long run whose bytes follow on the wire after all.
@@ -37,10 +52,17 @@ const NOT_LENT: usize = 0;
 /// gives [`InvalidValue`](sdrad_base::ErrorKind::InvalidValue). Raw pointers cross as
 /// plain addresses.
 ///
-/// It is implemented for `()`, `!`, numbers, `bool`, `char`, raw pointers, tuples,
-/// arrays, slices, `Option`, `Result`, `Vec`, `Box`, strings, paths, maps, sets,
-/// `Duration`, `io::Error` and [`Error`](sdrad_base::Error). Derive it for your own types. Containers may nest
-/// 128 deep, as far as the calling thread's stack allows.
+/// Derive it for your own types, or wrap a serde type in `Serde`. It is implemented for:
+///
+/// - `()`, `!`, numbers, `NonZero`, `Wrapping`, `Saturating`, `bool`, `char` and raw pointers
+/// - tuples, arrays, slices, `Option`, `Result`, `ControlFlow`, `Ordering`, `Reverse`, ranges and `Bound`
+/// - strings, C strings, paths, `Vec` and std's other collections
+/// - `Box`, `Rc`, `Arc` and `Cow`. Each arrives with a copy of its own, so nothing is shared.
+/// - `Duration`, `SystemTime`, `Instant`, IP and socket addresses, `SeekFrom` and `ExitStatus`
+/// - std's errors of parsing and conversion, `io::Error`, [`Error`](sdrad_base::Error) and [`AnyError`]
+///
+/// Containers may nest 8192 deep. A result must also be shallow enough to drop on the calling
+/// thread, and on one with 2 MiB of stack. That is about 5000 levels of `Vec` or `Box`, or 1500 of maps.
 ///
 /// An `Option` of a function pointer, as in bindgen's structs, is [translated](translate)
 /// on the way in. It comes back only if the same call copied it in. Any other gives `InvalidValue`,
@@ -61,6 +83,9 @@ pub unsafe trait Transfer {
     /// Whether the type has no padding, and every bit pattern is a value.
     #[doc(hidden)]
     const PLAIN: bool = false;
+    /// The most stack that a drop takes, before it reaches the elements of a container.
+    #[doc(hidden)]
+    const DROP_STACK: usize = stack::FRAME;
 
     #[doc(hidden)]
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid>;

@@ -1,6 +1,5 @@
 //! Host or domain: builds a value from a wire, which it does not trust.
 
-use std::hint::black_box;
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::ptr;
@@ -8,15 +7,15 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use sdrad_base::os;
 
-use super::{BY_ADDRESS, Invalid, MAX_DEPTH, NOT_LENT, Transfer};
+use super::stack::{self, Stack, TOO_DEEP};
+use super::{BY_ADDRESS, Invalid, MAX_DEPTH, NOT_LENT, Transfer, UNCHECKED_DEPTH};
 
 /// So much may be allocated before the size of the domain is looked up.
 const FREE_ALLOWANCE: usize = 64 << 10;
 /// Elements that take no room on the wire cost time all the same.
 pub const MAX_EMPTY_ELEMENTS: usize = 1 << 20;
-/// The stack that decoding leaves unused, and what it assumes where it cannot know.
-const SPARE_STACK: usize = 32 << 10;
-const UNKNOWN_STACK: usize = 256 << 10;
+/// Comparing or hashing a key takes up to so many times the stack that dropping it does.
+const KEY_WEIGHT: usize = 8;
 pub const TOO_LARGE: Invalid = Invalid("it is too large for the receiver's memory");
 const SHORT: Invalid = Invalid("a length is larger than the data");
 const UNREADABLE: Invalid = Invalid("a pointer or length leads out of the domain's memory");
@@ -62,6 +61,17 @@ pub struct Reader<'a> {
     depth: u32,
     /// Whether long plain runs are given by address.
     borrows: bool,
+    stack: Stack,
+    /// The stack that a drop may take from this level down, or `None` until it is needed.
+    drop_budget: Option<usize>,
+    /// Whether the value is part of a key.
+    in_key: bool,
+}
+
+impl AsMut<Stack> for Reader<'_> {
+    fn as_mut(&mut self) -> &mut Stack {
+        &mut self.stack
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -82,6 +92,9 @@ impl<'a> Reader<'a> {
             allowance: FREE_ALLOWANCE,
             depth: 0,
             borrows: true,
+            stack: Stack::default(),
+            drop_budget: None,
+            in_key: false,
         }
     }
 
@@ -173,7 +186,7 @@ impl<'a> Reader<'a> {
         decode: impl FnOnce(&mut Self) -> Result<T, Invalid>,
     ) -> Result<T, Invalid> {
         if self.depth == MAX_DEPTH {
-            return Err(Invalid("it is nested too deeply, or has a cycle"));
+            return Err(TOO_DEEP);
         }
         self.depth += 1;
         let value = decode(self)?;
@@ -199,24 +212,33 @@ impl<'a> Reader<'a> {
         Ok(unsafe { Box::from_raw(Box::into_raw(one).cast()) })
     }
 
-    /// Fails if decoding a `T` might overflow the host's stack. The domain chooses how
-    /// deep a value goes, and each level has a few `T`s in its frames.
-    #[inline]
-    fn check_stack<T>(&self) -> Result<(), Invalid> {
-        const COPIES: usize = if cfg!(debug_assertions) { 16 } else { 8 };
-        if self.is_inbound() || (size_of::<T>() <= 128 && self.depth <= 8) || crate::in_domain() {
-            return Ok(());
+    /// Reads a value that the receiver will compare or hash.
+    pub(super) fn key<T: Transfer>(&mut self) -> Result<T, Invalid> {
+        let in_key = mem::replace(&mut self.in_key, true);
+        T::decode(self).inspect(|_| self.in_key = in_key)
+    }
+
+    /// Reads a level that takes `frames` bytes of stack now, and `dropping` bytes to drop.
+    ///
+    /// The domain chooses how deep a value goes. An error at any level drops that level's finished
+    /// parts, so each level keeps room for the deepest drop that the budget still allows.
+    pub(super) fn descend<T>(
+        &mut self,
+        frames: usize,
+        dropping: usize,
+        decode: impl FnOnce(&mut Self) -> Result<T, Invalid>,
+    ) -> Result<T, Invalid> {
+        if self.is_inbound() {
+            return stack::with_room(self, frames, decode);
         }
-        let (stack, here) = (os::own_stack(), os::address_of(&black_box(0_u8)));
-        let room = match stack.contains(&here) {
-            true => here - stack.start,
-            // On a coroutine's stack the bounds are unknown.
-            false => UNKNOWN_STACK.saturating_sub(os::address_of(self).abs_diff(here)),
-        };
-        match room > size_of::<T>().saturating_mul(COPIES).saturating_add(SPARE_STACK) {
-            true => Ok(()),
-            false => Err(Invalid("it is too large or too deep for this thread's stack")),
-        }
+        let budget = *self.drop_budget.get_or_insert_with(|| self.stack.drop_budget());
+        let cost = if self.in_key { dropping * KEY_WEIGHT } else { dropping };
+        self.drop_budget = Some(budget.checked_sub(cost).ok_or(Invalid(
+            "it is nested too deeply to be dropped on this thread's stack, or has a cycle",
+        ))?);
+        let value = stack::with_room(self, frames.max(budget), decode);
+        self.drop_budget = Some(budget);
+        value
     }
 
     /// Decodes `count` values one by one, into a new vector.
@@ -233,9 +255,14 @@ impl<'a> Reader<'a> {
         }
 
         self.charge(count.saturating_mul(size_of::<T>().max(1)))?;
-        self.check_stack::<T>()?;
         let mut values = with_capacity(count)?;
-        fill(self, &mut values, count).map(|()| values)
+        if size_of::<T>() <= 128 && self.depth <= UNCHECKED_DEPTH {
+            fill(self, &mut values, count)?;
+        } else {
+            let fill = |reader: &mut Self| fill(reader, &mut values, count);
+            self.descend(stack::frames_for::<T>(), T::DROP_STACK, fill)?;
+        }
+        Ok(values)
     }
 
     /// Reads `count` values, as `Writer::elements` wrote them.

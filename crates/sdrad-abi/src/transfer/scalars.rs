@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
+use std::num::NonZero;
 use std::ptr;
 
-use super::{Invalid, Reader, Transfer, Writer};
+use super::{Invalid, Reader, Transfer, Writer, drop_stack};
 use crate::__transfer_sized;
 
 macro_rules! numbers {
@@ -60,6 +61,13 @@ checked! {
     [T] *mut T as usize, |address| Some(ptr::with_exposed_provenance_mut(address)), "";
     [T] ptr::NonNull<T> as usize, |address| ptr::NonNull::new(ptr::with_exposed_provenance_mut(address)), "a NonNull is null";
 }
+
+macro_rules! non_zero {
+    ($($number:ty)*) => {
+        checked! { $([] NonZero<$number> as $number, NonZero::new, "a NonZero is zero";)* }
+    };
+}
+non_zero!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
 
 // SAFETY: it holds nothing.
 unsafe impl<T: ?Sized> Transfer for PhantomData<T> {
@@ -118,6 +126,7 @@ macro_rules! tuples {
         #[allow(unused_variables, reason = "the unit has no fields")]
         unsafe impl<$($name: Transfer),*> Transfer for ($($name,)*) {
             const LEAST_WIRE: usize = 0 $(+ $name::LEAST_WIRE)*;
+            const DROP_STACK: usize = drop_stack(&[$($name::DROP_STACK),*]);
             __transfer_sized!();
 
             #[inline]
@@ -154,6 +163,7 @@ unsafe impl<T: Transfer, const N: usize> Transfer for [T; N] {
     // A long plain array goes by address.
     const LEAST_WIRE: usize = if T::PLAIN && N * T::LEAST_WIRE > 8 { 8 } else { N * T::LEAST_WIRE };
     const PLAIN: bool = T::PLAIN;
+    const DROP_STACK: usize = drop_stack(&[drop_stack(&[T::DROP_STACK])]);
 
     /// A large array must not pass through the stack.
     fn decode_boxed(reader: &mut Reader<'_>) -> Result<Box<Self>, Invalid> {
@@ -178,6 +188,7 @@ unsafe impl<T: Transfer, const N: usize> Transfer for [T; N] {
 // SAFETY: the tag is checked, and the payload is decoded by its own type.
 unsafe impl<T: Transfer> Transfer for Option<T> {
     const LEAST_WIRE: usize = 1;
+    const DROP_STACK: usize = drop_stack(&[T::DROP_STACK]);
     __transfer_sized!();
 
     #[inline]
@@ -195,6 +206,7 @@ unsafe impl<T: Transfer> Transfer for Option<T> {
 // SAFETY: the tag is checked, and the payload is decoded by its own type.
 unsafe impl<T: Transfer, E: Transfer> Transfer for Result<T, E> {
     const LEAST_WIRE: usize = 1;
+    const DROP_STACK: usize = drop_stack(&[T::DROP_STACK, E::DROP_STACK]);
     __transfer_sized!();
 
     #[inline]

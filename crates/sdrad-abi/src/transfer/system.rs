@@ -50,8 +50,14 @@ fn kinds() -> impl Iterator<Item = ErrorKind> {
     KINDS.into_iter().chain((0..=libc::EHWPOISON).map(|it| io::Error::from_raw_os_error(it).kind()))
 }
 
+super::plain::by_parts! {
+    ErrorKind as u8:
+        |it| kinds().position(|kind| kind == *it).map_or(u8::MAX, |place| place as u8),
+        |place| kinds().nth(place.into());
+}
+
 /// An errno, or else a kind and a message.
-type IoParts = Result<i32, (u8, String)>;
+type IoParts = Result<i32, (ErrorKind, String)>;
 
 // SAFETY: the receiver builds its own error. The sender's payload, with its
 // vtable, crosses only as text.
@@ -60,8 +66,8 @@ unsafe impl Transfer for io::Error {
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        let kind = || kinds().position(|kind| kind == self.kind()).map_or(u8::MAX, |it| it as u8);
-        writer.temporary::<IoParts>(&self.raw_os_error().ok_or_else(|| (kind(), self.to_string())))
+        let parts = self.raw_os_error().ok_or_else(|| (self.kind(), self.to_string()));
+        writer.temporary::<IoParts>(&parts)
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
@@ -70,8 +76,7 @@ unsafe impl Transfer for io::Error {
             Err((kind, text)) => {
                 // The error boxes the text, and that box with its kind.
                 reader.charge(2 * size_of::<String>())?;
-                let kind: Option<ErrorKind> = kinds().nth(kind.into());
-                Ok(io::Error::new(kind.ok_or(Invalid("an I/O error has no kind"))?, text))
+                Ok(io::Error::new(kind, text))
             }
         }
     }

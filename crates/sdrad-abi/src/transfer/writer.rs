@@ -6,7 +6,8 @@ use std::{ptr, slice};
 
 use sdrad_base::{os, reserved};
 
-use super::{BY_ADDRESS, Invalid, MAX_DEPTH, NOT_LENT, Transfer};
+use super::stack::{self, Stack, TOO_DEEP};
+use super::{BY_ADDRESS, Invalid, MAX_DEPTH, NOT_LENT, Transfer, UNCHECKED_DEPTH};
 use crate::hypercall;
 
 /// Writes one wire.
@@ -27,6 +28,13 @@ pub struct Writer {
     pub keeps_capacity: bool,
     /// A longer wire than this comes from a value whose parts share memory.
     longest: usize,
+    stack: Stack,
+}
+
+impl AsMut<Stack> for Writer {
+    fn as_mut(&mut self) -> &mut Stack {
+        &mut self.stack
+    }
 }
 
 /// A wire may grow this long before the size of the domain is looked up.
@@ -113,6 +121,7 @@ impl Writer {
             may_lend: true,
             keeps_capacity: false,
             longest: UNQUESTIONED,
+            stack: Stack::default(),
         }
     }
 
@@ -150,6 +159,14 @@ impl Writer {
         self.length += bytes.len();
     }
 
+    /// Replaces bytes that were written at `offset`.
+    #[cfg(feature = "serde")]
+    pub(super) fn patch(&mut self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the first `length` bytes are written, and are the writer's.
+        let wire = unsafe { slice::from_raw_parts_mut(self.start, self.length) };
+        wire[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+
     /// Leaves no copy of what may have come from a secret.
     #[inline]
     fn wipe(&mut self) {
@@ -179,7 +196,7 @@ impl Writer {
             return Err(Invalid("a pointer or length leads out of the domain's memory"));
         }
         if self.depth == MAX_DEPTH {
-            return Err(Invalid("it is nested too deeply, or has a cycle"));
+            return Err(TOO_DEEP);
         }
         if self.length > self.longest {
             // No type takes more than four times its size on the wire.
@@ -191,7 +208,10 @@ impl Writer {
             }
         }
         self.depth += 1;
-        value.encode(self)?;
+        match self.depth <= UNCHECKED_DEPTH {
+            true => value.encode(self)?,
+            false => stack::with_room(self, 0, |writer| value.encode(writer))?,
+        }
         self.depth -= 1;
         Ok(())
     }

@@ -35,13 +35,19 @@ impl Error {
         })
     }
 
+    /// `text` with no character that a terminal obeys.
+    pub fn printable(text: &str) -> String {
+        printable(text)
+    }
+
     pub(super) fn advice(&self) -> Option<&str> {
         if self.0.capture.as_deref().is_some_and(Capture::is_in_host_code)
             && self.0.phase != Phase::Boot
         {
             return Some(
                 "this is the host's copy of the code, reached through a captured `&dyn Trait` or \
-                 function pointer; capture the concrete type, or use `sdrad::translate`",
+                 function pointer; inside the domain, pass it through `sdrad::translate_dyn` or \
+                 `sdrad::translate`, or capture the concrete type",
             );
         }
         match (&self.0.cause, self.0.place) {

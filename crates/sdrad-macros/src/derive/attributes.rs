@@ -2,7 +2,7 @@
 
 use proc_macro2::Ident;
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Error, Meta, Result, Token};
+use syn::{Attribute, Error, Field, Meta, Result, Token};
 
 const INTEGERS: &[&str] =
     &["u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128", "isize"];
@@ -48,4 +48,23 @@ pub fn has_no_invariants(attributes: &[Attribute]) -> Result<bool> {
         }
     }
     Ok(found)
+}
+
+/// Whether the field has `#[transfer(serde)]`.
+pub fn is_serde(field: &Field) -> bool {
+    field.attrs.iter().any(says_serde)
+}
+
+/// Refuses any other `#[transfer]` on a field.
+pub fn check_on_field(field: &Field) -> Result<()> {
+    let message =
+        "a field takes only `#[transfer(serde)]`; any other `#[transfer]` belongs on the type";
+    let other =
+        field.attrs.iter().find(|each| each.path().is_ident("transfer") && !says_serde(each));
+    other.map_or(Ok(()), |attribute| Err(Error::new_spanned(attribute, message)))
+}
+
+fn says_serde(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("transfer")
+        && attribute.parse_args::<Ident>().is_ok_and(|word| word == "serde")
 }

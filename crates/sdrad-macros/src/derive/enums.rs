@@ -33,7 +33,7 @@ pub fn parts(name: &Ident, data: &DataEnum, repr: &Repr) -> Result<Parts> {
             Literal::usize_unsuffixed(index).to_token_stream()
         };
         let members = fields.members();
-        let transfers = fields.iter().map(|field| transfer(&field.ty));
+        let transfers = fields.iter().map(transfer);
         let values: Vec<Ident> =
             (0..fields.len()).map(|index| syntax::local(&format!("__field{index}"))).collect();
         encoders.push(quote! {

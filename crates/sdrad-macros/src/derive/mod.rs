@@ -10,7 +10,7 @@ mod structs;
 use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Fields, Result, Type, Visibility};
+use syn::{Data, DeriveInput, Error, Field, Fields, Result, Visibility};
 
 use crate::{bounds, syntax};
 use attributes::Repr;
@@ -47,10 +47,14 @@ pub fn expand(input: DeriveInput) -> Result<TokenStream> {
             return Err(Error::new(data.union_token.span, message));
         }
     };
-    fields.iter().try_for_each(|field| check_field(field))?;
+    fields.iter().try_for_each(|field| check_field(field, &repr))?;
 
-    let generics =
-        bounds::with_transfer(name, &input.generics, fields.iter().map(|field| &field.ty));
+    let types = |is_serde| {
+        fields.iter().filter(move |it| attributes::is_serde(it) == is_serde).map(|it| &it.ty)
+    };
+    let generics = bounds::with_transfer(name, &input.generics, types(false));
+    let generics = bounds::with_serde(name, &generics, types(true));
+    let transfers = fields.iter().copied().map(transfer);
     let (parameters, arguments, conditions) = generics.split_for_impl();
     let drop_check = (!vouched).then(|| drop_check(name));
     let Parts { least_wire, plain, encode, decode } = parts;
@@ -60,6 +64,8 @@ pub fn expand(input: DeriveInput) -> Result<TokenStream> {
         unsafe impl #parameters ::sdrad::Transfer for #name #arguments #conditions {
             const LEAST_WIRE: ::core::primitive::usize = #least_wire;
             const PLAIN: ::core::primitive::bool = #plain;
+            const DROP_STACK: ::core::primitive::usize =
+                ::sdrad::__private::drop_stack(&[#(#transfers::DROP_STACK),*]);
             ::sdrad::__transfer_sized!();
 
             #[inline]
@@ -103,9 +109,12 @@ fn check_public(input: &DeriveInput, fields: &Fields) -> Result<()> {
     Ok(())
 }
 
-fn check_field(field: &Field) -> Result<()> {
-    if let Some(attribute) = field.attrs.iter().find(|each| each.path().is_ident("transfer")) {
-        return Err(Error::new_spanned(attribute, "`#[transfer]` belongs on the type"));
+fn check_field(field: &Field, repr: &Repr) -> Result<()> {
+    attributes::check_on_field(field)?;
+    if repr.packed && attributes::is_serde(field) {
+        let message = "serde borrows a field, which a packed struct does not allow\n\
+                       help: give the field the type `sdrad::Serde<_>`";
+        return Err(Error::new_spanned(&field.ty, message));
     }
     let message = "a reference cannot cross between the host and a domain\n\
                    help: hold an owned value, such as a `String`, a `Vec` or a `Box`";
@@ -133,12 +142,16 @@ fn reader() -> Ident {
 }
 
 /// `<Type as Transfer>`, placed so that a missing implementation is reported at the field.
-fn transfer(ty: &Type) -> TokenStream {
-    quote_spanned!(ty.span()=> <#ty as ::sdrad::Transfer>)
+fn transfer(field: &Field) -> TokenStream {
+    let ty = &field.ty;
+    match attributes::is_serde(field) {
+        true => quote_spanned!(ty.span()=> <#ty as ::sdrad::__private::ViaSerde>),
+        false => quote_spanned!(ty.span()=> <#ty as ::sdrad::Transfer>),
+    }
 }
 
 fn least_wire(fields: &Fields) -> TokenStream {
-    let types = fields.iter().map(|field| transfer(&field.ty));
+    let types = fields.iter().map(transfer);
     quote!(0 #(+ #types::LEAST_WIRE)*)
 }
 
@@ -146,6 +159,6 @@ fn least_wire(fields: &Fields) -> TokenStream {
 fn decode_fields(fields: &Fields) -> TokenStream {
     let reader = reader();
     let members = fields.members();
-    let types = fields.iter().map(|field| transfer(&field.ty));
+    let types = fields.iter().map(transfer);
     quote!({ #(#members: #types::decode(#reader)?),* })
 }

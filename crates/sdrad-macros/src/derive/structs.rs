@@ -11,7 +11,7 @@ pub fn parts(fields: &Fields, repr: &Repr) -> Parts {
     let (writer, reader) = (writer(), reader());
     let members: Vec<Member> = fields.members().collect();
     let types: Vec<&Type> = fields.iter().map(|field| &field.ty).collect();
-    let transfers: Vec<TokenStream> = types.iter().copied().map(transfer).collect();
+    let transfers: Vec<TokenStream> = fields.iter().map(transfer).collect();
     let (encode, built) = if repr.packed {
         // A packed field cannot be borrowed. Its copy is untyped, so that it keeps
         // the bits that C wrote and is not dropped.

@@ -18,7 +18,8 @@ pub mod support;
 /// ```
 ///
 /// Each field must implement `Transfer`, so none can be a reference or a union.
-/// Packed structs work.
+/// Packed structs work. With the `serde` feature, a field that has `#[transfer(serde)]` crosses
+/// as in `Serde`, and needs only `Serialize` and `Deserialize`.
 ///
 /// # Enums
 /// The host only ever builds a real variant. A tag that C has overwritten gives

@@ -1,0 +1,157 @@
+//! Host or domain: the stack on which a deep value is written, read and dropped.
+//!
+//! Writing and reading recurse, and go on to further *segments* when the thread's stack runs low.
+//! Dropping recurses too, and nobody can move that, so it is what limits the depth of a result.
+
+use std::hint::black_box;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+
+use sdrad_base::os::{self, PAGE};
+
+use super::Invalid;
+
+/// What one function of the compiler's drop glue takes at most, with no optimisation.
+pub const FRAME: usize = 64;
+/// The stack that stays unused.
+const SPARE: usize = 64 << 10;
+/// What is assumed of a coroutine's stack, and of a domain's.
+const UNKNOWN: usize = 256 << 10;
+const UNKNOWN_IN_DOMAIN: usize = 2 << 20;
+/// A result may move to another thread, so it must be fit to drop on one of Rust's usual 2 MiB.
+const DROP_BUDGET: Range<usize> = 8 << 10..1792 << 10;
+/// The room of a segment, beyond what its first level asks for.
+const SEGMENT: usize = 2 << 20;
+const ALL_SEGMENTS: usize = 96 << 20;
+
+pub const TOO_DEEP: Invalid = Invalid("it is nested too deeply, or has a cycle");
+
+/// The stack that the functions of one level may take, which hold a few copies of a `T`.
+pub const fn frames_for<T>() -> usize {
+    size_of::<T>().saturating_mul(if cfg!(debug_assertions) { 16 } else { 8 })
+}
+
+/// [`Transfer::DROP_STACK`](super::Transfer::DROP_STACK) of a type with such fields.
+pub const fn drop_stack(mut fields: &[usize]) -> usize {
+    let mut most = 0;
+    while let [first, rest @ ..] = fields {
+        most = if *first > most { *first } else { most };
+        fields = rest;
+    }
+    FRAME + most
+}
+
+/// The stacks of one reader or writer.
+#[derive(Default)]
+pub struct Stack {
+    /// The lowest address of the stack in use, or 0 until it is needed.
+    floor: usize,
+    /// The segment after the one in use. It is kept, or each of many siblings would map its own.
+    next: Option<Box<Segment>>,
+    /// The size of the segments in use.
+    mapped: usize,
+}
+
+struct Segment {
+    pages: Range<usize>,
+    next: Option<Box<Segment>>,
+}
+
+impl Segment {
+    fn map(size: usize) -> Result<Box<Segment>, Invalid> {
+        const NO_MEMORY: Invalid = Invalid("there is no memory for a stack as deep as the value");
+        let pages = os::map_anonymous(size, libc::PROT_NONE).map_err(|_| NO_MEMORY)?;
+        let usable = pages.start + PAGE..pages.end;
+        let segment = Box::new(Segment { pages, next: None });
+        // SAFETY: the pages are new, and the segment's.
+        unsafe { os::protect(&usable, libc::PROT_READ | libc::PROT_WRITE, None) }
+            .map_or(Err(NO_MEMORY), |_| Ok(segment))
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: `on_segment` holds a segment for as long as code runs on it.
+        unsafe { os::unmap(&self.pages) };
+    }
+}
+
+impl Stack {
+    /// The bytes that are left, beside the spare ones.
+    fn room(&mut self) -> usize {
+        let here = os::address_of(&black_box(0_u8));
+        if self.floor == 0 {
+            self.floor = match (!crate::in_domain()).then(os::own_stack) {
+                Some(own) if own.contains(&here) => own.start,
+                Some(_) => here.saturating_sub(UNKNOWN),
+                None => here.saturating_sub(UNKNOWN_IN_DOMAIN),
+            };
+        }
+        here.saturating_sub(self.floor).saturating_sub(SPARE)
+    }
+
+    /// How much stack the drop of a result may take. The rest lets most results be read with no
+    /// segment.
+    pub fn drop_budget(&mut self) -> usize {
+        (self.room() / 8 * 7).clamp(DROP_BUDGET.start, DROP_BUDGET.end)
+    }
+}
+
+/// Runs `body` with at least `need` bytes of stack.
+#[inline]
+pub fn with_room<C: AsMut<Stack>, T>(
+    context: &mut C,
+    need: usize,
+    body: impl FnOnce(&mut C) -> Result<T, Invalid>,
+) -> Result<T, Invalid> {
+    if context.as_mut().room() >= need {
+        return body(context);
+    }
+    let (mut body, mut result) = (Some(body), Err(TOO_DEEP));
+    on_segment(context, need, &mut |context| {
+        if let Some(body) = body.take() {
+            result = body(context);
+        }
+    })?;
+    result
+}
+
+#[cold]
+fn on_segment<C: AsMut<Stack>>(
+    context: &mut C,
+    need: usize,
+    body: &mut dyn FnMut(&mut C),
+) -> Result<(), Invalid> {
+    extern "C" fn run(step: usize) {
+        // SAFETY: `on_segment` passes its `step`, which outlives this call.
+        unsafe { (*ptr::with_exposed_provenance_mut::<&mut dyn FnMut()>(step))() }
+    }
+
+    let stack = context.as_mut();
+    let size = (need.min(ALL_SEGMENTS) + SEGMENT).next_multiple_of(PAGE);
+    let mut segment = match stack.next.take().filter(|it| it.pages.len() >= size - SEGMENT / 2) {
+        Some(kept) => kept,
+        None if stack.mapped + size > ALL_SEGMENTS => return Err(TOO_DEEP),
+        None => Segment::map(size)?,
+    };
+    let outer = std::mem::replace(
+        stack,
+        Stack {
+            floor: segment.pages.start + PAGE,
+            next: segment.next.take(),
+            mapped: stack.mapped + segment.pages.len(),
+        },
+    );
+    let mut outcome = Ok(());
+    let mut step: &mut dyn FnMut() =
+        &mut || outcome = panic::catch_unwind(AssertUnwindSafe(|| body(context)));
+    // SAFETY: nothing else runs on the segment, and no panic unwinds out of `step`.
+    unsafe {
+        sdrad_sys::sdrad_call_on_stack(os::address_of_mut(&mut step), run, segment.pages.end)
+    };
+    segment.next = context.as_mut().next.take();
+    *context.as_mut() = Stack { next: Some(segment), ..outer };
+    outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
+    Ok(())
+}
