@@ -67,6 +67,7 @@ crate::record! {
     pub struct Status {
         pub counters: Counters,
         pub has_checkpoint: bool,
+        pub has_stray_threads: bool,
         pub errno: i32,
     }
 }

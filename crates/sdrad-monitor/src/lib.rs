@@ -41,3 +41,4 @@ mod vm;
 
 pub use audit::statics::note_caller;
 pub use sandbox::{Brake, Protection, Sandbox};
+pub use sandbox::{MemoryGauge, Protection, Sandbox};

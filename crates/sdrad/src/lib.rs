@@ -41,7 +41,7 @@ pub use domain::{Buffer, Builder, Canceller, Domain, Handle, OneCall, Output, Pr
 pub use domain::{Arguments, Inside};
 #[cfg(feature = "macros")]
 pub use macros::{Transfer, isolate, library};
-pub use pool::{Pool, PoolGuard};
+pub use pool::{OwnedPoolGuard, Pool, PoolFuture, PoolGuard, PoolStats};
 pub use sdrad_abi::in_domain;
 pub use sdrad_abi::mode::{Access, Backend, HostAccess};
 pub use sdrad_abi::weakness::Weakness;

@@ -47,6 +47,7 @@ pub enum Rank {
     ReservedRanges,
     KeptDescriptors,
     SetUp,
+    Pools,
     LiveDomains,
 }
 

@@ -33,6 +33,8 @@ pub struct Thread {
     pub is_blocked: AtomicBool,
     /// For the caller: whether it has yet to take note of a change to its scheduling or its meter.
     pub is_changed: AtomicBool,
+    /// Whether it is running set-up, or descends from a thread that was, or from the snapshot.
+    pub is_from_setup: AtomicBool,
     /// The name that it has given itself, if it is the caller, or is to start with.
     name: Mutex<Option<CString>>,
     /// What the domain has set. New threads inherit it.

@@ -132,7 +132,10 @@ impl Runner {
             || (live.configured, live.initialised) != (setup::count(), init.len());
         let is_new = !self.is_used();
         if is_behind {
-            self.run_steps(init).map_err(Error::during_setup)?;
+            self.task.thread.is_from_setup.store(true, Relaxed);
+            let ran = self.run_steps(init);
+            self.task.thread.is_from_setup.store(false, Relaxed);
+            ran.map_err(Error::during_setup)?;
         }
         let instance = &self.task.instance;
         if (is_new || is_behind)

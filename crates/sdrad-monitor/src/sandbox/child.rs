@@ -116,6 +116,7 @@ impl Child {
         Status {
             counters: sandbox.counters(),
             has_checkpoint: sandbox.has_checkpoint(),
+            has_stray_threads: sandbox.has_stray_threads(),
             errno: sandbox.errno(),
         }
     }

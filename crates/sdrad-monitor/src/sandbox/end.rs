@@ -21,7 +21,7 @@ pub(super) fn destroy_in(runner: &mut Runner, object: Object) -> Result<(), Erro
 impl Sandbox {
     /// Runs the destructors of its objects, and then the exit handlers. With `for_good` that
     /// includes what the checkpoint holds. After an error in the domain it has been rewound.
-    fn run_destructors_and_exit(&mut self, for_good: bool) -> Result<(), Error> {
+    pub(super) fn run_destructors_and_exit(&mut self, for_good: bool) -> Result<(), Error> {
         while let Some(object) = self.objects.take_newest(for_good) {
             // In a forked host, an orphan's state is for the original process to end.
             if self.is_orphaned() {

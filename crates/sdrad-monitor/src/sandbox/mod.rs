@@ -7,6 +7,7 @@ mod end;
 mod lineage;
 mod memory;
 mod terms;
+mod pooling;
 mod tree;
 
 use std::ffi::c_int;
@@ -32,6 +33,7 @@ use crate::runner::Runner;
 use crate::sandbox::terms::Terms;
 use crate::sandbox::tree::Tree;
 pub use brake::Brake;
+pub use pooling::MemoryGauge;
 
 /// The addresses that a domain gets, unless its memory limit needs more.
 const ADDRESS_SPACE: usize = 16 << 30;

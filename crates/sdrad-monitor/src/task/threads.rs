@@ -69,6 +69,7 @@ impl Task {
     pub fn sibling(&self, guard: &MemoryGuard) -> Task {
         let (instance, supervisor) = (Arc::clone(&self.instance), Arc::clone(&self.supervisor));
         let task = Task::new(guard, instance, Arc::new(Thread::default()), supervisor);
+        task.thread.is_from_setup.store(self.thread.is_from_setup.load(Relaxed), Relaxed);
         Task { phase: self.phase, rules: self.rules.clone(), lot: Arc::clone(&self.lot), ..task }
     }
 
@@ -173,7 +174,10 @@ impl Task {
     pub fn wake_threads(&mut self, guard: &MemoryGuard) -> Result<(), Error> {
         (self.state.waking, self.state.touched) = (Waking::Never, true);
         self.clear_cache();
-        self.resume_threads(guard, &self.parked)
+        let before = self.thread.is_from_setup.swap(true, Relaxed);
+        let resumed = self.resume_threads(guard, &self.parked);
+        self.thread.is_from_setup.store(before, Relaxed);
+        resumed
     }
 
     /// An error needs a reset.

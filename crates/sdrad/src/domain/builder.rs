@@ -7,7 +7,7 @@ use sdrad_base::Error;
 use sdrad_guest::setup::Step;
 use sdrad_policy::{Options, Policy};
 
-use crate::domain::Domain;
+use crate::domain::{Domain, PoolOptions};
 
 /// Sets the limits and the policy of a [`Domain`].
 ///
@@ -25,10 +25,11 @@ use crate::domain::Domain;
 pub struct Builder {
     pub(super) options: Options,
     pub(super) init: Vec<Step>,
+    pub(crate) pool: PoolOptions,
 }
 
 impl Builder {
-    pub(crate) const DEFAULT: Builder = Builder { options: Options::DEFAULT, init: Vec::new() };
+    pub(crate) const DEFAULT: Builder = Builder { options: Options::DEFAULT, init: Vec::new(), pool: PoolOptions::DEFAULT };
 
     /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.
     ///

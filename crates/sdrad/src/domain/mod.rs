@@ -15,6 +15,7 @@ mod handle;
 mod lock;
 mod one_call;
 mod output;
+mod pooling;
 mod protection;
 mod stdio;
 
@@ -41,6 +42,7 @@ pub use engine::only_in_host;
 pub use handle::Handle;
 pub use one_call::OneCall;
 pub use output::Output;
+pub(crate) use pooling::PoolOptions;
 pub use protection::Protection;
 
 /// A compartment for code that may crash.
@@ -257,3 +259,4 @@ impl fmt::Debug for Domain {
         f.debug_struct("Domain").field("stats", &self.stats()).finish_non_exhaustive()
     }
 }
+mod stub; pub use stub::Canceller;

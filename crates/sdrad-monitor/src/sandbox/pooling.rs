@@ -1,0 +1,89 @@
+//! Host: what a pool needs to know of a sandbox, and how it gives a sandbox's memory back.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use sdrad_base::Error;
+use sdrad_platform::interrupt::POLL;
+use sdrad_platform::worker::Worker;
+
+use crate::instance::{Instance, Thread};
+use crate::sandbox::Sandbox;
+
+/// How long running threads get to end. `std::thread::scope` returns just before its threads do.
+const LAST_STEPS: Duration = Duration::from_millis(20);
+
+/// Measures an instance's memory from any thread, also during a call.
+#[derive(Clone, Default)]
+pub struct MemoryGauge(Weak<Instance>);
+
+// It only reads, under the instance's own lock.
+impl UnwindSafe for MemoryGauge {}
+impl RefUnwindSafe for MemoryGauge {}
+
+impl MemoryGauge {
+    /// How much of what the instance can write is in memory, or 0 if the instance is gone.
+    pub fn read(&self) -> usize {
+        let instance = self.0.upgrade().filter(|it| !it.space().is_orphaned());
+        instance.map_or(0, |it| it.vm.resident_size())
+    }
+}
+
+/// The threads that calls have started, and that may yet report a crash.
+fn strays(instance: &Instance) -> Vec<Arc<Thread>> {
+    let others = instance.threads.others();
+    let running = others.started.iter().filter(|(thread, worker)| {
+        !thread.is_from_setup.load(SeqCst) && !worker.as_ref().is_some_and(Worker::is_finished)
+    });
+    running.map(|(thread, _)| Arc::clone(thread)).collect()
+}
+
+impl Sandbox {
+    /// An orphan's locks belong to threads of another process.
+    fn own_instance(&self) -> Option<&Arc<Instance>> {
+        self.runner.as_ref().map(|runner| runner.instance()).filter(|_| !self.is_orphaned())
+    }
+
+    /// A gauge for its present instance, unless `old` is one.
+    pub fn newer_gauge(&self, old: &MemoryGauge) -> Option<MemoryGauge> {
+        let instance = self.runner.as_ref()?.instance();
+        (old.0.as_ptr() != Arc::as_ptr(instance)).then(|| MemoryGauge(Arc::downgrade(instance)))
+    }
+
+    /// Whether a thread has crashed, and no call has reported that yet.
+    pub fn has_failed_thread(&self) -> bool {
+        self.own_instance().is_some_and(|it| it.threads.is_stopping())
+    }
+
+    /// Whether a thread that no set-up has started could fail a later call.
+    pub fn has_stray_threads(&self) -> bool {
+        // In this order, since a thread reports its crash before it finishes.
+        self.own_instance().is_some_and(|it| !strays(it).is_empty()) || self.has_failed_thread()
+    }
+
+    /// As [`Sandbox::has_stray_threads`], after a short wait for those that may be about to end.
+    pub fn keeps_stray_threads(&self) -> bool {
+        let Some(instance) = self.own_instance() else { return false };
+        let mut start = None;
+        loop {
+            let strays = strays(instance);
+            if strays.is_empty() {
+                return instance.threads.is_stopping();
+            }
+            let is_late = start.get_or_insert_with(Instant::now).elapsed() > LAST_STEPS;
+            if strays.iter().any(|it| !it.has_ended() && (is_late || it.is_blocked.load(SeqCst))) {
+                return true;
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// As [`Sandbox::close`], but the instance is unmapped, and not kept as a spare.
+    pub fn close_and_unmap(&mut self) -> Result<(), Error> {
+        let ended = self.run_destructors_and_exit(true);
+        self.discard();
+        ended
+    }
+}
