@@ -71,6 +71,10 @@ numbered! {
         Unwound,
         /// Says in which words Rust's `stdout` keeps its length and the owner of its lock.
         StdoutLayout,
+        /// Gives the addresses of the owners of the locks of Rust's `stdout` and `stderr`.
+        OutputLocks,
+        /// Gives the host's logger the message at an address, of some length.
+        Log,
     }
 }
 

@@ -11,6 +11,7 @@
 mod call;
 mod child;
 pub mod life;
+pub mod logs;
 mod mailbox;
 pub mod output;
 pub mod setup;

@@ -46,6 +46,7 @@ pub enum Rank {
     Spaces,
     ReservedRanges,
     KeptDescriptors,
+    LogSites,
     SetUp,
     Pools,
     LiveDomains,

@@ -29,6 +29,8 @@ const RDBUF_AT: usize = 240;
 
 /// In [`STATE`]: an object has been loaded, which may be a C++ library. The monitor sets it.
 pub const LOADED: usize = 1 << 8;
+/// In [`STATE`]: `call_number` must change when this call ends.
+pub(super) const IS_COUNTED: usize = 2;
 const HAS_LIBSTDCXX: usize = 1;
 pub static STATE: AtomicUsize = AtomicUsize::new(0);
 
@@ -116,7 +118,7 @@ pub(super) fn flush_standard_streams() -> bool {
         look_for_libraries();
     }
     // SAFETY: the streams are statics, and each has a buffer or null.
-    STATE.load(Relaxed) == 0
+    STATE.load(Relaxed) & HAS_LIBSTDCXX == 0
         || RDBUFS.iter().all(|rdbuf| unsafe {
             let buffer = word(rdbuf.load(Relaxed));
             buffer == 0 || sync(buffer, libc::STDOUT_FILENO)

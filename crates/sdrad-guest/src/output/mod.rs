@@ -9,6 +9,7 @@ mod cxx;
 pub mod stdout;
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ const PAUSE: Duration = Duration::from_micros(100);
 const NO_WRITES: c_int = 8;
 /// A bit of `flags2` that glibc clears in a new stream, and does not use.
 const SEARCHED: c_int = 1 << 30;
+
+static CALL_NUMBER: AtomicUsize = AtomicUsize::new(0);
 
 /// The start of glibc's `struct _IO_FILE`, which is part of its ABI.
 #[repr(C)]
@@ -85,7 +88,19 @@ pub fn flush_stdout() {
     }
 }
 
+/// A number that changes when this call ends. Only the calls that ask for it pay for the counting.
+pub fn call_number() -> usize {
+    if STATE.load(Relaxed) & cxx::IS_COUNTED == 0 {
+        STATE.fetch_or(cxx::IS_COUNTED, Relaxed);
+    }
+    CALL_NUMBER.load(Relaxed)
+}
+
 fn flush_slowly() {
+    if STATE.load(Relaxed) & cxx::IS_COUNTED != 0 {
+        STATE.fetch_and(!cxx::IS_COUNTED, Relaxed);
+        CALL_NUMBER.fetch_add(1, Relaxed);
+    }
     keeping_errno(|| {
         // C++ may write through stdio, so it comes first.
         insist(cxx::flush_standard_streams);

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::io::{self, Stdout, Write};
+use std::io::{self, Stderr, Stdout, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -15,6 +15,8 @@ use sdrad_abi::hypercall::Service;
 
 /// The size of the lock and the writer inside it.
 const WORDS: usize = 7;
+/// The size of the lock of `stderr`, which has no buffer.
+const STDERR_WORDS: usize = 3;
 pub type State = [usize; WORDS];
 
 /// Stands in for the buffer's length if that was not found, so that every call flushes.
@@ -52,7 +54,19 @@ pub(super) fn start() {
         LENGTH.store(words().wrapping_add(index), Relaxed);
         let owner = (0..WORDS).find(|&it| (free[it], held[it]) == (0, thread_id()));
         let _ = Service::StdoutLayout.ask(index, owner.unwrap_or(WORDS));
+        let owner = owner.map_or(0, |index| words().wrapping_add(index).addr());
+        let _ = Service::OutputLocks.ask(owner, owner_of_stderr().unwrap_or(0));
     }
+}
+
+/// The address of the word in which the lock of `stderr` has its owner.
+fn owner_of_stderr() -> Option<usize> {
+    // SAFETY: a `Stderr` is a reference to a static, and the sizes are checked.
+    let words = unsafe { mem::transmute::<Stderr, *const usize>(io::stderr()) };
+    let _held = io::stderr().lock();
+    let mut all = (0..STDERR_WORDS).map(|index| words.wrapping_add(index));
+    // SAFETY: the words are in that static.
+    all.find(|word| unsafe { word.read_volatile() } == thread_id()).map(<*const usize>::addr)
 }
 
 /// Nonzero if there may be something to write.

@@ -20,6 +20,7 @@ pub struct Shape {
     pub stack_size: usize,
     /// The addresses to reserve for the domain's memory.
     pub address_space: usize,
+    pub forwards_logs: bool,
 }
 
 #[derive(Clone)]

@@ -27,6 +27,7 @@ use sdrad_platform::{Arena, MemoryGuard, Owner, Plain, Space};
 use crate::audit::Subject;
 use crate::audit::statics::Probes;
 use crate::data::Grantee;
+use crate::log::Logs;
 use crate::vm::{Mappings, Vm};
 pub use clocks::{Meter, PROCESS_TIME, thread_time};
 pub use config::{Config, Family, Lineage, Shape};
@@ -62,6 +63,7 @@ pub struct Instance {
     pub threads: Threads,
     pub grantee: Arc<Grantee>,
     pub family: Family,
+    pub logs: Logs,
     process: Mutex<Process>,
     resources: Mutex<Resources>,
     signals: signals::Signals,
@@ -94,6 +96,7 @@ impl Instance {
             threads,
             grantee,
             family,
+            logs: Logs::new(shape.forwards_logs),
             process,
             resources,
             signals,

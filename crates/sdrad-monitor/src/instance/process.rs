@@ -22,6 +22,8 @@ pub struct Process {
     /// The first failure to write buffered output in this call.
     pub unwritten: Option<Error>,
     pub actions: Actions,
+    /// The addresses of the owners of the locks of its Rust `stdout` and `stderr`.
+    pub output_locks: [usize; 2],
 }
 
 /// The start and the end of what a domain has written to standard error during one call. A failed

@@ -45,7 +45,9 @@ impl Task {
         exit: Exit,
         start: Start<'_>,
     ) -> Result<usize, Error> {
+        self.resume_logging();
         let outcome = self.start(guard, exit, start).and_then(|exit| self.serve(guard, exit));
+        self.settle_logging(&outcome);
         self.leave();
         match outcome {
             Err(Halt::Failed(error)) => Err(error),

@@ -20,6 +20,7 @@ pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int,
             return drop(started.send(Err(error)));
         }
     };
+    let _loan = task.instance.logs.lender.borrow_here();
     let real = guard.thread().tid();
     task.cpu.control().begin_call(real);
     // A thread from a snapshot keeps its id, which the kernel may give out again.

@@ -7,6 +7,7 @@ use sdrad_abi::protocol::{Input, Request};
 use sdrad_abi::transfer::{self, Transfer};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::life::{self, Changes};
+use sdrad_guest::logs::{self, protocol::Filter};
 use sdrad_guest::setup::{self, Step};
 use sdrad_platform::{MemoryGuard, thread};
 use sdrad_policy::Rules;
@@ -15,6 +16,7 @@ use super::Purpose;
 use crate::audit::hooks::Libraries;
 use crate::audit::statics;
 use crate::loader::StartUp;
+use crate::log;
 use crate::runner::Runner;
 use crate::runner::surroundings::Surroundings;
 
@@ -25,6 +27,8 @@ struct Progress {
     /// Steps from `configure`, and from `Builder::init`.
     configured: usize,
     initialised: usize,
+    /// The last filter of the host's logger that it was given, once it forwards logs.
+    filter: Option<Filter>,
 }
 
 pub struct Setup {
@@ -77,6 +81,7 @@ impl Setup {
             live.surroundings = Arc::clone(&kept.surroundings);
         }
         (live.configured, live.initialised) = (kept.configured, kept.initialised);
+        live.filter = kept.filter;
         (self.is_fresh, self.has_exited, self.must_boot) = (false, false, is_seeded);
     }
 
@@ -114,6 +119,12 @@ impl Setup {
 }
 
 impl Runner {
+    /// Changes whenever instances may have to catch up. It is never `usize::MAX`.
+    #[inline(always)]
+    pub fn set_up_stamp() -> usize {
+        setup::count() + (log::filter().0 << 24)
+    }
+
     /// Applies the host's surroundings, and runs the missing steps of `configure` and `init`. An
     /// error needs a reset.
     pub fn catch_up(&mut self, init: &[Step]) -> Result<(), Error> {
@@ -124,12 +135,20 @@ impl Runner {
         if !self.setup.is_fresh {
             self.setup.refresh();
         }
-        if self.setup.must_boot || (self.setup.has_outdated_steps() && !self.has_checkpoint) {
+        let lacks_steps =
+            |it: &Progress| (it.configured, it.initialised) != (setup::count(), init.len());
+        // A step may install a logger, and none can take the place of the one that forwards.
+        let live = &self.setup.live;
+        let blocks_steps = live.filter.is_some() && lacks_steps(live) && !self.is_used();
+        if self.setup.must_boot
+            || ((self.setup.has_outdated_steps() || blocks_steps) && !self.has_checkpoint)
+        {
             self.boot_again()?;
         }
         let live = &self.setup.live;
         let is_behind = !Arc::ptr_eq(&live.surroundings, &self.setup.wanted)
-            || (live.configured, live.initialised) != (setup::count(), init.len());
+            || lacks_steps(live)
+            || self.new_filter().is_some();
         let is_new = !self.is_used();
         if is_behind {
             self.task.thread.is_from_setup.store(true, Relaxed);
@@ -177,7 +196,20 @@ impl Runner {
             self.setup.live.initialised += 1;
             self.keep(&mut keeps)?;
         }
+        if let Some(filter) = self.new_filter() {
+            self.call_runtime::<()>(logs::follow as *const (), &filter.0)?;
+            self.setup.live.filter = Some(filter);
+            self.keep(&mut keeps)?;
+        }
         Ok(())
+    }
+
+    /// The filter of the host's logger, if the instance needs it and lacks it.
+    #[inline]
+    fn new_filter(&self) -> Option<Filter> {
+        let filter = log::filter();
+        let is_new = self.setup.live.filter.map_or(!filter.is_off(), |known| known != filter);
+        (is_new && self.config.shape.forwards_logs).then_some(filter)
     }
 
     /// Makes the present state the snapshot, as long as each step has allowed that.
@@ -220,21 +252,9 @@ impl Runner {
         let is_pristine =
             !self.has_checkpoint && !self.is_used() && self.setup.live.initialised == 0;
         let rules = self.task.rules.take_if(|_| is_pristine);
-        // A thread that woke now would keep the lifted policy, and could see half a change.
-        let waking = std::mem::take(&mut self.task.state.waking);
-        let copies = !self.config.shape.isolation.reads_host;
-        let send = |wire: std::ops::Range<usize>| {
-            let request = Request::whole(if copies { 0 } else { wire.start }, wire.len());
-            self.call_for_setup(
-                copies,
-                life::adopt as *const (),
-                &Input::of(&request).with_wire(&wire),
-            )
-        };
-        let taken = transfer::with_wire(false, |writer| changes.encode(writer), send);
-        (self.task.rules, self.task.state.waking) = (self.task.rules.take().or(rules), waking);
-        self.task.leave();
-        match taken.map_err(Error::invalid_input)?? {
+        let taken = self.call_runtime(life::adopt as *const (), changes);
+        self.task.rules = self.task.rules.take().or(rules);
+        match taken? {
             true => Ok(()),
             false => Err(Error::new(
                 ErrorKind::Setup,
@@ -244,6 +264,28 @@ impl Runner {
                 "let its policy read the locale's files, or set the locale before the checkpoint",
             )),
         }
+    }
+
+    /// Calls a function of `sdrad_guest` that takes a `Request` for `input`.
+    fn call_runtime<R: Transfer>(
+        &mut self,
+        function: *const (),
+        input: &impl Transfer,
+    ) -> Result<R, Error> {
+        // A thread that woke now would keep a lifted policy, and could see half a change.
+        let waking = std::mem::take(&mut self.task.state.waking);
+        let copies = !self.config.shape.isolation.reads_host;
+        let send = |wire: std::ops::Range<usize>| {
+            let request = Request::whole(if copies { 0 } else { wire.start }, wire.len());
+            self.call_for_setup(
+                copies,
+function,                &Input::of(&request).with_wire(&wire),
+            )
+        };
+        let taken = transfer::with_wire(false, |writer| input.encode(writer), send);
+        self.task.state.waking = waking;
+        self.task.leave();
+        taken.map_err(Error::invalid_input)?
     }
 
     /// Call this before each call of the user's.

@@ -44,6 +44,7 @@ pub fn child_of(task: &Task, asked: Options) -> Result<Sandbox, Error> {
         stack_size,
         limits: asked.limits.within(own.limits),
         policy: None,
+        forwards_logs: if own.shape.forwards_logs { asked.forwards_logs } else { Some(false) },
         ..asked
     };
     let lineage = Lineage { parent, outer, visible, rules, meters, address_space, census };

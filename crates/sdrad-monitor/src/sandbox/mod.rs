@@ -22,7 +22,7 @@ use sdrad_abi::objects::{Object, Objects};
 use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
 use sdrad_base::{Error, ErrorKind};
-use sdrad_guest::setup::{self, Step};
+use sdrad_guest::setup::Step;
 use sdrad_platform::seam::Strength;
 use sdrad_platform::{Selection, program, thread};
 use sdrad_policy::{Options, Policy, Stdio};
@@ -43,7 +43,7 @@ const NOT_READY: usize = usize::MAX;
 pub struct Sandbox {
     /// `None` before the first call, and after a reset that failed.
     runner: Option<Box<Runner>>,
-    /// How many steps `configure` had when the instance was last set up, or `NOT_READY`.
+    /// `Runner::set_up_stamp` when the instance was last set up, or `NOT_READY`.
     ready_for: usize,
     options: Options,
     init: Vec<Step>,
@@ -115,7 +115,7 @@ impl Sandbox {
     /// Call this before each call of the user's.
     #[inline(always)]
     fn get_ready(&mut self) -> Result<(), Error> {
-        if self.ready_for != setup::count() {
+        if self.ready_for != Runner::set_up_stamp() {
             hint::cold_path();
             self.cancellably(Sandbox::set_up)?;
         }
@@ -125,7 +125,7 @@ impl Sandbox {
 
     #[inline(never)]
     fn set_up(&mut self) -> Result<(), Error> {
-        let count = setup::count();
+        let count = Runner::set_up_stamp();
         self.runner()?.cpu().arm()?;
         let caught_up = self.runner.as_mut().map_or(Ok(()), |runner| runner.catch_up(&self.init));
         caught_up.map_err(|error| self.rewind(error))?;
@@ -207,8 +207,9 @@ impl Sandbox {
         let isolation =
             sdrad_platform::resolve(mode, rules.as_ref().is_some_and(|it| it.starts_programs()))?
                 .isolation;
+        let forwards_logs = self.options.forwards_logs.unwrap_or(!mode.private);
         Ok(Config {
-            shape: Shape { isolation, stack_size, address_space },
+            shape: Shape { isolation, stack_size, address_space, forwards_logs },
             limits,
             rules,
             lineage: self.lineage.clone(),

@@ -45,8 +45,11 @@ impl Task {
         body: impl FnOnce(&mut Task, &MemoryGuard) -> Result<usize, Halt> + Send,
     ) -> Result<usize, Halt> {
         let host_tid = self.cpu.control().host_tid();
+        self.lend_context();
         self.leave();
         let outcome = Worker::stand_in(|| {
+        let outcome = Worker::run(c"sdrad-caller", || {
+            let _loan = self.instance.logs.lender.borrow_here();
             let guard = self.instance.space().open()?;
             self.cpu.control().begin_call(guard.thread().tid());
             self.has_stand_in = true;

@@ -69,6 +69,7 @@ impl Baseline {
 
     fn restore_state(&self, task: &mut Task) {
         task.clear_cache();
+        task.reset_logging();
         let instance = &task.instance;
         instance.clear_timers();
         instance.clear_signals();

@@ -7,6 +7,7 @@ mod call;
 mod descriptors;
 pub mod fork;
 mod forward;
+mod logs;
 pub mod messages;
 mod signals;
 mod stop;
@@ -97,6 +98,7 @@ pub struct Task {
     /// `None` for the standard policy, and during the boot.
     pub rules: Option<Arc<Rules>>,
     pub state: ThreadState,
+    pub logging: logs::Logging,
     approvals: cache::Approvals,
     /// Holds the host's thread to the caller's affinity, while the domain runs on it.
     binding: Option<os::Affinity>,
@@ -125,6 +127,7 @@ impl Task {
             timeout,
             rules,
             state,
+            logging: Default::default(),
             approvals,
             binding,
             has_stand_in: false,
@@ -152,6 +155,7 @@ impl Task {
     #[inline]
     pub fn leave(&mut self) {
         self.cpu.leave();
+        self.suspend_logging();
         let is_attended = self.instance.threads.is_attended.load(Relaxed);
         if is_attended {
             self.stop_attending();

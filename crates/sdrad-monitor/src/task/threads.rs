@@ -178,6 +178,8 @@ impl Task {
         let resumed = self.resume_threads(guard, &self.parked);
         self.thread.is_from_setup.store(before, Relaxed);
         resumed
+        self.lend_context();
+        self.resume_threads(guard, &self.parked)
     }
 
     /// An error needs a reset.

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use sdrad_abi::hypercall::{Exempt, Service};
 use sdrad_base::os::{self, Errno};
 use sdrad_base::{Error, ErrorKind};
+use sdrad_guest::logs::protocol::MAX_MESSAGE;
+use sdrad_platform::interrupt::State;
 
 use crate::task::{Call, FAULT, INVALID, Reply, Stop};
-use crate::{faults, host_output};
+use crate::{faults, host_output, log};
 
 pub fn request(call: &mut Call<'_>) -> Reply {
     let [service, first, second, ..] = call.args;
@@ -47,7 +49,11 @@ pub fn request(call: &mut Call<'_>) -> Reply {
         }
         Service::Unwound => return Err(INVALID),
         Service::StdoutLayout if call.booting() => host_output::note_layout(first, second),
-        Service::StdoutLayout => return Err(INVALID),
+        Service::OutputLocks if call.booting() => {
+            call.instance().process().output_locks = [first, second]
+        }
+        Service::StdoutLayout | Service::OutputLocks => return Err(INVALID),
+        Service::Log => return forward_log(call, first, second),
         Service::StreamsDamaged => {
             return Err(Error::new(ErrorKind::Abort, "domain has damaged libc's list of streams")
                 .help("look for a `FILE` that is freed and not closed, or closed twice")
@@ -55,6 +61,21 @@ pub fn request(call: &mut Call<'_>) -> Reply {
         }
     }
     Ok(0)
+}
+
+fn forward_log(call: &mut Call<'_>, address: usize, length: usize) -> Reply {
+    if !call.instance().logs.is_forwarded || call.booting() {
+        return Err(Stop::Errno(libc::EPERM));
+    }
+    if length > MAX_MESSAGE {
+        return Err(INVALID);
+    }
+    let (message, task) = (call.read_many(address, length)?, &mut *call.task);
+    // A kick must not cut short a system call of the logger's. The flag is seen afterwards.
+    task.cpu.control().set_state(State::Away);
+    let verdict = task.instance.logs.answer(&mut task.logging.entered, &message);
+    task.cpu.control().set_state(State::InMonitor);
+    Ok(log::filter().to_reply(verdict?.ok_or(INVALID)?))
 }
 
 /// The library did not ask for this write, so a peer that has stalled must not hang the call. The

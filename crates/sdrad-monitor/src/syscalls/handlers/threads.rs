@@ -53,6 +53,7 @@ pub fn clone(call: &mut Call<'_>) -> Reply {
     if call.task.phase == Phase::Epilogue {
         return Err(Stop::Errno(libc::EPERM));
     }
+    call.task.lend_context();
     let (parent, mut task) = (&*call.task, call.task.sibling(call.guard));
     let real_name = || nix::sys::prctl::get_name().ok();
     *task.thread.name() =

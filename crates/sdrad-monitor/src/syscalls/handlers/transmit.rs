@@ -9,13 +9,15 @@ use libc::{mmsghdr, msghdr};
 use sdrad_abi::syscalls::SOCKET_ADDRESS;
 
 use crate::files::Descriptor;
-use crate::host_output;
 use crate::instance::LastWords;
 use crate::syscalls::authorise;
 use crate::syscalls::handlers::{control, directory, service};
 use crate::task::{Call, INVALID, Reply, Stop, messages};
+use crate::{host_output, log};
 
 const MAX_CONTROL: usize = 64 << 10;
+/// The most that the test harness gets of one `write`.
+const MAX_PRINT: usize = 1 << 20;
 
 /// Call this before a write to a standard stream. It keeps standard error for
 /// `Error::last_words`. During a boot the output is dropped, and this returns its length.
@@ -43,6 +45,25 @@ fn to_stream(call: &mut Call<'_>, buffers: &[[usize; 2]]) -> Result<Option<usize
     Ok(None)
 }
 
+/// Gives a `write` by Rust's `stdout` or `stderr` to the test harness, if that captures the caller's
+/// output. As in a direct call, what C writes is left alone. Returns the length that was taken.
+fn to_harness(call: &mut Call<'_>) -> Option<usize> {
+    let (fd, [_, buffer, length, ..]) = (call.int(0), call.args);
+    if call.number() != libc::SYS_write || call.task.is_forked() {
+        return None;
+    }
+    log::print(fd, || {
+        let lock = call.instance().process().output_locks[usize::from(fd == libc::STDERR_FILENO)];
+        let is_rusts = call.read::<usize>(lock).is_ok_and(|owner| owner != 0);
+        (is_rusts && call.hold(fd).is_ok_and(|it| it.is_hosts() && it.number() == fd))
+            .then_some(())?;
+        let bytes = call.read_many(buffer, length.min(MAX_PRINT)).ok()?;
+        // What is no text does not come from `print!`. The limit may have split a character.
+        let text = bytes.utf8_chunks().next()?.valid();
+        (text.len() == length || text.len() + 4 > MAX_PRINT).then(|| text.to_owned())
+    })
+}
+
 fn is_stream(call: &Call<'_>) -> bool {
     matches!(call.int(0), libc::STDOUT_FILENO | libc::STDERR_FILENO)
 }
@@ -55,7 +76,7 @@ fn check_flags(flags: usize) -> Result<(), Stop> {
 pub fn send(call: &mut Call<'_>) -> Reply {
     let [_, buffer, length, flags, ..] = call.args;
     if is_stream(call)
-        && let Some(length) = to_stream(call, &[[buffer, length]])?
+        && let Some(length) = to_stream(call, &[[buffer, length]])?.or_else(|| to_harness(call))
     {
         return Ok(length);
     }

@@ -6,6 +6,8 @@
 
 #![allow(unsafe_code)]
 
+pub mod capture;
+
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
