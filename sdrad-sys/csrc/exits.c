@@ -5,6 +5,7 @@
 #include "sdrad.h"
 
 HIDDEN bool sdrad_has_exit_handlers;
+bool sdrad_ignores_exit_handlers;
 
 typedef void finaliser(void);
 HIDDEN extern finaliser *__fini_array_start[], *__fini_array_end[];
@@ -31,6 +32,8 @@ HIDDEN void sdrad_exits_inspect(void)
     {                                                                                    \
         static void *_Atomic next;                                                       \
         int (*real)(void *, void *, void *) = sdrad_next_definition(&next, #name, NULL); \
+        if (sdrad_ignores_exit_handlers)                                                 \
+            return 0;                                                                    \
         sdrad_has_exit_handlers = true;                                                  \
         return real ? real(function, data, object) : -1;                                 \
     }

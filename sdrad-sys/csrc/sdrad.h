@@ -78,10 +78,17 @@ HIDDEN extern __thread stack_t sdrad_hosts_stack;
 HIDDEN void sdrad_signal_entry(void);
 
 /* actions.c */
+HIDDEN extern _Atomic uint64_t sdrad_handled_signals;
 HIDDEN bool sdrad_actions_active(void);
 HIDDEN struct action sdrad_action_get(int signal);
 HIDDEN int sdrad_action_swap(int signal, const struct action *next, struct action *old);
 HIDDEN void sdrad_action_adopt(int signal);
+
+/* exits.c */
+HIDDEN extern bool sdrad_ignores_exit_handlers;
+
+/* samples.c */
+HIDDEN bool sdrad_sample_defer(int signal, const siginfo_t *info);
 
 /* threads.c */
 HIDDEN void *sdrad_next_definition(void *_Atomic *cache, const char *name, const void *own);

@@ -16,6 +16,7 @@ macro_rules! assert_offsets {
 }
 
 mod arch;
+mod tools;
 
 /// The offsets and constants that Rust, C and assembly share, generated from `csrc/layout.h`.
 pub mod layout {
@@ -26,6 +27,8 @@ pub use arch::*;
 pub use layout::{
     SYS_SDRAD_PANIC, SYSCALL_INTERRUPTED, SYSCALL_RESTART, TRAP_INTERRUPTED as INTERRUPTED,
 };
+
+pub use tools::*;
 
 /// The size of one thread's slot in [`Runtime::stacks`].
 pub const STACK_SLOT: usize = 1 << layout::STACK_SHIFT;

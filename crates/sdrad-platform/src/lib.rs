@@ -14,6 +14,7 @@
 pub mod arch;
 mod arena;
 pub mod code;
+pub mod coverage;
 mod cpu;
 mod elsewhere;
 mod exit;
@@ -23,6 +24,7 @@ mod keys;
 pub mod machine;
 mod pku;
 mod process;
+pub mod profiler;
 pub mod program;
 mod registry;
 mod resolve;

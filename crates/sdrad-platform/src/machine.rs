@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, ptr};
@@ -90,8 +90,30 @@ fn check_wiping() -> Result<(), Error> {
     }
 }
 
+/// Fails under a tool that must own the whole address space, and so cannot follow an instance.
+pub fn check_tools() -> Result<(), Error> {
+    if sdrad_sys::sdrad_is_on_valgrind() {
+        return Err(Error::new(ErrorKind::Unsupported, "domains cannot run under valgrind").help(
+            "run the program without valgrind; to check a library with it, call the library \
+             directly, outside any domain",
+        ));
+    }
+    let name = sdrad_sys::sdrad_sanitizer();
+    if name.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the core returns a string literal.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    let what = format!("domains cannot run in a program that has {name}");
+    Err(Error::new(ErrorKind::Unsupported, what).help(
+        "build the program and its libraries without `-Zsanitizer` and `-fsanitize`, and preload no \
+         sanitizer; to check a library with one, call the library directly, outside any domain",
+    ))
+}
+
 /// Fails unless the machine has what the monitor needs on every platform.
 pub fn check() -> Result<(), Error> {
+    check_tools()?;
     survey()?;
     if filter::denies_new_code() {
         let what = "this process may not make memory executable, as under systemd's \

@@ -1,18 +1,23 @@
 //! Host: the running program, as an instance must load it again.
 
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use libc::Elf64_Phdr;
 use sdrad_base::kept::Kept;
+use sdrad_base::os::objects::{HostObject, Object};
 use sdrad_base::os::{self, FileId, ForkLock, Rank, objects};
 use sdrad_base::{Error, ErrorKind};
 
+use crate::coverage::{self, Counters};
 use crate::machine::shortage;
 
 /// Where an ELF header keeps the entry point.
@@ -42,6 +47,8 @@ pub struct Library {
 pub struct Program {
     pub executable: Image,
     pub interpreter: Option<Image>,
+    /// One for each file that was built for coverage.
+    pub coverage: Vec<Counters>,
     libraries: ForkLock<Vec<Library>>,
     /// The loader's variables, as they were when the host started.
     loader_environment: Option<Vec<Vec<u8>>>,
@@ -132,9 +139,11 @@ impl Program {
             // Only root may read it in a process that is not dumpable.
             Err(error) => shortage(error.into()).map_or(Ok(None), Err)?,
         };
+        let has_gcov = sdrad_sys::sdrad_has_gcov();
         Ok(Program {
             executable,
             interpreter,
+            coverage: libraries.iter().filter_map(|it| it.counters(has_gcov)).collect(),
             libraries: ForkLock::new(Rank::Libraries, libraries),
             loader_environment,
         })
@@ -145,6 +154,13 @@ impl Program {
         if let Some(original) = &self.loader_environment {
             variables.retain(|variable| !steers_loader(variable));
             variables.extend(original.iter().cloned());
+        }
+        if self.coverage.iter().any(Counters::is_llvms) {
+            for own in coverage::VARIABLES.map(str::as_bytes) {
+                let name = own.split_inclusive(|&byte| byte == b'=').next().unwrap_or(own);
+                variables.retain(|variable| !variable.starts_with(name));
+                variables.push(own.to_vec());
+            }
         }
         variables
     }
@@ -166,6 +182,15 @@ impl Program {
         self.libraries.lock().iter().any(is_it)
     }
 
+    /// Whether an instance's `object` is from the same file as `host`.
+    pub fn is_copy_of(&self, object: &Object, host: &HostObject<'_>) -> bool {
+        let on_disk =
+            || fs::metadata(host.name).ok().map(|it| FileId { device: it.dev(), inode: it.ino() });
+        host.range().len() == os::page_up(object.range.len())
+            && object.file.is_some()
+            && self.locate(host.base).map(|it| it.0).or_else(on_disk) == object.file
+    }
+
     /// The file and offset of an address of the host's, if instances load that file too.
     pub fn locate(&self, address: usize) -> Option<(FileId, usize)> {
         let libraries = self.libraries.lock();
@@ -175,6 +200,23 @@ impl Program {
 }
 
 impl Library {
+    fn counters(&self, has_gcov: bool) -> Option<Counters> {
+        let file = self.paths.iter().filter_map(|it| File::open(it).ok()).find(|it| self.is(it))?;
+        // SAFETY: the file has the headers and build id of what is loaded there, and a library
+        // that has counters is made to stay below.
+        let counters = unsafe { Counters::of(&file, self.range.start, has_gcov) }?;
+        let name = CString::new(self.name.as_os_str().as_bytes()).ok()?;
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the name is a C string, and with these flags no code is loaded or run.
+        let stays = name.is_empty() || !unsafe { libc::dlopen(name.as_ptr(), flags) }.is_null();
+        stays.then_some(counters)
+    }
+
+    fn is(&self, file: &File) -> bool {
+        let mut head = vec![0; self.head.len()];
+        file.read_exact_at(&mut head, 0).is_ok() && head == self.head
+    }
+
     fn open(&mut self) -> Result<OwnedFd, Error> {
         let identify = |file: &File| os::status(file.as_raw_fd()).ok().map(|s| FileId::of(&s));
         self.pinned.take_if(|(file, _)| file.get().is_none());
@@ -183,9 +225,8 @@ impl Library {
             if self.pinned.is_some() {
                 break;
             }
-            let mut head: Vec<u8> = vec![0; self.head.len()];
             match File::open(path) {
-                Ok(file) if file.read_exact_at(&mut head, 0).is_ok() && head == self.head => {
+                Ok(file) if self.is(&file) => {
                     self.pinned = identify(&file).map(|id| (Kept::new(file.into()), id));
                 }
                 Ok(_) => {}

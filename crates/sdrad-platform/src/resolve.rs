@@ -10,6 +10,7 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::code::host;
 use crate::keys::{self, sealed};
+use crate::machine;
 use crate::pku::Pku;
 use crate::process::Process;
 use crate::runtime::{self, Runtime, stack, thread};
@@ -76,6 +77,9 @@ pub fn resolve(mode: Mode, starts_programs: bool) -> Result<Selection, Error> {
     let needs_keys = mode.hardened || mode.private;
     if needs_keys {
         check_strong_mode(mode, asked, starts_programs)?;
+        if runtime::if_started().is_none() && !sdrad_abi::in_domain() {
+            machine::check_tools()?;
+        }
     }
     // Before the runtime, so that the sealed keys get the larger share if they are used first.
     let sealed = (mode.private && !sdrad_abi::in_domain()).then(sealed::get).transpose()?;

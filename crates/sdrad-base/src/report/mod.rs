@@ -10,6 +10,7 @@ mod elf;
 #[cfg(feature = "backtrace")]
 mod lines;
 
+mod sample;
 mod source;
 pub mod symbols;
 mod tables;

@@ -38,7 +38,7 @@ fn host_object(task: &Task) -> Option<Object> {
     (!task.instance.arena().owns(&os::span(ip, 1))).then(|| objects::visit(find))?
 }
 
-fn capture(task: &Task, guard: &MemoryGuard) -> Box<Capture> {
+pub(super) fn capture(task: &Task, guard: &MemoryGuard) -> Box<Capture> {
     let (instance, sp) = (&task.instance, task.cpu.registers.sp());
     let mut wanted = os::span(sp.saturating_sub(RED_ZONE), MAX_STACK);
     if let Some(top) =

@@ -3,6 +3,7 @@
 mod capture;
 mod explain;
 mod handled;
+mod sample;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,7 @@ use crate::signals::{Info, bit};
 use crate::task::Task;
 pub use capture::locate;
 pub use handled::{check_raised_again, first_crash};
+pub use sample::take_sample;
 
 /// Resolves a fault, or starts the domain's handler for it. An error ends the call.
 pub fn answer(task: &mut Task, guard: &MemoryGuard, fault: &Fault) -> Result<(), Error> {

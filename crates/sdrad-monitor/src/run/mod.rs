@@ -8,7 +8,7 @@ use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::interrupt::Expiry;
 use sdrad_platform::runtime::thread::Armed;
 use sdrad_platform::seam::Start;
-use sdrad_platform::{Exit, MemoryGuard, watchdog};
+use sdrad_platform::{Exit, MemoryGuard, profiler, watchdog};
 
 use crate::task::{Halt, Phase, Task, Waking};
 use crate::vm::Refusal;
@@ -117,6 +117,10 @@ impl Task {
         loop {
             if let Exit::Returned(status) = exit {
                 return Ok(status);
+            }
+            if profiler::is_on() {
+                self.cpu.handle_interrupt()?;
+                faults::take_sample(self, guard);
             }
             self.cpu.handle_interrupt()?;
             self.answer(guard, exit).map_err(|halt| self.locate(guard, halt))?;

@@ -13,6 +13,7 @@ use sdrad_platform::{Entry, Exit, MemoryGuard, arch};
 use crate::audit::hooks;
 use crate::instance::{Config, Shape};
 use crate::loader::{self, StartUp};
+use crate::runner::coverage::Coverage;
 use crate::runner::setup::Setup;
 use crate::runner::surroundings::Surroundings;
 use crate::runner::{Executable, Purpose, Runner};
@@ -55,6 +56,7 @@ impl Runner {
             purpose: Purpose::Call,
             setup: Setup::new(surroundings),
             start_up,
+            coverage: Coverage::default(),
             has_checkpoint: false,
             errno: 0,
             copies_input: false,
@@ -108,6 +110,7 @@ impl Runner {
             .vm
             .memory(guard)
             .write(gate_sp, &stack_top.wrapping_sub(arch::CALL_FRAME).to_ne_bytes())?;
+        self.coverage = Coverage::start(instance, guard)?;
         instance.vm.memory(guard).take_snapshot().map_err(Error::no_mapping)?;
         hooks::lull_all(instance.subject(guard)).map_err(Error::no_mapping)?;
         instance.needs_audit.store(false, Relaxed);

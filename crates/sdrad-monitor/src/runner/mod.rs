@@ -2,6 +2,7 @@
 
 mod boot;
 mod call;
+mod coverage;
 mod diagnose;
 mod input;
 mod setup;
@@ -61,6 +62,7 @@ pub struct Runner {
     pub purpose: Purpose,
     setup: setup::Setup,
     start_up: StartUp,
+    coverage: coverage::Coverage,
     /// Whether its snapshot holds a user's state, which no other domain may get.
     pub has_checkpoint: bool,
     /// The address of its `errno`.
@@ -212,7 +214,7 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        let (instance, space) = (self.instance(), self.space());
+        let (instance, space) = (&self.task.instance, self.task.instance.space());
         // In a forked host, this finds out whether the instance is an orphan.
         let guard = space.open();
         self.unwatch();
@@ -230,6 +232,9 @@ impl Drop for Runner {
         instance.family.set_config(Config::bare(self.config.shape));
         space.set_ancestors(&[]);
         if let Ok(guard) = &guard {
+            if self.is_used() {
+                self.coverage.collect(guard, false);
+            }
             self.task.release_locks(guard);
         }
         instance.grantee.end_grants();

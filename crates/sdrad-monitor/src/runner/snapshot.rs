@@ -113,6 +113,7 @@ impl Runner {
     pub(super) fn take_snapshot(&mut self) -> Result<(), Error> {
         let guard = self.space().open()?;
         self.task.cpu.control().begin_call(guard.thread().tid());
+        self.coverage.collect(&guard, true);
         let taken = self.instance().vm.memory(&guard).take_snapshot();
         self.baseline = Baseline::take(&mut self.task);
         self.task.cpu.control().end_call();
@@ -137,6 +138,7 @@ impl Runner {
             self.task.supervisor.end_children();
         }
         self.task.release_locks(&guard);
+        self.coverage.collect(&guard, false);
         // Mappings go first: a mapped file keeps its locks when it is closed.
         let restored = self.instance().vm.memory(&guard).restore();
         self.baseline.restore(&mut self.task);

@@ -19,6 +19,7 @@ use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
 use crate::process::channel::Channel;
 use crate::process::space::ChildSpace;
+use crate::profiler::{Tick, Timer};
 use crate::runtime;
 use crate::seam::{AddressSpace, Context, Pointers, Start, Store};
 
@@ -38,6 +39,7 @@ pub struct ChildContext {
     thread: Option<Idle>,
     /// Failed polls since the last successful one.
     misses: u32,
+    profiling: Timer,
 }
 
 impl Context for ChildContext {
@@ -83,7 +85,8 @@ impl Context for ChildContext {
 
 impl ChildContext {
     pub fn new(space: Arc<ChildSpace>, control: &Arc<ThreadControl>) -> ChildContext {
-        ChildContext { space, control: Arc::clone(control), thread: None, misses: 0 }
+        let (control, profiling) = (Arc::clone(control), Timer::default());
+        ChildContext { space, control, thread: None, misses: 0, profiling }
     }
 
     /// With `fresh`, the thread starts with initial floating-point state.
@@ -183,14 +186,22 @@ impl ChildContext {
         }
         self.misses = self.misses.wrapping_add(1);
         let (mut pause, mut kicked) = (RENEWAL, None::<Instant>);
+        let mut tick = None::<Tick>;
         loop {
+            if let Some(due) = tick.take_if(|it| it.left().is_zero())
+                && self.profiling.expires(&due, &self.control)
+            {
+                sdrad_sys::sdrad_sample_request();
+                child.kick(thread.tid);
+            }
+            tick = tick.or_else(Tick::next);
             if kicked.is_none() && self.control.is_interrupted() {
                 child.kick(thread.tid);
                 kicked = Some(Instant::now());
             }
             // A kick that is not for this wait must not cut each later one short.
             channel.sleep(
-                pause,
+                tick.as_ref().map_or(pause, |it| pause.min(it.left())),
                 runtime::thread::if_armed().filter(|it| kicked.is_none() && it.is_calm()),
             );
             if channel.is_back() {

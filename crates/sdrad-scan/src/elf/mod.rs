@@ -51,7 +51,8 @@ pub struct Section {
 }
 
 impl Section {
-    pub(crate) fn addresses(&self) -> Range<u64> {
+    /// Where it lies in memory.
+    pub fn addresses(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.size)
     }
 

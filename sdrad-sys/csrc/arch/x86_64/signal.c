@@ -296,7 +296,7 @@ static void save_privately(int signal, siginfo_t *info, ucontext_t *uc,
     sdrad_set_pkru(pkru);
 }
 
-/* Clears all registers but the few that a profiler needs. Nothing returns through this frame. */
+/* Clears all registers but those that say where the domain is. Nothing returns through this frame. */
 static void wipe_frame(ucontext_t *uc)
 {
     memset(uc->uc_mcontext.gregs, 0, REG_RSP * sizeof(greg_t));
@@ -310,7 +310,7 @@ static bool is_hosts(int signal, const siginfo_t *info)
 
 static void run_if_hosts(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thread *thread)
 {
-    if (is_hosts(signal, info)) {
+    if (is_hosts(signal, info) && !sdrad_sample_defer(signal, info)) {
         swap_mask(~UINT64_C(0));
         sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
         swap_mask(~UINT64_C(0));
@@ -384,7 +384,9 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
             thread->attention = 1;
     }
 
-    bool ours = is_kick(signal, info);
+    /* A profiler would unwind from a fault that is being saved into the domain's own stack. */
+    bool ours =
+        is_kick(signal, info) || (thread && thread->stopping && sdrad_sample_defer(signal, info));
     uintptr_t moved = signal == SIGILL ? sdrad_redirect(uc->uc_mcontext.gregs[REG_RIP]) : 0;
     if (moved && is_fault(signal, info)) {
         jump(uc, (const void *)moved);
