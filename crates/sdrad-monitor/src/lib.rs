@@ -40,5 +40,4 @@ mod tests;
 mod vm;
 
 pub use audit::statics::note_caller;
-pub use sandbox::{Brake, Protection, Sandbox};
-pub use sandbox::{MemoryGauge, Protection, Sandbox};
+pub use sandbox::{Brake, MemoryGauge, Protection, Sandbox};

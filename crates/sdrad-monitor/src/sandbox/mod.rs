@@ -6,8 +6,8 @@ mod child;
 mod end;
 mod lineage;
 mod memory;
-mod terms;
 mod pooling;
+mod terms;
 mod tree;
 
 use std::ffi::c_int;

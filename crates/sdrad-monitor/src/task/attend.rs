@@ -48,7 +48,6 @@ impl Task {
         self.lend_context();
         self.leave();
         let outcome = Worker::stand_in(|| {
-        let outcome = Worker::run(c"sdrad-caller", || {
             let _loan = self.instance.logs.lender.borrow_here();
             let guard = self.instance.space().open()?;
             self.cpu.control().begin_call(guard.thread().tid());

@@ -174,12 +174,11 @@ impl Task {
     pub fn wake_threads(&mut self, guard: &MemoryGuard) -> Result<(), Error> {
         (self.state.waking, self.state.touched) = (Waking::Never, true);
         self.clear_cache();
+        self.lend_context();
         let before = self.thread.is_from_setup.swap(true, Relaxed);
         let resumed = self.resume_threads(guard, &self.parked);
         self.thread.is_from_setup.store(before, Relaxed);
         resumed
-        self.lend_context();
-        self.resume_threads(guard, &self.parked)
     }
 
     /// An error needs a reset.

@@ -259,4 +259,3 @@ impl fmt::Debug for Domain {
         f.debug_struct("Domain").field("stats", &self.stats()).finish_non_exhaustive()
     }
 }
-mod stub; pub use stub::Canceller;
