@@ -54,6 +54,27 @@ impl Suite {
         }
     }
 
+    /// As [`Suite::compare`], for operations that take seconds. It takes five turns, and leaves
+    /// criterion out. A filter must be a part of `name`.
+    pub fn compare_long(&self, name: &str, target: &str, mut sides: [Side<'_>; 2]) {
+        let filter = std::env::args().skip(1).find(|it| !it.starts_with('-'));
+        if filter.is_some_and(|filter| !name.contains(&filter)) {
+            return;
+        }
+        let turn = |number: usize| {
+            let mut turn = [0.0; 2];
+            for index in [number % 2, 1 - number % 2] {
+                turn[index] = sides[index].time(1).as_nanos() as f64;
+            }
+            turn
+        };
+        let times = (0..if sdrad_measure::is_measuring() { 5 } else { 1 }).map(turn).collect();
+        let turns = Turns { table: self.table, name: name.into(), baseline: sides[0].name, times };
+        if sdrad_measure::is_measuring() {
+            turns.row(target, |[_, subject]| subject).report();
+        }
+    }
+
     /// Runs each side under criterion, and then all in turns. The first is the baseline.
     /// Returns nothing if the row is filtered out, or this run only tests the benchmarks.
     pub fn take_turns<const N: usize>(

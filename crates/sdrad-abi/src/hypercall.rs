@@ -18,8 +18,9 @@ pub const SYS_SDRAD_RELOCATE: i64 = SYS_SDRAD_PANIC + 2;
 pub const SYS_SDRAD_SIZE: i64 = SYS_SDRAD_PANIC + 3;
 /// Ends a call over a malformed value, with `Mailbox::message`.
 pub const SYS_SDRAD_INVALID: i64 = SYS_SDRAD_PANIC + 4;
-/// Ends a call in which a library's thread used a callback.
-pub const SYS_SDRAD_WRONG_THREAD: i64 = SYS_SDRAD_PANIC + 5;
+/// Runs the callback that an `Errand` names, and writes its result to a buffer of some size. It
+/// returns the result's length. With no errand it fetches a result that did not fit.
+pub const SYS_SDRAD_CALLBACK: i64 = SYS_SDRAD_PANIC + 5;
 /// Makes a [`DataRequest`].
 pub const SYS_SDRAD_DATA: i64 = SYS_SDRAD_PANIC + 6;
 /// Makes a request for a child domain.

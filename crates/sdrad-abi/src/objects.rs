@@ -12,6 +12,8 @@ pub struct Object {
     pub destructor: usize,
     /// The count of forks of the process that made it.
     pub generation: u64,
+    /// [`Objects::issue`] sets it.
+    pub serial: u64,
 }
 
 /// Each has a serial number, which is never used again.
@@ -27,7 +29,7 @@ pub struct Objects {
 
 impl Objects {
     pub fn issue(&mut self, object: Object) -> u64 {
-        self.live.insert(self.recent.end, object);
+        self.live.insert(self.recent.end, Object { serial: self.recent.end, ..object });
         self.recent.end += 1;
         self.recent.end - 1
     }

@@ -3,15 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::{mem, ptr};
+use std::mem;
 
-use sdrad_abi::hypercall::SYS_SDRAD_WRONG_THREAD;
 use sdrad_abi::instance::bounds;
 use sdrad_abi::protocol::{INLINE, Request, status};
 use sdrad_abi::transfer::{Invalid, Reader, Transfer, Writer};
 use sdrad_sys::sdrad_instance_yield;
 
-use crate::mailbox::{end_call, mailbox, reject, set_encoding};
+use crate::mailbox::{mailbox, reject, set_encoding};
 use crate::output;
 
 thread_local! {
@@ -90,7 +89,7 @@ pub unsafe fn read<T>(
 /// Writes a wire, using at most `room` bytes of the mailbox, and tells the host where
 /// it is. Only the calling thread does this.
 #[inline]
-fn post<T: Transfer + ?Sized>(value: &T, room: usize) -> Writer {
+pub(crate) fn post<T: Transfer + ?Sized>(value: &T, room: usize) -> Writer {
     set_encoding(true);
     // SAFETY: the mailbox is always mapped, and holds one wire at a time.
     unsafe {
@@ -129,28 +128,4 @@ fn send<R: Transfer>(value: R) -> usize {
         unsafe { *libc::__errno_location() = errno };
     }
     status
-}
-
-/// Runs one of the caller's callbacks.
-///
-/// # Panics
-/// Outside a domain.
-#[inline]
-pub fn call_host<A: Transfer, R: Transfer>(id: usize, argument: A) -> R {
-    assert!(sdrad_abi::in_domain(), "a callback can be called only from inside a domain");
-    if !IS_CALLER.get() {
-        end_call(SYS_SDRAD_WRONG_THREAD);
-    }
-    output::flush_stdout();
-    // A result's destructor may call back while the result waits in the mailbox.
-    // SAFETY: the mailbox is always mapped.
-    let occupied = unsafe { (*mailbox()).encoding } != 0;
-    let writer = post(&argument, if occupied { 0 } else { INLINE });
-    set_encoding(occupied);
-    // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
-    unsafe {
-        (*mailbox()).callback = id;
-        let reply = sdrad_instance_yield(writer.wire().len() << status::BITS | status::CALLBACK);
-        read(&*ptr::with_exposed_provenance(reply), R::decode)
-    }
 }

@@ -9,6 +9,7 @@
 #![allow(missing_docs)]
 
 mod call;
+mod callback;
 mod child;
 pub mod life;
 pub mod logs;
@@ -16,7 +17,6 @@ mod mailbox;
 pub mod output;
 pub mod setup;
 
-pub use call::{
-    call_host, destroy, entry_for, flush, is_panicking, read, send_slice, take_signals,
-};
+pub use call::{destroy, entry_for, flush, is_panicking, read, send_slice, take_signals};
+pub use callback::call_host;
 pub use child::{Brake, Child};

@@ -4,11 +4,14 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
-use sdrad_abi::protocol::callbacks;
+use sdrad_abi::protocol::{Lasting, callbacks};
 use sdrad_abi::transfer::Transfer;
+use sdrad_base::Error;
+
+use crate::domain::{Domain, Handle};
 
 /// A ticket with which code inside a domain calls a closure of the host's. It comes
-/// from [`with_callback`].
+/// from [`with_callback`] or [`Domain::register`].
 pub struct Callback<A, R> {
     id: usize,
     signature: PhantomData<fn(A) -> R>,
@@ -47,27 +50,61 @@ pub struct Callback<A, R> {
 /// time, but takes effect only once it has returned. If it panics, the domain is reset and
 /// the panic goes on from [`Domain::call`](crate::Domain::call).
 ///
+/// Any thread of the domain may use the ticket. `closure` always runs on the thread that made the
+/// call, so it need not be `Send`.
+///
 /// Stackful coroutines may interleave their scopes. A scope that ends on another thread, or while
 /// a suspended coroutine is inside `closure`, aborts the process.
 pub fn with_callback<A: Transfer, R: Transfer, T>(
     closure: impl FnMut(A) -> R,
     scope: impl FnOnce(Callback<A, R>) -> T,
 ) -> T {
-    callbacks::with_scope(closure, |id| scope(Callback { id, signature: PhantomData }))
+    let id = callbacks::new_id();
+    callbacks::with_scope(id, closure, || scope(Callback { id, signature: PhantomData }))
+}
+
+impl Domain {
+    /// Makes a callback that lasts as long as the object that `handle` names, for a library that
+    /// keeps it. The object's destructor may still use it.
+    ///
+    /// ```
+    /// let mut domain = sdrad::Domain::new();
+    /// let state = domain.create(|| None)?;
+    /// let double = domain.register(&state, |n: u32| n * 2)?;
+    /// domain.call_on(&state, |kept| *kept = Some(double))?;
+    /// assert_eq!(domain.call_on(&state, |kept| kept.unwrap().call(21))?, 42);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// Any thread of the domain may call it, also between calls, and one at a time gets to run it.
+    /// A reset waits until `closure` has returned, so `closure` must not wait for the domain's owner.
+    /// The rest is as for [`with_callback`].
+    ///
+    /// # Errors
+    /// [`Stale`](crate::ErrorKind::Stale) for a handle that is gone or is another domain's, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a child domain.
+    pub fn register<T, A: Transfer, R: Transfer>(
+        &mut self,
+        handle: &Handle<T>,
+        closure: impl FnMut(A) -> R + Send + 'static,
+    ) -> Result<Callback<A, R>, Error> {
+        let lasting = Lasting::new(closure);
+        let id = lasting.id;
+        self.core().tie(handle, lasting).map(|()| Callback { id, signature: PhantomData })
+    }
 }
 
 impl<A: Transfer, R: Transfer> Callback<A, R> {
     /// Inside a domain, runs the host's closure on a copy of `argument`.
     ///
     /// The domain's call ends with [`Stale`](crate::ErrorKind::Stale) if the ticket has
-    /// expired or was never issued, and with [`Unsupported`](crate::ErrorKind::Unsupported)
-    /// on a thread that the domain started.
+    /// expired or was never issued.
     ///
     /// # Panics
     /// Outside a domain.
     #[inline]
     pub fn call(self, argument: A) -> R {
-        sdrad_guest::call_host(self.id, argument)
+        sdrad_guest::call_host(self.id, &argument, R::decode)
     }
 
     /// The ticket as the `void *` that C passes back to its callbacks. It points at nothing.

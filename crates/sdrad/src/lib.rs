@@ -37,17 +37,17 @@ mod setup;
 
 pub use callback::{Callback, with_callback};
 pub use data_domain::{DataDomain, DataLock, Frozen, Grant, Stashed};
+pub use domain::{Arguments, HostStream, Inside, Stream};
 pub use domain::{Buffer, Builder, Canceller, Domain, Handle, OneCall, Output, Protection, Stats};
-pub use domain::{Arguments, Inside};
 #[cfg(feature = "macros")]
 pub use macros::{Transfer, isolate, library};
 pub use pool::{OwnedPoolGuard, Pool, PoolFuture, PoolGuard, PoolStats};
 pub use sdrad_abi::in_domain;
 pub use sdrad_abi::mode::{Access, Backend, HostAccess};
-pub use sdrad_abi::weakness::Weakness;
 #[cfg(feature = "serde")]
 pub use sdrad_abi::transfer::Serde;
 pub use sdrad_abi::transfer::{AnyError, FunctionPointer, Transfer, translate, translate_dyn};
+pub use sdrad_abi::weakness::Weakness;
 pub use sdrad_base::report::{Backtrace, Frame, Location};
 pub use sdrad_base::{Error, ErrorKind, Place};
 #[cfg(feature = "policy-file")]

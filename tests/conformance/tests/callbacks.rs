@@ -75,7 +75,7 @@ fn expired_unknown_and_foreign_callbacks_are_refused() {
             fails(Stale, || expired.call(()));
             fails(Stale, || Callback::<(), ()>::from_user_data(std::ptr::null_mut()).call(()));
             thread::spawn(move || fails(Stale, || callback.call(()))).join().unwrap();
-            fails(Unsupported, || thread::spawn(move || callback.call(())).join().is_ok());
+            fails(Stale, || thread::spawn(move || expired.call(())).join().is_ok());
             inside(|| callback.call(()));
         },
     );

@@ -126,6 +126,7 @@ fn crash_in_a_handler_leaves_no_exception_in_flight() {
 
 #[test]
 fn glogs_crash_handling_does_not_hide_the_cause() {
+    // SAFETY: each name is that of a function in the fixture which takes an `int`.
     let run = |name: &std::ffi::CStr| unsafe {
         let path = concat!(env!("OUT_DIR"), "/glog.so\0");
         let function =

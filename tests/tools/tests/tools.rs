@@ -87,7 +87,7 @@ impl Subject {
     /// How often gcov says that the loop of an object has run. It removes the counts.
     fn gcov(&self, object: &str) -> u64 {
         let report = output(self.command("gcov").args(["--stdout", &format!("{object}.o")]));
-        fs::remove_file(self.0.join(&format!("{object}.gcda"))).unwrap();
+        fs::remove_file(self.0.join(format!("{object}.gcda"))).unwrap();
         let line = report.lines().find(|line| line.contains("/* counted */")).unwrap();
         line.split(':').next().unwrap().trim().parse().unwrap()
     }
@@ -131,7 +131,11 @@ fn rusts_sanitizers_are_named() {
         ("memory", "MemorySanitizer"),
     ] {
         // MemorySanitizer raises false alarms unless std is built with it too.
-        let flags = [&format!("-Zsanitizer={flag}"), "-Cunsafe-allow-abi-mismatch=sanitizer", "-Cllvm-args=-msan-disable-checks"];
+        let flags = [
+            &format!("-Zsanitizer={flag}"),
+            "-Cunsafe-allow-abi-mismatch=sanitizer",
+            "-Cllvm-args=-msan-disable-checks",
+        ];
         assert_refused(&mut Subject::build(&flags, &[]).command("./subject"), name);
     }
 }

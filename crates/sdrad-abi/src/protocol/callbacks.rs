@@ -44,7 +44,7 @@ impl Drop for Listed<'_, '_> {
             loop {
                 // SAFETY: each scope on the list is live, since it takes itself off here.
                 let next = unsafe { link.get()?.as_ref() };
-                if next.id == self.entry.id {
+                if std::ptr::addr_eq(next, self.entry) {
                     link.set(next.outer.get());
                     return Some(());
                 }
@@ -59,25 +59,26 @@ impl Drop for Listed<'_, '_> {
     }
 }
 
-/// Runs `scope` with the number by which the domains that this thread calls reach `closure`.
-pub fn with_scope<A: Transfer, R: Transfer, T>(
-    mut closure: impl FnMut(A) -> R,
-    scope: impl FnOnce(usize) -> T,
-) -> T {
-    // Never reused, so a number that has expired stays so.
+/// The number of a callback. It is never given out again, so one that has expired stays so.
+pub fn new_id() -> usize {
     static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
+    // A parent counts from its own address, so that no number of the host's passes for its own.
+    instance::bounds().start + NEXT_ID.fetch_add(1, Relaxed)
+}
+
+/// During `scope`, lets the domains that this thread calls reach `closure` by `id`.
+pub fn with_scope<A: Transfer, R: Transfer, T>(
+    id: usize,
+    mut closure: impl FnMut(A) -> R,
+    scope: impl FnOnce() -> T,
+) -> T {
     let answer: Answer<'_> = &mut |callee, link, status, buffer| {
         super::respond(callee, link, status, buffer, &mut closure)
     };
-    let entry = Scope {
-        // A parent counts from its own address, so that no number of the host's passes for its own.
-        id: instance::bounds().start + NEXT_ID.fetch_add(1, Relaxed),
-        answer: RefCell::new(answer),
-        outer: Cell::new(INNERMOST.get()),
-    };
+    let entry = Scope { id, answer: RefCell::new(answer), outer: Cell::new(INNERMOST.get()) };
     INNERMOST.set(Some(NonNull::from(&entry).cast()));
     let _listed = Listed { entry: &entry };
-    scope(entry.id)
+    scope()
 }
 
 /// Runs the callback that `callee` has asked for.
@@ -108,7 +109,10 @@ pub(super) fn answer(
 fn unknown() -> Error {
     let help = match crate::in_domain() {
         true => "a child has only its parent's callbacks; relay the host's through one of those",
-        false => "make the call within `sdrad::with_callback`, and on the same thread",
+        false => {
+            "make the call within `sdrad::with_callback` and on the same thread, pass it the \
+             `Stream`, or see `Domain::register`"
+        }
     };
     Error::stale("domain called a callback that has expired, or was never registered").help(help)
 }

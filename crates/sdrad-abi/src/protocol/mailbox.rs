@@ -19,7 +19,14 @@ pub mod status {
     /// The wire holds the argument for `Mailbox::callback`. The host continues
     /// with the address of a `Request` that holds the result.
     pub const CALLBACK: usize = 2;
+    /// Another thread waits for a callback. The rest is the address of its [`Errand`](super::Errand),
+    /// and the host continues with a wire that holds all of the result.
+    pub const ERRAND: usize = 3;
 }
+
+/// A callback that does not go through the mailbox: its number, and the address and length of its
+/// argument's wire.
+pub type Errand = [usize; 3];
 
 /// The page through which results leave. The domain cannot unmap it.
 #[repr(C)]

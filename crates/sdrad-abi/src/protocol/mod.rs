@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 pub mod callbacks;
+mod lasting;
 mod mailbox;
 
 use std::mem;
@@ -13,7 +14,8 @@ use std::panic::{self, AssertUnwindSafe};
 use sdrad_base::{Error, os};
 
 use crate::transfer::{self, Invalid, Origin, Reader, Transfer, WireBuffer};
-pub use mailbox::{INLINE, Input, Mailbox, Request, status};
+pub use lasting::Lasting;
+pub use mailbox::{Errand, INLINE, Input, Mailbox, Request, status};
 
 /// A domain in the middle of a call.
 ///
@@ -80,15 +82,37 @@ fn answer_callbacks(
     mut status: usize,
 ) -> Result<usize, Error> {
     let buffer = &mut WireBuffer::uninit();
-    while status & status::MASK == status::CALLBACK {
-        // SAFETY: the callee vouches for the mailbox.
-        let id = unsafe { (&raw const (*link.mailbox).callback).read_volatile() };
-        status = match callbacks::answer(callee, link, id, status, buffer)? {
+    while status & status::MASK >= status::CALLBACK {
+        let answered = match status & status::MASK {
+            status::CALLBACK => {
+                // SAFETY: the callee vouches for the mailbox.
+                let id = unsafe { (&raw const (*link.mailbox).callback).read_volatile() };
+                callbacks::answer(callee, link, id, status, buffer)
+            }
+            _ => run_errand(callee, link, status, buffer),
+        };
+        status = match answered? {
             Answered::InBuffer(length) => reply(callee, os::span(os::address_of(buffer), length))?,
             Answered::Resumed(status) => status,
         };
     }
     Ok(status)
+}
+
+/// Answers for another thread. That reads the result later, so the wire must hold all of it.
+#[cold]
+fn run_errand(
+    callee: &mut dyn Callee,
+    link: &Link,
+    status: usize,
+    buffer: &mut WireBuffer,
+) -> Result<Answered, Error> {
+    let [id, ..] = errand_at(callee, status >> status::BITS)?;
+    callbacks::answer(callee, &Link { copies_input: true, ..*link }, id, status, buffer)
+}
+
+fn errand_at(origin: &dyn Origin, address: usize) -> Result<Errand, Invalid> {
+    Ok(origin.copy_out::<Errand>(address, 1)?[0])
 }
 
 enum Answered {
@@ -152,12 +176,20 @@ fn decode_inline<R: Transfer>(origin: &dyn Origin, link: &Link, status: usize) -
 /// Takes the value with which the domain has yielded.
 #[inline]
 fn yielded<A: Transfer>(origin: &dyn Origin, link: &Link, status: usize) -> Result<A, Error> {
+    if status & status::MASK == status::ERRAND {
+        let [_, address, length] = errand_at(origin, status >> status::BITS)?;
+        return decode_at(origin, address, length);
+    }
     // SAFETY: the callee vouches for the mailbox.
     let address = unsafe { (&raw const (*link.mailbox).wire).read_volatile() };
     if address == 0 {
         return decode_inline(origin, link, status);
     }
-    let wire = origin.copy_out::<u8>(address, status >> status::BITS)?;
+    decode_at(origin, address, status >> status::BITS)
+}
+
+fn decode_at<A: Transfer>(origin: &dyn Origin, address: usize, length: usize) -> Result<A, Error> {
+    let wire = origin.copy_out::<u8>(address, length)?;
     // SAFETY: `wire` outlives the reader.
     Ok(unsafe { Reader::new(wire.as_ptr(), wire.len(), Some(origin)) }.read_all(A::decode)?)
 }

@@ -80,7 +80,7 @@ pub enum Handler {
     Clone, Exit, ThreadId, RobustList, ThreadPointer, Prctl, Umask, Limits, Random, Spawn, Wait,
     Credentials, Privileged, Affinity, Priority, Scheduler, MemoryPolicy,
     // Hypercalls.
-    Ready, Relocate, WritableSize, Panic, InvalidValue, WrongThread, Service, Data, Child,
+    Ready, Relocate, WritableSize, Panic, InvalidValue, Callback, Service, Data, Child,
 }
 
 /// What an argument is, and so how the monitor checks it before the kernel gets it.

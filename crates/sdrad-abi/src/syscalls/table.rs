@@ -305,7 +305,7 @@ pub static TABLE: &[Row] = table! {
     SYS_SDRAD_RELOCATE: [Ptr] Handle(H::Relocate), Free, FORKED;
     SYS_SDRAD_SIZE: [] Handle(H::WritableSize), Free, FORKED;
     SYS_SDRAD_INVALID: [] Handle(H::InvalidValue), Free, FORKED;
-    SYS_SDRAD_WRONG_THREAD: [] Handle(H::WrongThread), Free, 0;
+    SYS_SDRAD_CALLBACK: [Ptr, Ptr, Int] Handle(H::Callback), Free, 0;
     SYS_SDRAD_SERVICE: [Int, Ptr, Ptr] Handle(H::Service), Free, BOOT;
     SYS_SDRAD_DATA: [Int, Int, Int] Handle(H::Data), Free, 0;
     SYS_SDRAD_CHILD: [Int, Int, Ptr] Handle(H::Child), Free, 0;

@@ -289,6 +289,22 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
+    /// Inside a domain, reads a `[u8]` of the caller's into the start of `target`. Returns its length.
+    pub fn fill(&mut self, target: &mut [u8]) -> Result<usize, Invalid> {
+        assert!(self.is_inbound());
+        let target = target.get_mut(..usize::decode(self)?).ok_or(SHORT)?;
+        let is_long = self.borrows && target.len() >= BY_ADDRESS;
+        // SAFETY: `target` has room, and a fault only ends the copy.
+        unsafe {
+            match if is_long { usize::decode(self)? } else { NOT_LENT } {
+                NOT_LENT => self.take(target.as_mut_ptr(), target.len())?,
+                address if os::copy(os::address_of_mut(target), address, target.len()) => {}
+                _ => return Err(UNREADABLE),
+            }
+        }
+        Ok(target.len())
+    }
+
     #[inline]
     pub(super) fn array<T: Transfer, const N: usize>(&mut self) -> Result<[T; N], Invalid> {
         if T::PLAIN && size_of::<[T; N]>() < BY_ADDRESS {

@@ -5,6 +5,7 @@
 use std::ffi::c_long;
 use std::{fs, io};
 
+use sdrad_base::os;
 use sdrad_base::os::filter::{Call, Refusal};
 
 use super::Outcome;

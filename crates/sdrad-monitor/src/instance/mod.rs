@@ -3,6 +3,7 @@
 //! Lock order: a data domain's state, `timers`, `signals`, `threads`, `process`, `resources`, `probes`, `vm`, and then the
 //! platform's.
 
+mod callbacks;
 mod clocks;
 mod config;
 mod entropy;
@@ -29,6 +30,7 @@ use crate::audit::statics::Probes;
 use crate::data::Grantee;
 use crate::log::Logs;
 use crate::vm::{Mappings, Vm};
+pub use callbacks::{Callbacks, Waiter};
 pub use clocks::{Meter, PROCESS_TIME, thread_time};
 pub use config::{Config, Family, Lineage, Shape};
 pub use entropy::Entropy;
@@ -64,6 +66,7 @@ pub struct Instance {
     pub grantee: Arc<Grantee>,
     pub family: Family,
     pub logs: Logs,
+    pub callbacks: Callbacks,
     process: Mutex<Process>,
     resources: Mutex<Resources>,
     signals: signals::Signals,
@@ -97,6 +100,7 @@ impl Instance {
             grantee,
             family,
             logs: Logs::new(shape.forwards_logs),
+            callbacks: Callbacks::default(),
             process,
             resources,
             signals,

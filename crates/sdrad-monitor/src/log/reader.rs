@@ -12,6 +12,7 @@ use super::user::one_line;
 const OWN_TARGET: &str = "sdrad";
 pub const DOMAINS_TARGET: &str = "sdrad::domain";
 
+#[derive(Debug)]
 pub enum Value<'a> {
     Null,
     Bool(bool),

@@ -4,6 +4,7 @@ pub mod thread;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use sdrad_abi::protocol::status;
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::interrupt::Expiry;
 use sdrad_platform::runtime::thread::Armed;
@@ -108,11 +109,32 @@ impl Task {
         let function = self.instance.relocate(sdrad_guest::take_signals as *const ());
         match self.cpu.enter(guard, Start { function, argument: 0, ..start })? {
             Exit::Declined => Ok(false),
-            exit => self.serve(guard, exit).map(|_| true),
+            exit => {
+                self.is_taking_signals = true;
+                let outcome = self.serve(guard, exit);
+                self.is_taking_signals = false;
+                outcome.map(|_| true)
+            }
         }
     }
 
-    /// Answers `exit` and each one after it, until the thread leaves through the gate.
+    /// The status with which the caller is to leave for another thread's callback, if it may now.
+    #[cold]
+    fn take_errand(&mut self) -> Option<usize> {
+        let is_free = self.phase == Phase::Normal && !self.is_taking_signals && !self.is_forked();
+        (is_free && self.is_caller()).then_some(())?;
+        let waiter = self.errand.insert(self.instance.callbacks.next_waiter()?);
+        Some(waiter.errand << status::BITS | status::ERRAND)
+    }
+
+    /// Goes on from where the caller left for an errand.
+    pub fn go_on(&mut self, guard: &MemoryGuard, start: Start<'_>) -> Result<usize, Error> {
+        self.recheck_descriptors();
+        self.note_attendance();
+        self.finish(guard, Exit::Interrupted, start)
+    }
+
+    /// Answers `exit` and each one after it, until the thread leaves through the gate or for an errand.
     pub fn serve(&mut self, guard: &MemoryGuard, mut exit: Exit) -> Result<usize, Halt> {
         loop {
             if let Exit::Returned(status) = exit {
@@ -124,6 +146,11 @@ impl Task {
             }
             self.cpu.handle_interrupt()?;
             self.answer(guard, exit).map_err(|halt| self.locate(guard, halt))?;
+            if self.instance.callbacks.has_waiters()
+                && let Some(status) = self.take_errand()
+            {
+                return Ok(status);
+            }
             if self.thread.is_changed.load(Relaxed) && !self.attend() {
                 return self.on_stand_in(|task, guard| task.serve(guard, Exit::Interrupted));
             }

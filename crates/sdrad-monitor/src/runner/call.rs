@@ -116,6 +116,11 @@ impl Runner {
         let guard = &self.space().open()?;
         self.task.cpu.control().begin_call(guard.thread().tid());
         self.task.cpu.control().resume_call();
+        if let Some(waiter) = self.task.errand.take() {
+            // It has left if the instance's threads are ending.
+            let _ = waiter.reply.send(self.copy_reply(guard, answer)?);
+            return self.task.go_on(guard, Start { entry: &self.entry, function: 0, argument: 0 });
+        }
         let argument =
             if self.copies_input { self.admit_reply(guard, answer)? } else { answer.address };
         self.task.enter(guard, Start { entry: &self.continuation(), function: 0, argument })
@@ -194,6 +199,9 @@ unsafe impl Callee for Runner {
 
     #[inline(always)]
     fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
+        if self.task.errand.is_some() {
+            return self.resume(answer);
+        }
         let thread = thread::armed()?;
         self.task.cpu.control().resume_call();
         let start = Start { entry: &self.continuation(), function: 0, argument: answer.address };

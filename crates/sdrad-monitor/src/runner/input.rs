@@ -9,6 +9,9 @@ use sdrad_platform::MemoryGuard;
 use crate::runner::Runner;
 use crate::vm::Refusal;
 
+/// The most that the host holds of a parent's reply to a thread of its child.
+const MAX_RELAYED: usize = 16 << 20;
+
 impl Runner {
     fn fill(&self, guard: &MemoryGuard, address: usize, from: &Range<usize>) -> Result<(), Error> {
         self.instance().vm.memory(guard).fill_inbox(address, from).map_err(|refusal| {
@@ -36,6 +39,18 @@ impl Runner {
         self.fill(guard, address, &os::span(input.address, input.size))?;
         self.reply_at = address + input.size;
         Ok(address)
+    }
+
+    /// A callback's result, for a library's thread to fetch.
+    pub(super) fn copy_reply(&self, guard: &MemoryGuard, reply: &Input) -> Result<Vec<u8>, Error> {
+        let wire = reply.wire[0]..reply.wire[1];
+        if self.config.lineage.is_some() && wire.len() > MAX_RELAYED {
+            let what = "a callback gave more than 16 MiB to a thread of a child domain";
+            return Err(Error::new(ErrorKind::ResourceLimit, what).help("return it in parts"));
+        }
+        let mut bytes = vec![0; wire.len()];
+        let is_read = bytes.is_empty() || guard.read_into(wire.start, &mut bytes);
+        is_read.then_some(bytes).ok_or_else(|| Error::invalid("a callback's result is unmapped"))
     }
 
     /// Copies a callback's result into the inbox, and returns the address of its request.

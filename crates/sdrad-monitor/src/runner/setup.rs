@@ -277,10 +277,7 @@ impl Runner {
         let copies = !self.config.shape.isolation.reads_host;
         let send = |wire: std::ops::Range<usize>| {
             let request = Request::whole(if copies { 0 } else { wire.start }, wire.len());
-            self.call_for_setup(
-                copies,
-function,                &Input::of(&request).with_wire(&wire),
-            )
+            self.call_for_setup(copies, function, &Input::of(&request).with_wire(&wire))
         };
         let taken = transfer::with_wire(false, |writer| input.encode(writer), send);
         self.task.state.waking = waking;

@@ -81,6 +81,7 @@ impl Sandbox {
 
     pub(super) fn retire(&mut self) {
         self.objects.clear();
+        self.untie_callbacks();
         self.detach_terms();
         self.runner.take().into_iter().for_each(Runner::retire);
     }

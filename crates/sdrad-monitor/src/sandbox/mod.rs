@@ -2,6 +2,7 @@
 //! addresses, and rewinds it when a call fails.
 
 mod brake;
+mod callbacks;
 mod child;
 mod end;
 mod lineage;
@@ -240,6 +241,7 @@ impl Sandbox {
     #[inline]
     fn note_reset(&mut self) {
         self.objects.reset();
+        self.untie_callbacks();
         self.ready_for = NOT_READY;
     }
 
@@ -249,6 +251,7 @@ impl Sandbox {
         self.counters.discards += 1;
         self.detach_terms();
         self.objects.clear();
+        self.untie_callbacks();
         (self.runner, self.ready_for) = (None, NOT_READY);
     }
 
@@ -265,7 +268,11 @@ impl Sandbox {
     /// Runs a destructor. It may crash, which rewinds the sandbox as any call does.
     pub fn destroy(&mut self, object: Object) -> Result<(), Error> {
         let runner = self.runner_for(ptr::with_exposed_provenance(object.destructor))?;
-        end::destroy_in(runner, object).map_err(|error| self.rewind(error.during_end()))
+        let destroyed = end::destroy_in(runner, object);
+        if let Some(instance) = self.with_callbacks() {
+            instance.callbacks.untie(object.serial..=object.serial, |_| true);
+        }
+        destroyed.map_err(|error| self.rewind(error.during_end()))
     }
 
     pub fn protection(&self) -> Result<Protection, Error> {

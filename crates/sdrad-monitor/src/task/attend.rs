@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use sdrad_base::os;
+use sdrad_base::{Error, os};
 use sdrad_platform::MemoryGuard;
 use sdrad_platform::worker::Worker;
 
@@ -36,6 +36,32 @@ impl Task {
     pub(super) fn stop_attending(&mut self) {
         self.binding = None;
         self.thread.end_stretch();
+    }
+
+    /// Call this before the user's host code runs in the middle of a system call.
+    pub fn step_out(&mut self) {
+        self.cpu.leave();
+        self.suspend_logging();
+        self.stop_attending();
+    }
+
+    /// Undoes [`Task::step_out`]. A request that has come meanwhile is seen afterwards.
+    pub fn step_in(&mut self) -> Result<(), Error> {
+        self.cpu.handle_interrupt()?;
+        self.logging.entered.resume();
+        self.cpu.control().flag();
+        match self.is_caller() {
+            true => self.note_attendance(),
+            false => self.thread.start_stretch(),
+        }
+        Ok(())
+    }
+
+    /// Has the loop that runs the caller [attend](Task::attend) to it, if that is needed.
+    pub fn note_attendance(&self) {
+        if self.instance.threads.is_attended.load(SeqCst) {
+            self.thread.is_changed.store(true, SeqCst);
+        }
     }
 
     /// Runs `body` on a stand-in, and returns the gate's status.

@@ -70,6 +70,8 @@ impl Baseline {
     fn restore_state(&self, task: &mut Task) {
         task.clear_cache();
         task.reset_logging();
+        task.errand = None;
+        while task.instance.callbacks.next_waiter().is_some() {}
         let instance = &task.instance;
         instance.clear_timers();
         instance.clear_signals();

@@ -317,19 +317,21 @@ impl Call<'_> {
             matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
                 || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
-        // SAFETY: passed on to the caller.
-        let reply = unsafe { self.issue(number, args, pointers) };
+        let reply = self.with_time_left(number, args, |call, args| {
+            // SAFETY: passed on to the caller.
+            match unsafe { call.issue(number, args, pointers) } {
+                // The library must not see EINTR for a kick that brings it no signal.
+                Err(Stop::Errno(libc::EINTR))
+                    if call.task.cpu.control().is_interrupted() && call.task.deliverable() == 0 =>
+                {
+                    Err(Stop::Restart)
+                }
+                reply => reply,
+            }
+        });
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, false));
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_sub(1, SeqCst));
-        match reply {
-            // The library must not see EINTR for a kick that brings it no signal.
-            Err(Stop::Errno(libc::EINTR))
-                if self.task.cpu.control().is_interrupted() && self.task.deliverable() == 0 =>
-            {
-                Err(Stop::Restart)
-            }
-            reply => reply,
-        }
+        reply
     }
 
     /// # Safety

@@ -9,6 +9,7 @@ pub mod fork;
 mod forward;
 mod logs;
 pub mod messages;
+mod remainder;
 mod signals;
 mod stop;
 mod threads;
@@ -17,14 +18,14 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sdrad_base::{Error, os};
 use sdrad_platform::{Cpu, MemoryGuard, watchdog};
 use sdrad_policy::Rules;
 
 use crate::data::RobustList;
-use crate::instance::{Instance, Resources, Thread};
+use crate::instance::{Instance, Resources, Thread, Waiter};
 use crate::task::fork::Fork;
 use crate::task::signals::Delivery;
 pub use baseline::Baseline;
@@ -51,6 +52,8 @@ pub struct ThreadState {
     pub first_sp: usize,
     /// The last wait for a futex of the domain's, with no time limit, that was cut short.
     pub sleeps_at: Option<[usize; 2]>,
+    /// Where a wait with a relative time limit was cut short, and when that wait had begun.
+    pub waits_since: Option<([usize; 2], Instant)>,
     /// For the caller: whether the threads of the snapshot have yet to start.
     pub waking: Waking,
     /// For the caller: how long it has waited for threads during the boot.
@@ -58,7 +61,7 @@ pub struct ThreadState {
     /// The word to clear and wake when the thread ends.
     pub exit_word: usize,
     pub robust_list: RobustList,
-    /// The result of its last request to a child domain, until it fetches that.
+    /// The result of its last callback or request to a child domain, until it fetches that.
     pub answer: Vec<u8>,
     /// See `Probes::take_trap`.
     pub retried: usize,
@@ -99,6 +102,10 @@ pub struct Task {
     pub rules: Option<Arc<Rules>>,
     pub state: ThreadState,
     pub logging: logs::Logging,
+    /// For the caller: the thread whose callback it has left the domain for.
+    pub errand: Option<Waiter>,
+    /// For the caller: whether it runs handlers ahead of a call, which cannot wait for an errand.
+    pub is_taking_signals: bool,
     approvals: cache::Approvals,
     /// Holds the host's thread to the caller's affinity, while the domain runs on it.
     binding: Option<os::Affinity>,
@@ -128,6 +135,8 @@ impl Task {
             rules,
             state,
             logging: Default::default(),
+            errand: None,
+            is_taking_signals: false,
             approvals,
             binding,
             has_stand_in: false,

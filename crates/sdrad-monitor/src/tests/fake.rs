@@ -137,7 +137,8 @@ impl Guest {
             secrecy: Secrecy::Open,
             reads_host: true,
         };
-        let shape = Shape { isolation, stack_size: PAGE, address_space: 1 << 30, forwards_logs: false };
+        let shape =
+            Shape { isolation, stack_size: PAGE, address_space: 1 << 30, forwards_logs: false };
         let arena = Arena::reserve(shape.address_space, shape.stack_size, 0).unwrap();
         let memory = os::span(arena.usable.start, 4 * PAGE);
         let space = Space::new(arena, isolation, 0).unwrap();

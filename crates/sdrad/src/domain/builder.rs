@@ -29,7 +29,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(crate) const DEFAULT: Builder = Builder { options: Options::DEFAULT, init: Vec::new(), pool: PoolOptions::DEFAULT };
+    pub(crate) const DEFAULT: Builder =
+        Builder { options: Options::DEFAULT, init: Vec::new(), pool: PoolOptions::DEFAULT };
 
     /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.
     ///

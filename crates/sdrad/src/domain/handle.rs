@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use sdrad_abi::objects::Object;
+use sdrad_abi::protocol::Lasting;
 use sdrad_abi::transfer::{Invalid, Reader, Transfer};
 use sdrad_base::Error;
 use sdrad_platform::runtime::fork;
@@ -188,11 +189,19 @@ impl Core {
         let address = address.expose_provenance();
         let destructor = (sdrad_guest::destroy::<T> as *const ()).expose_provenance();
         let serial = self.engine.objects().issue(Object {
+            serial: 0,
             address,
             destructor,
             generation: fork::generation(),
         });
         Handle { drops: self.drop_queue(), serial, address, object: PhantomData }
+    }
+
+    /// Keeps `callback` for as long as the object that `handle` names.
+    pub(crate) fn tie<T>(&mut self, handle: &Handle<T>, callback: Lasting) -> Result<(), Error> {
+        self.address_of(handle)?;
+        let help = "use `sdrad::with_callback` around each call";
+        self.engine.in_host("give a child a lasting callback", help)?.tie(handle.serial, callback)
     }
 
     #[inline]

@@ -34,7 +34,7 @@ use self::core::Core;
 use self::lock::{Biased, Owned};
 #[cfg(feature = "macros")]
 pub use arguments::Moved;
-pub use arguments::{Arguments, Inside};
+pub use arguments::{Arguments, HostStream, Inside, Stream};
 pub use buffer::Buffer;
 pub use builder::Builder;
 pub use cancel::Canceller;

@@ -4,7 +4,7 @@ use sdrad_abi::transfer::Transfer;
 use sdrad_base::Error;
 
 use super::{Pool, PoolFuture};
-use crate::domain::Domain;
+use crate::domain::{Arguments, Domain, Inside};
 
 impl Pool {
     /// Runs `f` in one of the domains.
@@ -40,6 +40,19 @@ impl Pool {
         self.lend()?.call_mut(data, f)
     }
 
+    /// As [`Domain::call_using`], in one of the domains. A handle or a buffer belongs to one domain,
+    /// so use those through [`Pool::get`].
+    ///
+    /// # Errors
+    /// As for [`Pool::call`] and [`Domain::call_using`].
+    pub fn call_using<A: Arguments, R: Transfer>(
+        &self,
+        arguments: A,
+        f: impl Fn(Inside<'_, A>) -> R,
+    ) -> Result<R, Error> {
+        self.lend()?.call_using(arguments, f)
+    }
+
     /// As [`Pool::call`], for async code. A thread of the pool makes the call, so the executor is
     /// never blocked. Dropping the future cancels the call.
     ///
@@ -66,6 +79,18 @@ impl Pool {
         f: impl Fn() -> R + Send + 'static,
     ) -> PoolFuture<R> {
         self.run_async(move |domain| domain.call(f))
+    }
+
+    /// As [`Pool::call_async`], with owned arguments such as a [`Stream`](crate::Stream).
+    ///
+    /// # Errors
+    /// As for [`Domain::call_using`] and [`Pool::run_async`].
+    pub fn call_using_async<A: Arguments + Send + 'static, R: Transfer + Send + 'static>(
+        &self,
+        arguments: A,
+        f: impl Fn(Inside<'_, A>) -> R + Send + 'static,
+    ) -> PoolFuture<R> {
+        self.run_async(move |domain| domain.call_using(arguments, f))
     }
 
     /// Runs `body` in the host, on a thread of the pool, with a borrowed domain. It may block, and

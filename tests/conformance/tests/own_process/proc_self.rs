@@ -80,7 +80,10 @@ fn status_limits_and_name_are_its_own_at_each_read() {
             String::from_utf8_lossy(&text[..length]).into_owned()
         };
         let _stale = files.each_ref().map(read);
-        (prctl(PR_SET_NAME, c"own".as_ptr()), umask(0o27), block(&[SIGUSR1]), raise(SIGUSR1));
+        prctl(PR_SET_NAME, c"own".as_ptr());
+        umask(0o27);
+        block(&[SIGUSR1]);
+        raise(SIGUSR1);
         setrlimit(RLIMIT_NOFILE, &rlimit { rlim_cur: 50, rlim_max: 60 });
         let [status, limits] = files.each_ref().map(read);
         let [a, b, c, d] = ["Name:", "Umask:", "SigBlk:", "SigPnd:"].map(|it| field(&status, it));

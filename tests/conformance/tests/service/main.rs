@@ -4,7 +4,6 @@ mod arguments;
 mod asynchronous;
 mod callbacks;
 mod cancel;
-mod logs;
 mod macros;
 mod pool;
 mod streams;

@@ -311,31 +311,68 @@ fn measure() {
         let me = std::process::id().to_string();
         let mut pids = vec![me.clone()];
         for task in std::fs::read_dir("/proc/self/task").unwrap() {
-            let text = std::fs::read_to_string(task.unwrap().path().join("children")).unwrap_or_default();
+            let text =
+                std::fs::read_to_string(task.unwrap().path().join("children")).unwrap_or_default();
             pids.extend(text.split_whitespace().map(String::from));
         }
-        let field = |file: String, name: &str| std::fs::read_to_string(file).unwrap_or_default().lines().find_map(|l| l.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok()).unwrap_or(0);
-        let pss: usize = pids.iter().map(|p| field(format!("/proc/{p}/smaps_rollup"), "Pss:") + field(format!("/proc/{p}/status"), "VmPTE:")).sum();
+        let field = |file: String, name: &str| {
+            std::fs::read_to_string(file)
+                .unwrap_or_default()
+                .lines()
+                .find_map(|l| {
+                    l.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok()
+                })
+                .unwrap_or(0)
+        };
+        let pss: usize = pids
+            .iter()
+            .map(|p| {
+                field(format!("/proc/{p}/smaps_rollup"), "Pss:")
+                    + field(format!("/proc/{p}/status"), "VmPTE:")
+            })
+            .sum();
         println!("{when}: {} MiB, {} children, {:?}", pss >> 10, pids.len() - 1, usage());
     }
     let pool = Pool::new();
     pool.call(|| ()).unwrap();
     show("one");
     let barrier = Barrier::new(300);
-    thread::scope(|s| for _ in 0..300 { s.spawn(|| { let mut d = pool.get(); d.call(|| std::hint::black_box(vec![1_u8; 1 << 20]).len()).unwrap(); barrier.wait(); }); });
-    show("burst"); println!("{:?}", pool.stats());
+    thread::scope(|s| {
+        for _ in 0..300 {
+            s.spawn(|| {
+                let mut d = pool.get();
+                d.call(|| std::hint::black_box(vec![1_u8; 1 << 20]).len()).unwrap();
+                barrier.wait();
+            });
+        }
+    });
+    show("burst");
+    println!("{:?}", pool.stats());
     let t = std::time::Instant::now();
-    eventually(|| { thread::sleep(Duration::from_millis(200)); pool.stats().idle + pool.stats().busy <= 1 });
+    eventually(|| {
+        thread::sleep(Duration::from_millis(200));
+        pool.stats().idle + pool.stats().busy <= 1
+    });
     println!("{:?} {:?}", t.elapsed(), pool.stats());
     show("after");
     let rt = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    for _ in 0..3 { rt.block_on(async {
-        let t = std::time::Instant::now();
-        for _ in 0..2000 { tokio::task::spawn_blocking(|| ()).await.unwrap(); }
-        let a = t.elapsed(); let t = std::time::Instant::now();
-        for _ in 0..2000 { pool.run_async(|_| Ok(())).await.unwrap(); }
-        let b = t.elapsed(); let t = std::time::Instant::now();
-        for _ in 0..2000 { pool.call_async(|| ()).await.unwrap(); }
-        println!("{:?} {:?} {:?}", a / 2000, b / 2000, t.elapsed() / 2000);
-    }); }
+    for _ in 0..3 {
+        rt.block_on(async {
+            let t = std::time::Instant::now();
+            for _ in 0..2000 {
+                tokio::task::spawn_blocking(|| ()).await.unwrap();
+            }
+            let a = t.elapsed();
+            let t = std::time::Instant::now();
+            for _ in 0..2000 {
+                pool.run_async(|_| Ok(())).await.unwrap();
+            }
+            let b = t.elapsed();
+            let t = std::time::Instant::now();
+            for _ in 0..2000 {
+                pool.call_async(|| ()).await.unwrap();
+            }
+            println!("{:?} {:?} {:?}", a / 2000, b / 2000, t.elapsed() / 2000);
+        });
+    }
 }

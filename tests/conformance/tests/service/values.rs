@@ -29,7 +29,7 @@ use serde_json::{Value, json};
 #[track_caller]
 fn crosses<T: Transfer + Clone + PartialEq + Debug>(domain: &mut Domain, make: impl Fn() -> T) {
     assert_eq!(domain.call(&make).unwrap(), make());
-    assert_eq!(domain.call_with(&make(), |value| T::clone(&value)).unwrap(), make());
+    assert_eq!(domain.call_with(&make(), |value| T::clone(value)).unwrap(), make());
 }
 
 macro_rules! all_cross {
@@ -290,7 +290,7 @@ fn question_mark_carries_any_error_out_with_its_sources() {
                 0 => Err(layers())?,
                 1 => Err(Box::<dyn Error>::from(layers()))?,
                 2 => Err(Report(layers()))?,
-                3 => Err(layers().into()).map_err(AnyError::from_boxed),
+                3 => Err(AnyError::from_boxed(layers().into())),
                 4 => Err(format!("case {case}"))?,
                 5 => Err(Layer("circle", None))?,
                 _ => Ok("x".parse()?),

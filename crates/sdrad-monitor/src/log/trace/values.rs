@@ -33,8 +33,10 @@ pub fn with_values<T>(
     body: impl FnOnce(&ValueSet<'_>) -> T,
 ) -> T {
     let names = site.fields();
-    let known: Vec<_> =
-        fields.iter().filter_map(|(name, value)| Some((names.field(name)?, typed(value)))).collect();
+    let known: Vec<_> = fields
+        .iter()
+        .filter_map(|(name, value)| Some((names.field(name)?, typed(value))))
+        .collect();
     let Some((first, _)) = known.first() else { return body(&names.value_set(&[])) };
     // `tracing` takes only an array, and skips the entries that have no value.
     let mut values = [(first, None); MAX_FIELDS];
@@ -48,7 +50,7 @@ pub fn with_values<T>(
 pub fn flatten(site: &Description, fields: &Fields<'_>) -> String {
     let mut line = format!("{}: {}:", site.target, site.name);
     for (name, value) in fields {
-        let _ = write!(line, " {name}={:?}", &*typed(value));
+        let _ = write!(line, " {name}={value:?}");
     }
     line
 }

@@ -1,5 +1,6 @@
 //! Host: the function behind each [`Handler`] of the table.
 
+mod callbacks;
 mod clocks;
 mod control;
 mod data;
@@ -27,7 +28,7 @@ mod waiting;
 use std::sync::Arc;
 
 use sdrad_abi::syscalls::Handler;
-use sdrad_base::{Error, ErrorKind, os};
+use sdrad_base::{Error, os};
 
 use crate::data::RobustList;
 use crate::task::{Call, Halt, Reply, Stop};
@@ -142,9 +143,6 @@ pub fn run(handler: Handler, call: &mut Call<'_>) -> Reply {
             let reason = call.instance().message(call.guard);
             Err(Error::invalid(reason.as_deref().unwrap_or("it is malformed")).into())
         }
-        Handler::WrongThread => {
-            let help = "only the thread that made the call can; have the library's threads queue their results";
-            Err(Error::new(ErrorKind::Unsupported, "domain called a callback").help(help).into())
-        }
+        Handler::Callback => callbacks::request(call),
     }
 }

@@ -1,8 +1,9 @@
-//! Host or parent domain: a call with any mix of copies, handles and buffers.
+//! Host or parent domain: a call with any mix of copies, handles, buffers and streams.
 
 #![allow(unsafe_code)]
 
 mod copies;
+mod streams;
 mod tuples;
 
 use sdrad_abi::protocol::{Input, Request};
@@ -13,6 +14,7 @@ use super::core::Core;
 use crate::domain::Domain;
 #[cfg(feature = "macros")]
 pub use copies::Moved;
+pub use streams::{HostStream, Stream};
 
 /// What [`Domain::call_using`] and [`Domain::create_using`] hand to their closure: one of these, or
 /// a tuple of up to twelve. Tuples may nest.
@@ -23,12 +25,13 @@ pub use copies::Moved;
 /// | `&mut T` | `&mut T` | It is copied in, and written back if the call succeeds. |
 /// | [`&Handle<T>`](crate::Handle) | `&mut T` | The object is in the domain already. |
 /// | [`&mut Buffer`](crate::Buffer) | `&mut [u8]` | Both sides map the same bytes. |
+/// | [`Stream`] or `&mut Stream` | [`HostStream`] | Each read, write or seek runs in the host. |
 ///
 /// No other crate can implement it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an argument that a domain can be handed",
     note = "pass `&value` or `&mut value` of a type that implements `Transfer`, `&handle`, \
-            `&mut buffer`, or a tuple of those",
+            `&mut buffer`, a `Stream`, or a tuple of those",
     note = "to read a value of any type in place, capture it in the closure"
 )]
 pub trait Arguments: Sized + for<'a> Lend<'a> {
@@ -39,6 +42,8 @@ pub trait Arguments: Sized + for<'a> Lend<'a> {
     const WRITES_BACK: bool = false;
     #[doc(hidden)]
     const HANDLES: usize = 0;
+    #[doc(hidden)]
+    const STREAMS: bool = false;
 
     /// The addresses of the handles' objects and of the buffers.
     #[doc(hidden)]
@@ -58,6 +63,12 @@ pub trait Arguments: Sized + for<'a> Lend<'a> {
     #[doc(hidden)]
     #[inline]
     fn visit_handles(&self, _visit: &mut impl FnMut(u64)) {}
+
+    /// Runs `call` once, while the domain can reach its streams.
+    #[doc(hidden)]
+    fn surround(&self, call: &mut dyn FnMut()) {
+        call()
+    }
 
     #[doc(hidden)]
     #[inline]
@@ -99,7 +110,7 @@ pub trait Arguments: Sized + for<'a> Lend<'a> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an argument that a domain can be handed",
     note = "pass `&value` or `&mut value` of a type that implements `Transfer`, `&handle`, \
-            `&mut buffer`, or a tuple of those",
+            `&mut buffer`, a `Stream`, or a tuple of those",
     note = "to read a value of any type in place, capture it in the closure"
 )]
 pub trait Lend<'a, Outlives = &'a Self> {
@@ -121,7 +132,7 @@ pub trait Lend<'a, Outlives = &'a Self> {
 pub type Inside<'a, A> = <A as Lend<'a>>::Inside;
 
 impl Domain {
-    /// Runs `f` in the domain on any mix of copies, handles and buffers. See [`Arguments`].
+    /// Runs `f` in the domain on any mix of copies, handles, buffers and streams. See [`Arguments`].
     ///
     /// ```
     /// let mut domain = sdrad::Domain::new();
@@ -170,13 +181,15 @@ impl Core {
         // SAFETY: only the domain runs this, once, in the call below. The handles are distinct.
         let run = move |copies: &mut A::Copies| f(unsafe { A::lend(places, copies) });
         if !A::COPIES {
-            return self.call(move || run(&mut A::decode(None).expect("nothing is copied")));
+            let run = move || run(&mut A::decode(None).expect("nothing is copied"));
+            return with_streams(&arguments, || self.call(run));
         }
         if !A::WRITES_BACK {
-            return self.send_in(&arguments, move |mut copies| run(&mut copies));
+            let run = move |mut copies| run(&mut copies);
+            return with_streams(&arguments, || self.send_in(&arguments, run));
         }
-        let (result, changes) =
-            self.send_in(&arguments, move |mut copies| (run(&mut copies), A::changes(copies)))?;
+        let run = move |mut copies| (run(&mut copies), A::changes(copies));
+        let (result, changes) = with_streams(&arguments, || self.send_in(&arguments, run))?;
         match arguments.check(&changes).and_then(|()| arguments.write_back(changes)) {
             Ok(()) => Ok(result),
             Err(invalid) => Err(self.engine.rewind(invalid.into())),
@@ -202,6 +215,16 @@ impl Core {
         })
         .map_err(Error::invalid_input)?
     }
+}
+
+#[inline(always)]
+fn with_streams<A: Arguments, T>(arguments: &A, call: impl FnOnce() -> T) -> T {
+    if !A::STREAMS {
+        return call();
+    }
+    let (mut call, mut result) = (Some(call), None);
+    arguments.surround(&mut || result = call.take().map(|call| call()));
+    result.expect("the arguments run the call")
 }
 
 /// It compares serial numbers, since objects of no size share an address.

@@ -18,6 +18,7 @@ macro_rules! tuples {
             const COPIES: bool = false $(|| $name::COPIES)*;
             const WRITES_BACK: bool = false $(|| $name::WRITES_BACK)*;
             const HANDLES: usize = 0 $(+ $name::HANDLES)*;
+            const STREAMS: bool = false $(|| $name::STREAMS)*;
             type Places = ($($name::Places,)*);
             type Copies = ($($name::Copies,)*);
             type Changes = ($($name::Changes,)*);
@@ -30,6 +31,11 @@ macro_rules! tuples {
             #[inline]
             fn visit_handles(&self, visit: &mut impl FnMut(u64)) {
                 $(self.$index.visit_handles(visit);)*
+            }
+
+            fn surround(&self, call: &mut dyn FnMut()) {
+                $(let call = &mut || self.$index.surround(call);)*
+                call()
             }
 
             #[inline]
