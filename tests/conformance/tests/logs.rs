@@ -94,7 +94,7 @@ fn logs_are_those_of_a_direct_call_from_any_thread_and_before_a_crash() {
                 std::process::abort()
             });
             say();
-            assert_eq!(lines(), SAID.repeat(5));
+            assert_eq!(lines(), SAID.repeat(6));
         }
     }
 }

@@ -105,7 +105,7 @@ pub fn with_room<C: AsMut<Stack>, T>(
     need: usize,
     body: impl FnOnce(&mut C) -> Result<T, Invalid>,
 ) -> Result<T, Invalid> {
-    if context.as_mut().room() >= need {
+    if context.as_mut().room() > need {
         return body(context);
     }
     let (mut body, mut result) = (Some(body), Err(TOO_DEEP));

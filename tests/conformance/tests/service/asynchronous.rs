@@ -90,7 +90,7 @@ fn dropped_future_ends_the_call_in_progress_and_all_later_ones_of_its_closure() 
     }));
     has_begun.recv().unwrap();
     drop(future);
-    assert_eq!(reports.recv().unwrap(), [ErrorKind::Disabled; 2]);
+    assert_eq!(reports.recv().unwrap(), [ErrorKind::Cancelled; 2]);
     assert_eq!(pool.call(|| 7).unwrap(), 7);
 }
 

@@ -170,7 +170,8 @@ fn lasting_callback_may_use_domains_fork_and_outlast_a_deadline() {
     assert_eq!(domain.register(&far, |()| ()).unwrap_err().kind(), Stale);
     assert_eq!(domain.call(|| work.call(false)).unwrap(), 42);
     let soon = Instant::now() + Duration::from_millis(100);
-    fails_in(&mut domain.deadline(soon), Timeout, || (work.call(true), unsafe { libc::pause() }));
+    let late = domain.deadline(soon).call(|| (work.call(true), unsafe { libc::pause() }));
+    assert_eq!(late.unwrap_err().kind(), Timeout);
 }
 
 #[test]

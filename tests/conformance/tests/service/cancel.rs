@@ -88,7 +88,8 @@ fn cancel_ends_set_up_and_spares_a_destructor() {
     let canceller = domain.canceller();
     let hung = thread::spawn(move || domain.call(|| ()));
     eventually(|| (canceller.cancel(), hung.is_finished()).1);
-    assert_eq!(hung.join().unwrap().unwrap_err().kind(), Cancelled);
+    let error = hung.join().unwrap().unwrap_err();
+    assert_eq!(error.kind(), Cancelled, "{error}");
 
     struct CallsBack(sdrad::Callback<(), ()>);
     impl Drop for CallsBack {

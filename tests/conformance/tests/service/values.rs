@@ -371,7 +371,8 @@ fn deepest_result_that_crosses_can_be_dropped() {
             assert!(($from / 3..$from).contains(&depth), "{}: {depth}", stringify!($type));
         }};
     }
-    on_stack(512 << 10, || {
+    // glibc would reuse a stack of up to four times the size, such as another test's 2 MiB.
+    on_stack(500 << 10, || {
         through!(1700, Box<Level>, Box::new);
         through!(1700, Box<[Level]>, |it| [it].into());
         through!(1200, Vec<Level>, |it| vec![it]);
