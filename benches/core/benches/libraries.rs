@@ -3,7 +3,7 @@
 use sdrad_bench::launch;
 
 const PACKAGES: &str = "g++ make pkg-config libjpeg-dev libleveldb-dev libpcre2-dev libpng-dev \
-    libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev libzstd-dev zlib1g-dev";
+    libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev zlib1g-dev";
 
 fn main() {
     let programs = ["leveldb", "reset-jemalloc", "reset-linked", "snappy", "sqlite", "zstd"];

@@ -1,5 +1,6 @@
 //! Compiler: `#[isolate]`.
 
+use proc_macro2::TokenTree;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::parse::Parser;
@@ -133,8 +134,20 @@ fn names_self(function: &ItemFn) -> bool {
             self.0 |= ident == "Self";
         }
 
+        fn visit_macro(&mut self, call: &syn::Macro) {
+            self.0 |= has_self(call.tokens.clone());
+        }
+
         // An item in the body has its own `Self`.
         fn visit_item(&mut self, _: &Item) {}
+    }
+
+    fn has_self(tokens: TokenStream) -> bool {
+        tokens.into_iter().any(|token| match token {
+            TokenTree::Group(group) => has_self(group.stream()),
+            TokenTree::Ident(ident) => ident == "Self",
+            _ => false,
+        })
     }
 
     let mut search = Search(false);

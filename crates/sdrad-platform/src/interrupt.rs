@@ -158,7 +158,7 @@ impl ThreadControl {
         }
         self.expired.fetch_max(call << Expiry::BITS | why as u64, Relaxed);
         self.request_interrupt(State::InMonitor);
-        self.expire_inner();
+        self.expire_inner_if(|| self.call() == Some(call));
     }
 
     pub fn set_inner(&self, inner: Option<Arc<ThreadControl>>) {
@@ -168,8 +168,13 @@ impl ThreadControl {
     /// Ends the call of the child domain that this thread is running. It misses a call that is just
     /// starting, so callers repeat it until this thread has stopped.
     pub fn expire_inner(&self) {
-        // Under the lock, the child cannot pass to another domain.
+        self.expire_inner_if(|| true);
+    }
+
+    fn expire_inner_if(&self, is_meant: impl FnOnce() -> bool) {
+        // Under the lock, the child cannot pass to another domain, or to another call.
         if let Some(inner) = &*os::lock(&self.inner)
+            && is_meant()
             && let Some(call) = inner.call()
         {
             inner.expire(call, Expiry::Parent);

@@ -77,7 +77,8 @@ impl Domain {
     /// ```
     ///
     /// Any thread of the domain may call it, also between calls, and one at a time gets to run it.
-    /// A reset waits until `closure` has returned, so `closure` must not wait for the domain's owner.
+    /// A reset waits until `closure` has returned, so `closure` must not use the domain, or wait for
+    /// its owner. The object of a handle that it drops is destroyed before the next call.
     /// The rest is as for [`with_callback`].
     ///
     /// # Errors

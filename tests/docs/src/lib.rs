@@ -11,6 +11,10 @@ struct Readme;
 struct Guide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/bindings.md")]
+struct Bindings;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/setup.md")]
 struct Setup;
 

@@ -1,9 +1,11 @@
 //! Host: a callback that outlives a call. It runs on whichever thread of the domain calls it.
 
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use sdrad_base::{Error, os};
 
@@ -14,12 +16,34 @@ type Answer = Box<dyn FnMut(&dyn Origin, Errand) -> Result<Vec<u8>, Error> + Sen
 
 pub struct Lasting {
     pub id: usize,
-    answer: Mutex<Answer>,
+    /// `None` only while it is dropped.
+    answer: Mutex<Option<Answer>>,
     /// The thread that is in the closure, or 0.
     runner: AtomicI32,
 }
 
+thread_local!(static IS_RUNNING: Cell<bool> = const { Cell::new(false) });
+
+fn run<T>(users_code: impl FnOnce() -> T) -> thread::Result<T> {
+    let before = IS_RUNNING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(users_code));
+    IS_RUNNING.set(before);
+    outcome
+}
+
+/// It is dropped in the middle of a reset, which must go on. The panic hook reports a panic.
+impl Drop for Lasting {
+    fn drop(&mut self) {
+        let _ = run(|| *os::lock(&self.answer) = None);
+    }
+}
+
 impl Lasting {
+    /// Whether this thread is in one. It may be a domain's own thread, which cannot reset that domain.
+    pub fn is_running() -> bool {
+        IS_RUNNING.get()
+    }
+
     /// Set in the number of each, and of no other callback.
     pub const MARK: usize = 1 << 62;
 
@@ -30,7 +54,11 @@ impl Lasting {
             let result = closure(decode_at(origin, address, length)?);
             transfer::to_bytes(&result).map_err(Error::invalid_input)
         });
-        Lasting { id: callbacks::new_id() | Lasting::MARK, answer: answer.into(), runner: 0.into() }
+        Lasting {
+            id: callbacks::new_id() | Lasting::MARK,
+            answer: Some(answer).into(),
+            runner: 0.into(),
+        }
     }
 
     /// Runs the closure on the real thread `tid`, after any other thread has finished with it.
@@ -41,7 +69,7 @@ impl Lasting {
         }
         let mut answer = os::lock(&self.answer);
         self.runner.store(tid, Relaxed);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| answer(origin, errand)));
+        let outcome = run(|| answer.as_mut().expect("it is not being dropped")(origin, errand));
         self.runner.store(0, Relaxed);
         outcome.unwrap_or_else(|payload| Err(Error::host_panic(payload)))
     }

@@ -58,6 +58,8 @@ pub struct Reader<'a> {
     origin: Option<&'a dyn Origin>,
     allocated: usize,
     allowance: usize,
+    /// The bytes that have been gone through to build errors.
+    pub(super) scanned: usize,
     depth: u32,
     /// Whether long plain runs are given by address.
     borrows: bool,
@@ -90,6 +92,7 @@ impl<'a> Reader<'a> {
             origin,
             allocated: 0,
             allowance: FREE_ALLOWANCE,
+            scanned: 0,
             depth: 0,
             borrows: true,
             stack: Stack::default(),

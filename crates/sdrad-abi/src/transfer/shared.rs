@@ -11,6 +11,9 @@ use super::stack::FRAME;
 use super::{Invalid, Reader, Transfer, Writer, drop_stack};
 use crate::__transfer_sized;
 
+/// A small graph of shared nodes can stand for a tree that fills the sender's memory.
+const MAX_UNSHARED: usize = 1 << 30;
+
 macro_rules! counted {
     ($($pointer:ident)*) => {$(
         // SAFETY: the contents are decoded by their own type, into a new allocation.
@@ -20,6 +23,9 @@ macro_rules! counted {
             __transfer_sized!();
 
             fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+                if Self::strong_count(self) > 1 && writer.wire().len() > MAX_UNSHARED {
+                    return Err(Invalid("with a copy for each `Rc` or `Arc`, it is over 1 GiB"));
+                }
                 writer.bytes(&[0]);
                 writer.owned::<T>(self)
             }
@@ -35,7 +41,7 @@ macro_rules! counted {
 counted!(Rc Arc);
 
 // SAFETY: the receiver gets the owned form, which is decoded by its own type.
-unsafe impl<B: ToOwned<Owned: Transfer> + ?Sized> Transfer for Cow<'_, B> {
+unsafe impl<B: ToOwned<Owned: Transfer> + Transfer + ?Sized> Transfer for Cow<'_, B> {
     const LEAST_WIRE: usize = 1;
     const DROP_STACK: usize = drop_stack(&[B::Owned::DROP_STACK]);
     __transfer_sized!();
@@ -45,7 +51,11 @@ unsafe impl<B: ToOwned<Owned: Transfer> + ?Sized> Transfer for Cow<'_, B> {
         match self {
             Cow::Owned(owned) => owned.encode(writer),
             // It may borrow from the caller, whose memory a domain's wire must not name.
-            Cow::Borrowed(borrowed) => writer.temporary(&B::to_owned(borrowed)),
+            Cow::Borrowed(borrowed) if crate::in_domain() => {
+                writer.temporary(&B::to_owned(borrowed))
+            }
+            // It may borrow from a secret, of which no copy may stay. Both forms have one wire.
+            Cow::Borrowed(borrowed) => writer.temporary::<B>(borrowed),
         }
     }
 
@@ -71,8 +81,12 @@ macro_rules! unsized_strings {
             }
 
             fn assign(&mut self, new: Box<Self>) -> Result<(), Invalid> {
+                self.can_assign(&new)
+            }
+
+            fn can_assign(&self, new: &Self) -> Result<(), Invalid> {
                 let bytes: fn(&Self) -> &[u8] = $bytes;
-                (bytes(self) == bytes(&new)).then_some(()).ok_or(Invalid(concat!(
+                (bytes(self) == bytes(new)).then_some(()).ok_or(Invalid(concat!(
                     "a `", stringify!($type), "` cannot be changed in place; pass a `",
                     stringify!($owned), "`"
                 )))

@@ -95,12 +95,16 @@ unsafe impl Transfer for Utf8Error {
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
         const NO_SUCH: Invalid = Invalid("its parts make no `Utf8Error`");
+        const MAX_SCANNED: usize = 1 << 30;
         const ENDINGS: [&[u8]; 4] = [b"\xf0", b"\xff", b"\xf0\x90\0", b"\xf0\x90\x80\0"];
         let (valid, length) = <(usize, u8)>::decode(reader)?;
         let ending = ENDINGS.get(usize::from(length)).ok_or(NO_SUCH)?;
         // The text may have been the host's, and larger than the domain. Zeros that are only read
         // take time, but no memory.
-        reader.charge(valid / 64)?;
+        reader.scanned = reader.scanned.saturating_add(valid);
+        if reader.scanned > MAX_SCANNED {
+            return Err(Invalid("its `Utf8Error`s lie more than 1 GiB into their texts"));
+        }
         let mut text = zeros(valid.saturating_add(ending.len()))?;
         text[valid..].copy_from_slice(ending);
         str::from_utf8(&text).err().ok_or(NO_SUCH)

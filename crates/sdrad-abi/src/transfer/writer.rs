@@ -217,7 +217,7 @@ impl Writer {
     }
 
     /// Writes a value that does not outlive the wire.
-    pub fn temporary<T: Transfer>(&mut self, value: &T) -> Result<(), Invalid> {
+    pub fn temporary<T: Transfer + ?Sized>(&mut self, value: &T) -> Result<(), Invalid> {
         let may_lend = mem::replace(&mut self.may_lend, false);
         value.encode(self).map(|()| self.may_lend = may_lend)
     }

@@ -25,19 +25,25 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Call this before each use of the file.
+    /// Call this before each write. The file is in append mode, so no other call can fill it.
     #[cold]
-    pub fn check_room(&self, file: &Descriptor) -> Result<(), Error> {
+    pub fn check_room(&self, file: &Descriptor, length: usize) -> Result<(), Error> {
         let size = os::status(file.number()).map_or(0, |it| it.st_size as u64);
-        if size.saturating_sub(self.taken.load(Relaxed)) < MAX_WAITING {
+        if size.saturating_sub(self.taken.load(Relaxed)).saturating_add(length as u64)
+            <= MAX_WAITING
+        {
             return Ok(());
         }
-        let what = format!("domain has {} MiB of captured output waiting", MAX_WAITING >> 20);
+        let what = format!(
+            "domain would have more than {} MiB of captured output waiting",
+            MAX_WAITING >> 20
+        );
         Err(Error::new(ErrorKind::ResourceLimit, what)
             .help("take it with `Domain::take_stdout` or `take_stderr`, or write to a `Stream`"))
     }
 
     fn take(&self, file: &File) -> std::io::Result<Vec<u8>> {
+        let file = &File::options().read(true).write(true).open(os::link_to(file.as_raw_fd()))?;
         let (start, end) = (self.taken.load(Relaxed), file.metadata()?.len());
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(end.saturating_sub(start) as usize)?;
@@ -98,7 +104,11 @@ impl Streams {
 fn open(kind: Stdio) -> Result<Arc<Descriptor>, Errno> {
     let capture = (kind == Stdio::Capture).then(Capture::default);
     let file = match capture {
-        Some(_) => os::memory_file(c"output")?,
+        // A child shares the file, and must not read what its parent has written.
+        Some(_) => {
+            let file = os::memory_file(c"output")?;
+            OpenOptions::new().write(true).open(os::link_to(file.as_raw_fd()))?
+        }
         None => OpenOptions::new().write(true).open("/dev/null")?,
     };
     os::set_flags(file.as_raw_fd(), libc::O_APPEND)?;

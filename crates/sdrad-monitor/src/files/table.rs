@@ -130,10 +130,14 @@ impl Descriptors {
 
     /// Gives the domain `loan` as `number`, unless it has been given that number already.
     pub fn add_loan(&mut self, number: RawFd, loan: &Arc<Descriptor>) -> Result<(), Error> {
-        if self.is_given(number) {
+        // A captured or discarded stream has the number of the host's, and is another file.
+        let is_stand_in = self.lent.get(&number).is_some_and(|it| {
+            it.description.stream && it.number() != number && !Arc::ptr_eq(it, loan)
+        });
+        if self.is_given(number) && !is_stand_in {
             return Ok(());
         }
-        if !self.is_free(number) {
+        if is_stand_in || !self.is_free(number) {
             let what =
                 format!("cannot lend descriptor {number}, since the domain has one of that number");
             return Err(

@@ -51,6 +51,14 @@ impl Callbacks {
         waiters.pop_front()
     }
 
+    /// Returns whether the errand at that address was still waiting.
+    pub fn withdraw(&self, errand: usize) -> bool {
+        let mut waiters = os::lock(&self.waiters);
+        let found = waiters.iter().position(|it| it.errand == errand).map(|at| waiters.remove(at));
+        self.has_waiters.store(!waiters.is_empty(), SeqCst);
+        found.is_some()
+    }
+
     pub fn tie(&self, serial: u64, callback: Lasting) {
         let mut tied = os::lock(&self.lasting);
         tied.by_object.entry(serial).or_default().push(callback.id);

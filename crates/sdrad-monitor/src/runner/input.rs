@@ -44,6 +44,13 @@ impl Runner {
     /// A callback's result, for a library's thread to fetch.
     pub(super) fn copy_reply(&self, guard: &MemoryGuard, reply: &Input) -> Result<Vec<u8>, Error> {
         let wire = reply.wire[0]..reply.wire[1];
+        // The result would lie in the host's memory, which other domains can read.
+        if self.config.lineage.is_some() && !self.instance().discloses() {
+            let what = "a thread of a private child called a callback";
+            return Err(
+                Error::new(ErrorKind::Unsupported, what).help("call it on the calling thread")
+            );
+        }
         if self.config.lineage.is_some() && wire.len() > MAX_RELAYED {
             let what = "a callback gave more than 16 MiB to a thread of a child domain";
             return Err(Error::new(ErrorKind::ResourceLimit, what).help("return it in parts"));

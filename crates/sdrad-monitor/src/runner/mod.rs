@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sdrad_abi::nesting::Counters;
 use sdrad_base::Error;
-use sdrad_platform::interrupt::Expiry;
+use sdrad_platform::interrupt::{Expiry, State};
 use sdrad_platform::runtime::stack;
 use sdrad_platform::watchdog::Limit;
 use sdrad_platform::worker::Worker;
@@ -175,6 +175,9 @@ impl Runner {
     pub fn end_loan(&mut self, number: RawFd, loan: &Descriptor) {
         self.task.clear_cache();
         self.instance().resources().descriptors.end_loan(number, loan);
+        // A thread that waits in a `read` would take the host's next bytes. Its call now restarts.
+        let threads = self.instance().threads.others().live().cloned().collect::<Vec<_>>();
+        threads.iter().for_each(|it| _ = it.control.request_interrupt(State::InMonitor));
     }
 
     #[inline(always)]

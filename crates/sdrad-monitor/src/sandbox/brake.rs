@@ -27,27 +27,41 @@ struct State {
     is_watched: bool,
 }
 
+impl State {
+    /// Ends the call in progress. Set-up is many calls, so a cancel of that holds for each.
+    fn enforce(&mut self) {
+        let Some(caller) = &self.caller else { return };
+        let (call, holds) = (caller.call(), self.is_pending || self.is_stuck);
+        call.inspect(|call| caller.expire(*call, Expiry::Cancelled));
+        if call.is_some() || holds {
+            watchdog::unwatch(caller, &[Expiry::Cancelled]);
+            let limit = Limit::Cancelled(Instant::now(), call.filter(|_| !holds));
+            self.is_watched = watchdog::watch(caller, limit).is_ok();
+        }
+    }
+
+    fn unwatch(&mut self) {
+        if let Some(caller) = self.caller.as_ref().filter(|_| mem::take(&mut self.is_watched)) {
+            watchdog::unwatch(caller, &[Expiry::Cancelled]);
+        }
+    }
+}
+
 impl Brake {
     /// Ends the call in progress, if any, and with `for_good` all later ones too.
     pub fn cancel(&self, for_good: bool) {
         let state = &mut *os::lock(&self.0);
         (state.is_pending, state.is_stuck) = (state.is_preparing, state.is_stuck || for_good);
-        let Some(caller) = &state.caller else { return };
-        let call = caller.call();
-        call.inspect(|call| caller.expire(*call, Expiry::Cancelled));
-        if call.is_some() || for_good {
-            watchdog::unwatch(caller, &[Expiry::Cancelled]);
-            let limit = Limit::Cancelled(Instant::now(), call.filter(|_| !state.is_stuck));
-            state.is_watched = watchdog::watch(caller, limit).is_ok();
-        }
+        state.enforce();
     }
 
     /// Aims it at another instance, or at none.
     pub(super) fn attach(&self, caller: Option<&Arc<ThreadControl>>) {
         let state = &mut *os::lock(&self.0);
-        let old = mem::replace(&mut state.caller, caller.cloned());
-        if let Some(old) = old.filter(|_| mem::take(&mut state.is_watched)) {
-            watchdog::unwatch(&old, &[Expiry::Cancelled]);
+        state.unwatch();
+        state.caller = caller.cloned();
+        if state.is_pending || state.is_stuck {
+            state.enforce();
         }
     }
 
@@ -59,7 +73,10 @@ impl Brake {
         impl Drop for Preparing<'_> {
             fn drop(&mut self) {
                 let state = &mut *os::lock(&self.0.0);
-                (state.is_preparing, state.is_pending) = (self.1, false);
+                state.is_preparing = self.1;
+                if mem::take(&mut state.is_pending) && !state.is_stuck {
+                    state.unwatch();
+                }
             }
         }
 

@@ -128,10 +128,11 @@ impl Sandbox {
     fn set_up(&mut self) -> Result<(), Error> {
         let count = Runner::set_up_stamp();
         self.runner()?.cpu().arm()?;
+        self.watch_deadline()?;
         let caught_up = self.runner.as_mut().map_or(Ok(()), |runner| runner.catch_up(&self.init));
         caught_up.map_err(|error| self.rewind(error))?;
         if self.terms.as_ref().is_some_and(|terms| terms.need_each_call()) {
-            return self.apply_terms();
+            return self.watch_deadline().and_then(|()| self.apply_loans());
         }
         self.ready_for = count;
         Ok(())

@@ -40,7 +40,20 @@ fn strays(instance: &Instance) -> Vec<Arc<Thread>> {
     running.map(|(thread, _)| Arc::clone(thread)).collect()
 }
 
+/// Whether a crash, a timer, a signal or a callback is on its way to a later call.
+fn has_leftovers(instance: &Instance) -> bool {
+    instance.threads.is_stopping()
+        || instance.callbacks.has_waiters()
+        || instance.has_timers()
+        || instance.threads.caller.pending.load(SeqCst) & instance.threads.caller.accepted() != 0
+}
+
 impl Sandbox {
+    pub fn shares_memory(&self) -> bool {
+        self.own_instance()
+            .is_some_and(|it| it.grantee.has_grants.load(SeqCst) || it.mappings().has_buffers())
+    }
+
     /// An orphan's locks belong to threads of another process.
     fn own_instance(&self) -> Option<&Arc<Instance>> {
         self.runner.as_ref().map(|runner| runner.instance()).filter(|_| !self.is_orphaned())
@@ -57,10 +70,10 @@ impl Sandbox {
         self.own_instance().is_some_and(|it| it.threads.is_stopping())
     }
 
-    /// Whether a thread that no set-up has started could fail a later call.
+    /// Whether a thread that no set-up has started, or other work that calls have left, could fail a later call.
     pub fn has_stray_threads(&self) -> bool {
         // In this order, since a thread reports its crash before it finishes.
-        self.own_instance().is_some_and(|it| !strays(it).is_empty()) || self.has_failed_thread()
+        self.own_instance().is_some_and(|it| !strays(it).is_empty() || has_leftovers(it))
     }
 
     /// As [`Sandbox::has_stray_threads`], after a short wait for those that may be about to end.
@@ -70,7 +83,7 @@ impl Sandbox {
         loop {
             let strays = strays(instance);
             if strays.is_empty() {
-                return instance.threads.is_stopping();
+                return has_leftovers(instance);
             }
             let is_late = start.get_or_insert_with(Instant::now).elapsed() > LAST_STEPS;
             if strays.iter().any(|it| !it.has_ended() && (is_late || it.is_blocked.load(SeqCst))) {

@@ -27,7 +27,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Whether each call must go through [`Sandbox::apply_terms`].
+    /// Whether each call must put them in force.
     pub fn need_each_call(&self) -> bool {
         self.has_stopper || self.deadline.is_some() || !self.loans.is_empty()
     }
@@ -96,8 +96,9 @@ impl Sandbox {
         self.unwatch_deadline();
     }
 
-    /// Puts the deadline and the loans in force. An error needs no reset.
-    pub(super) fn apply_terms(&mut self) -> Result<(), Error> {
+    /// Puts the deadline in force. An error needs no reset.
+    #[inline]
+    pub(super) fn watch_deadline(&mut self) -> Result<(), Error> {
         let (Some(terms), Some(runner)) = (&mut self.terms, &self.runner) else { return Ok(()) };
         if let Some(deadline) = terms.deadline {
             if deadline <= Instant::now() {
@@ -108,6 +109,12 @@ impl Sandbox {
                 terms.is_watched = true;
             }
         }
+        Ok(())
+    }
+
+    /// Puts the loans in force. An error needs no reset.
+    pub(super) fn apply_loans(&mut self) -> Result<(), Error> {
+        let (Some(terms), Some(runner)) = (&self.terms, &self.runner) else { return Ok(()) };
         let add = |(number, loan): &(RawFd, Arc<Descriptor>)| {
             runner.instance().resources().descriptors.add_loan(*number, loan)
         };

@@ -86,7 +86,11 @@ impl Call<'_> {
             return answer(self);
         }
         let reply = answer(self);
-        self.remember();
+        // The gate would repeat all of a call that has a remainder.
+        match self.task.state.remainders.is_empty() {
+            true => self.remember(),
+            false => self.task.clear_cache(),
+        }
         reply
     }
 

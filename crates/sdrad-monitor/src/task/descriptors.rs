@@ -30,10 +30,18 @@ impl Call<'_> {
         if descriptor.description.entropy {
             self.instance().process().entropy.note_device();
         }
-        if let Some(capture) = &descriptor.description.capture {
-            capture.check_room(&descriptor)?;
-        }
         self.keep(fd, descriptor)
+    }
+
+    /// Call this before a write of `length` bytes to the descriptor that the call holds.
+    #[inline]
+    pub(super) fn check_capture(&self, length: usize) -> Result<(), Stop> {
+        for (_, descriptor) in &self.held {
+            if let Some(capture) = &descriptor.description.capture {
+                capture.check_room(descriptor, length)?;
+            }
+        }
+        Ok(())
     }
 
     fn keep(&mut self, fd: c_int, descriptor: Arc<Descriptor>) -> Result<Arc<Descriptor>, Stop> {

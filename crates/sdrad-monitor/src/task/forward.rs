@@ -65,6 +65,9 @@ impl Call<'_> {
                 None if matches!(arg, Arg::InVector | Arg::OutVector) => {
                     let buffers =
                         self.buffers(args[index], args[index + 1], arg == Arg::OutVector)?;
+                    self.check_capture(
+                        buffers.iter().fold(0, |sum, it| it[1].saturating_add(sum)),
+                    )?;
                     args[index] = os::address_of(&**vector.insert(buffers));
                 }
                 None => {
@@ -117,7 +120,10 @@ impl Call<'_> {
             Arg::Thread => return Ok(self.instance().threads.real_id(int) as usize),
             Arg::Clock => return Ok(self.instance().threads.real_clock(int)? as usize),
             Arg::In(length) => self.source(value, length)?,
-            Arg::InBytes => self.source(value, args[index + 1])?,
+            Arg::InBytes => {
+                self.check_capture(args[index + 1])?;
+                self.source(value, args[index + 1])?
+            }
             Arg::InAddress => {
                 self.source(value, SOCKET_ADDRESS.min(args[index + 1] as u32 as usize))?
             }
@@ -317,7 +323,7 @@ impl Call<'_> {
             matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
                 || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
-        let reply = self.with_time_left(number, args, |call, args| {
+        let reply = self.finish_after_kicks(number, args, |call, args| {
             // SAFETY: passed on to the caller.
             match unsafe { call.issue(number, args, pointers) } {
                 // The library must not see EINTR for a kick that brings it no signal.

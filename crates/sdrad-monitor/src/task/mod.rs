@@ -18,7 +18,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sdrad_base::{Error, os};
 use sdrad_platform::{Cpu, MemoryGuard, watchdog};
@@ -52,8 +52,7 @@ pub struct ThreadState {
     pub first_sp: usize,
     /// The last wait for a futex of the domain's, with no time limit, that was cut short.
     pub sleeps_at: Option<[usize; 2]>,
-    /// Where a wait with a relative time limit was cut short, and when that wait had begun.
-    pub waits_since: Option<([usize; 2], Instant)>,
+    pub remainders: Vec<remainder::Remainder>,
     /// For the caller: whether the threads of the snapshot have yet to start.
     pub waking: Waking,
     /// For the caller: how long it has waited for threads during the boot.

@@ -1,4 +1,4 @@
-//! Host: gives a wait that restarts after a kick only the time that it had left.
+//! Host: hides a kick from a call that waits. It goes on with the time or the bytes that it had left.
 //!
 //! The kernel does that itself for `ppoll` and `select`, and an absolute time needs nothing.
 
@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use sdrad_base::os;
 
 use crate::task::{Call, Reply, Stop};
+
+/// A signal handler may wait while the call that it has interrupted has a remainder too.
+const MAX_REMAINDERS: usize = 8;
 
 /// Which argument holds a relative time limit.
 #[derive(Clone, Copy)]
@@ -36,43 +39,121 @@ fn limit_of(number: c_long, args: &[usize; 6]) -> Option<Limit> {
     }
 }
 
+/// What is left of a call that a kick has cut short, and where the thread made it.
+#[derive(Clone)]
+pub struct Remainder {
+    point: [usize; 2],
+    left: Left,
+}
+
+#[derive(Clone, Copy)]
+enum Left {
+    /// Its time limit, and when it began. The kernel may have overwritten the argument since.
+    Time(Duration, Instant),
+    /// All of its buffer, but so many bytes.
+    After(usize),
+}
+
 impl Call<'_> {
-    /// Runs `wait` on `args`, in which it may have replaced the time limit by one of the monitor's.
+    /// Runs `wait` on `args`, which it may have shortened. A new time limit is the monitor's.
     #[inline]
-    pub(super) fn with_time_left(
+    pub(super) fn finish_after_kicks(
+        &mut self,
+        number: c_long,
+        args: [usize; 6],
+        wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
+    ) -> Reply {
+        match limit_of(number, &args) {
+            Some(limit) => self.wait_for_time_left(limit, args, wait),
+            None => self.move_bytes_left(number, args, wait),
+        }
+    }
+
+    #[inline]
+    fn take_remainder(&mut self) -> Option<Left> {
+        let (all, registers) = (&mut self.task.state.remainders, &self.task.cpu.registers);
+        all.iter().position(|it| it.point == registers.call_point()).map(|at| all.remove(at).left)
+    }
+
+    /// Has the thread make the call again, for what is `left`.
+    fn restart_for(&mut self, left: Left) -> Reply {
+        let point = self.task.cpu.registers.call_point();
+        let all = &mut self.task.state.remainders;
+        all.drain(..all.len().saturating_sub(MAX_REMAINDERS));
+        all.push(Remainder { point, left });
+        Err(Stop::Restart)
+    }
+
+    /// Whether the call would be made again, and the library see nothing of it.
+    fn restarts_unseen(&self, reply: &Reply) -> bool {
+        matches!(reply, Err(Stop::Restart))
+            || matches!(reply, Err(Stop::Interrupted)) && self.task.deliverable() == 0
+    }
+
+    fn wait_for_time_left(
+        &mut self,
+        limit: Limit,
+        mut args: [usize; 6],
+        wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
+    ) -> Reply {
+        let time: [u64; 2];
+        let (whole, began) = match (self.take_remainder(), limit) {
+            (Some(Left::Time(whole, began)), _) => {
+                let left = whole.saturating_sub(began.elapsed());
+                time = [left.as_secs(), left.subsec_nanos().into()];
+                match limit {
+                    Limit::Milliseconds(at) => args[at] = left.as_micros().div_ceil(1000) as usize,
+                    Limit::Timespec(at) => args[at] = os::address_of(&time),
+                }
+                (whole, began)
+            }
+            (_, Limit::Milliseconds(at)) => {
+                (Duration::from_millis(args[at] as c_int as u64), Instant::now())
+            }
+            (_, Limit::Timespec(at)) => match self.read::<[u64; 2]>(args[at])? {
+                [seconds, nanoseconds @ 0..1_000_000_000] if seconds as i64 >= 0 => {
+                    (Duration::new(seconds, nanoseconds as u32), Instant::now())
+                }
+                _ => return wait(self, args),
+            },
+        };
+        let reply = wait(self, args);
+        if self.restarts_unseen(&reply) {
+            self.restart_for(Left::Time(whole, began))
+        } else {
+            reply
+        }
+    }
+
+    #[inline]
+    fn move_bytes_left(
         &mut self,
         number: c_long,
         mut args: [usize; 6],
         wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
     ) -> Reply {
-        let Some(limit) = limit_of(number, &args) else { return wait(self, args) };
-        let point = self.task.cpu.registers.call_point();
-        let began = self.task.state.waits_since.take().filter(|it| it.0 == point).map(|it| it.1);
-        let left = |whole: Duration, began: Instant| whole.saturating_sub(began.elapsed());
-        let time: [u64; 2];
-        match (limit, began) {
-            (_, None) => {}
-            (Limit::Milliseconds(index), Some(began)) => {
-                let whole = Duration::from_millis(args[index] as c_int as u64);
-                args[index] = left(whole, began).as_micros().div_ceil(1000) as usize;
-            }
-            (Limit::Timespec(index), Some(began)) => {
-                let [seconds, nanoseconds] = self.read::<[u64; 2]>(args[index])?;
-                let whole =
-                    Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanoseconds));
-                let left = left(whole, began);
-                time = [left.as_secs(), left.subsec_nanos().into()];
-                args[index] = os::address_of(&time);
-            }
+        let waits_for_all = number == libc::SYS_recvfrom
+            && args[3] as c_int & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
+            && os::socket_option(args[0] as c_int, libc::SO_TYPE) == Ok(libc::SOCK_STREAM);
+        if !waits_for_all && !matches!(number, libc::SYS_write | libc::SYS_sendto) {
+            return wait(self, args);
         }
-        let began = began.unwrap_or_else(Instant::now);
-        let reply = wait(self, args);
-        let restarts = match reply {
-            Err(Stop::Restart) => true,
-            Err(Stop::Interrupted) => self.task.deliverable() == 0,
-            _ => false,
+        let done = match self.take_remainder() {
+            Some(Left::After(done)) if done < args[2] && args[1] != 0 => done,
+            _ => 0,
         };
-        self.task.state.waits_since = restarts.then_some((point, began));
-        reply
+        (args[1], args[2]) = (args[1] + done, args[2] - done);
+        let reply = wait(self, args);
+        let is_kicked = || self.task.cpu.control().is_interrupted() && self.task.deliverable() == 0;
+        match reply {
+            Ok(moved) if (1..args[2]).contains(&moved) && is_kicked() => {
+                self.restart_for(Left::After(done + moved))
+            }
+            Ok(moved) => Ok(done + moved),
+            _ if done == 0 => reply,
+            _ if self.restarts_unseen(&reply) => self.restart_for(Left::After(done)),
+            Err(stop @ Stop::Halt(_)) => Err(stop),
+            Err(_) => Ok(done),
+        }
     }
 }

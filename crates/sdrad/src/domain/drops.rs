@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, Weak};
 
 use sdrad_abi::in_domain;
+use sdrad_abi::protocol::Lasting;
 use sdrad_base::{Error, os};
 use sdrad_monitor::Sandbox;
 use sdrad_platform::thread;
@@ -118,7 +119,8 @@ impl Core {
 impl Tidy for Core {
     fn tidy(&mut self) {
         // A thread that cannot call a domain leaves the work to the owner's next call.
-        let can_call = in_domain() || self.drops.is_some() && thread::armed().is_ok();
+        let can_call = in_domain()
+            || self.drops.is_some() && !Lasting::is_running() && thread::armed().is_ok();
         match can_call.then(|| self.freeze_viewed_buffers()) {
             Some(Ok(())) => self.release_dropped(),
             Some(Err(error)) => self.unreported = Some(error),

@@ -67,8 +67,8 @@ impl Domain {
     ///
     /// # Errors
     /// [`Unsupported`](crate::ErrorKind::Unsupported) for a child domain. The call gives
-    /// [`Busy`](crate::ErrorKind::Busy) if the library has put a descriptor of its own at that number.
-    pub fn lend(&mut self, descriptor: &impl AsFd) -> Result<OneCall<'_>, Error> {
+    /// [`Busy`](crate::ErrorKind::Busy) if the domain has another descriptor at that number.
+    pub fn lend<'a>(&'a mut self, descriptor: &'a impl AsFd) -> Result<OneCall<'a>, Error> {
         let before = (self.core().engine)
             .in_host("lend a descriptor to a child", "give it a `Stream`")?
             .lend(descriptor.as_fd().as_raw_fd())?;

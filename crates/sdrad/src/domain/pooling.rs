@@ -74,10 +74,16 @@ impl Domain {
             let _ = core.reset();
         } else if core.engine.sandbox().is_some_and(|sandbox| sandbox.has_failed_thread()) {
             complain("in an idle domain of a pool", core.reset());
+            core.engine.clear_terms();
         }
         if let Some(sandbox) = core.engine.sandbox() {
             let _ = sandbox.start();
         }
+    }
+
+    /// Whether it has a grant or a buffer.
+    pub(crate) fn shares_memory(&self) -> bool {
+        self.core().engine.sandbox().is_some_and(|sandbox| sandbox.shares_memory())
     }
 
     /// Ends whatever a borrower has left that could fail the next one's call.

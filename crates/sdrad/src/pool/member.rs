@@ -60,6 +60,12 @@ impl Member {
         }
         let is_worn = builder.pool.reset_after.is_some_and(|limit| self.count_calls() >= limit);
         self.domain.clear_after_borrower(is_worn || builder.pool.resets_on_return);
+        // Destructors and exit handlers may have printed.
+        self.domain.end_loan();
+        // No reset ends a grant or a buffer.
+        if builder.pool.resets_on_return && self.domain.shares_memory() {
+            return false;
+        }
         if builder.pool.reset_after.is_some() {
             let now = self.domain.stats();
             if now.resets != self.seen.resets {

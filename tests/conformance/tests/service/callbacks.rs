@@ -1,5 +1,8 @@
 //! Callbacks from a library's threads, and those that last as long as a handle.
 
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
@@ -62,7 +65,8 @@ fn threads_of_a_child_reach_its_parents_closure() {
 /// Each callback interrupts the caller's wait, which must not start afresh.
 #[test]
 fn callers_wait_ends_in_time_however_often_threads_call_back() {
-    let waits: [fn() -> i32; 4] = [
+    let waits: [fn() -> i32; 5] = [
+        || (thread::sleep(Duration::from_millis(100)), 0).1,
         || unsafe { libc::poll(std::ptr::null_mut(), 0, 100) },
         || unsafe { libc::usleep(100_000) },
         || unsafe { libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, 100) },
@@ -93,6 +97,56 @@ fn callers_wait_ends_in_time_however_often_threads_call_back() {
         );
         assert_eq!(waited.unwrap(), (0, true));
     }
+}
+
+#[test]
+fn callers_blocking_transfers_are_whole_however_often_threads_call_back() {
+    let bytes: Vec<u8> = (0..1_u32 << 20).map(|it| (it % 251) as u8).collect();
+    let echo = |ping: Callback<(), ()>| {
+        let (mut near, mut far) = UnixStream::pair().unwrap();
+        thread::spawn(move || {
+            let mut parts = vec![[0; 1 << 16]; 16];
+            parts.iter_mut().for_each(|part| (ping.call(()), far.read_exact(part).unwrap()).1);
+            parts.iter().for_each(|part| (ping.call(()), far.write_all(part).unwrap()).1);
+        });
+        let (sent, mut back) = (near.write(&bytes).unwrap(), vec![0_u8; bytes.len()]);
+        assert_eq!(sent, bytes.len());
+        let (fd, to) = (near.as_raw_fd(), back.as_mut_ptr().cast());
+        assert_eq!(unsafe { libc::recv(fd, to, sent, libc::MSG_WAITALL) }, sent as isize);
+        back
+    };
+    assert!(with_callback(|()| (), |ping| inside(|| echo(ping))) == bytes);
+}
+
+#[test]
+fn thread_of_a_private_child_gets_no_result_through_the_host_with_keys() {
+    let ask = |tell: Callback<(), u8>| {
+        let mut child = Domain::builder().private(true).build()?;
+        child.call(move || thread::spawn(move || tell.call(())).join().is_ok())
+    };
+    let mut parent = keyed().private(true).build().unwrap();
+    let refused = parent.call(|| with_callback(|()| 7, ask).unwrap_err().kind());
+    assert_eq!(refused.unwrap(), Unsupported);
+}
+
+#[test]
+fn lasting_callback_may_drop_a_handle_on_a_thread_and_panic_when_it_is_dropped() {
+    struct Panics;
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    let (mut domain, (done, is_done)) = (Domain::new(), mpsc::channel());
+    let (state, panics) = (domain.create(|| ()).unwrap(), Panics);
+    let mut bomb = Some(domain.create(|| State(Some(Callback::from_user_data(8 as _)))).unwrap());
+    let finish = move |()| (&panics, drop(bomb.take()), done.send(()).unwrap()).2;
+    let finish = domain.register(&state, finish).unwrap();
+    let later = move || (thread::sleep(Duration::from_millis(30)), finish.call(()));
+    domain.call(|| drop(thread::spawn(later))).unwrap();
+    is_done.recv().unwrap();
+    assert_eq!(domain.call(|| ()).unwrap_err().kind(), Stale);
+    assert_eq!(domain.call(|| unsafe { sdrad_fixtures::fx_count() }).unwrap(), 1);
 }
 
 #[test]

@@ -148,3 +148,10 @@ fn cpu_limit_counts_all_threads_and_leaves_out_waiting_and_callbacks() {
         assert!(error.kind() == Timeout && error.to_string().contains("CPU time"), "{error}");
     }
 }
+
+#[test]
+fn deadline_ends_set_up() {
+    let mut domain = Domain::builder().init(wait).build().unwrap();
+    let soon = Instant::now() + Duration::from_millis(100);
+    assert_eq!(domain.deadline(soon).call(|| ()).unwrap_err().kind(), Timeout);
+}

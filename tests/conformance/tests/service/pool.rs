@@ -303,3 +303,28 @@ fn pool_inside_a_domain_needs_no_thread_and_keeps_its_borrowers_apart() {
     assert_eq!(idle.unwrap(), (1, 2));
     inside(check_that_threads_end_with_their_loan);
 }
+
+#[test]
+fn borrower_gets_no_output_timer_or_buffer_of_an_earlier_one() {
+    struct Loud;
+    impl Drop for Loud {
+        fn drop(&mut self) {
+            println!("the first borrower's");
+        }
+    }
+    let builder = Domain::builder().max_domains(1).stdout(sdrad::Stdio::Capture);
+    let pool = builder.clone().build_pool().unwrap();
+    let _outlives_its_loan = pool.get().create(|| Loud).unwrap();
+    assert_eq!(pool.get().take_stdout().unwrap(), b"");
+    pool.call(|| unsafe { libc::alarm(1000) }).unwrap();
+    assert_eq!(pool.call(|| unsafe { libc::alarm(0) }).unwrap(), 0);
+
+    let pool = builder.reset_on_return(true).build_pool().unwrap();
+    let mut domain = pool.get();
+    let buffer = domain.buffer(1).unwrap();
+    let address = buffer.as_mut_ptr().addr();
+    let write = || unsafe { (address as *mut u8).write_volatile(1) };
+    domain.call(write).unwrap();
+    drop(domain);
+    assert!(pool.call(write).is_err());
+}

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::thread;
 
 use common::{Random, crash, failure, inside};
-use sdrad::ErrorKind::{Abort, ResourceLimit, Stale, Unsupported};
+use sdrad::ErrorKind::{Abort, Busy, ResourceLimit, Stale, Unsupported};
 use sdrad::{Domain, HostAccess, Policy, Stdio, Stream};
 use sdrad_fixtures::process::Scratch;
 
@@ -128,4 +128,12 @@ fn captured_output_has_a_limit() {
     let flood = || (0..64).for_each(|_| io::stdout().write_all(&vec![b'\n'; 1 << 20]).unwrap());
     assert_eq!(domain.call(flood).unwrap_err().kind(), ResourceLimit);
     assert_eq!(domain.take_stdout().unwrap().len(), 16 << 20);
+    let at_once = || unsafe {
+        let bytes = vec![0_u8; 1 << 20];
+        let part = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
+        libc::writev(libc::dup(1), [part; 64].as_ptr(), 64)
+    };
+    assert_eq!(domain.call(at_once).unwrap_err().kind(), ResourceLimit);
+    assert_eq!(domain.take_stdout().unwrap(), b"");
+    assert_eq!(domain.lend(&io::stdout()).unwrap().call(|| ()).unwrap_err().kind(), Busy);
 }

@@ -103,6 +103,24 @@ fn cow_may_borrow_from_the_host() {
 }
 
 #[test]
+fn borrowed_cow_goes_in_and_a_changed_path_stops_every_write_back() {
+    let (long, mut domain) = ("x".repeat(5000), Domain::new());
+    let words = [long.clone()];
+    let mut cows =
+        (Cow::from(&long[..]), Cow::from(&words[..]), Cow::from(c"c"), Cow::Borrowed(&words[0]));
+    let expected = cows.clone();
+    assert!(domain.call_with(&cows, |cows| *cows == expected).unwrap());
+    assert!(domain.call_mut(&mut cows, |cows| *cows == expected).unwrap() && cows == expected);
+
+    let (mut number, mut path) = (0, Path::new("a").to_owned());
+    let changed = domain.call_using((&mut number, &mut *path), |(number, path)| {
+        *number = 7;
+        path.as_mut_os_str().make_ascii_uppercase()
+    });
+    assert_eq!((changed.unwrap_err().kind(), number), (InvalidValue, 0));
+}
+
+#[test]
 fn errors_of_std_cross_unchanged() {
     all_cross! {
         ["", "x", "999", "-999", "0"].map(str::parse::<NonZero<i8>>);
@@ -125,7 +143,7 @@ fn forged_values_of_std_are_invalid() {
     refused::<io::ErrorKind>(domain, &[255], "ErrorKind");
     refused::<SystemTime>(domain, &[&[1][..], &[255; 8], &[0; 4]].concat(), "SystemTime");
     refused::<std::num::ParseIntError>(domain, &[5], "ParseIntError");
-    refused::<std::str::Utf8Error>(domain, &[&[255; 8][..], &[1]].concat(), "larger than");
+    refused::<std::str::Utf8Error>(domain, &[&[255; 8][..], &[1]].concat(), "more than 1 GiB");
     refused::<std::ffi::NulError>(domain, &[0; 8], "NulError");
     refused::<Arc<str>>(domain, &[0, 1, 0, 0, 0, 0, 0, 0, 0, 255], "UTF-8");
     refused::<AnyError>(domain, &[255], "too many sources");
@@ -236,6 +254,21 @@ fn hostile_serde_bytes_are_invalid() {
             &serde_wire(2, &empty),
             "larger than the domain's",
         );
+        let nones = serde_wire(2, &[&[0x9f][..], &[0xf6].repeat(50_000), &[0xff]].concat());
+        refused::<Serde<Vec<Box<Option<Large>>>>>(domain, &nones, "larger than the domain's");
+
+        #[derive(Serialize, Deserialize)]
+        #[serde(tag = "t")]
+        #[expect(clippy::large_enum_variant)]
+        enum Tagged {
+            L { a: [[u64; 32]; 32] },
+            N { n: Box<Tagged> },
+        }
+        for levels in [300, 1000] {
+            let opened = b"\xbfataNan".repeat(levels as usize - 1);
+            let wire = [opened, vec![0xbf], vec![0xff; levels as usize]].concat();
+            refused::<Serde<Tagged>>(domain, &serde_wire(levels, &wire), "");
+        }
     });
 }
 

@@ -19,7 +19,8 @@ const LARGE: u8 = major::TAG << 5 | 2;
 const LARGE_NEGATIVE: u8 = major::TAG << 5 | 3;
 
 /// For `untagged`, `tag` and `flatten`, serde buffers a value and then recurses over the buffer,
-/// out of this module's sight. So this much stack is set aside for each level that is to come.
+/// out of this module's sight. So this much stack is set aside for each level that is to come,
+/// beside room for copies of the value.
 const LEVEL_STACK: usize = 16 << 10;
 /// Such a buffer is larger than the value, so a value may take this many times the domain's memory.
 const SLACK: usize = 8;
@@ -74,6 +75,11 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
         Ok(self.reader.charge(bytes.saturating_mul(copies).div_ceil(SLACK))?)
     }
 
+    /// What is larger than its place lies behind a pointer.
+    fn charge_for<T>(&mut self) -> Result<(), Refusal> {
+        if size_of::<T>() > self.paid { self.charge(size_of::<T>()) } else { Ok(()) }
+    }
+
     /// Reads a `T` that lies `levels` further down, and takes `dropping` more stack to drop.
     fn descend<T>(
         &mut self,
@@ -81,13 +87,11 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
         dropping: usize,
         decode: impl FnOnce(Decoder<'_, 'r, 'de>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        // What is larger than its place lies behind a pointer.
-        if size_of::<T>() > self.paid {
-            self.charge(size_of::<T>())?;
-        }
+        self.charge_for::<T>()?;
         let levels = self.levels.checked_sub(levels).ok_or(TOO_DEEP)?;
         let (input, buffered, paid) = (&mut *self.input, self.buffered, size_of::<T>());
-        let frames = stack::frames_for::<T>().saturating_add(levels as usize * LEVEL_STACK);
+        let each = stack::frames_for::<T>().saturating_add(LEVEL_STACK);
+        let frames = each.saturating_mul(levels as usize).saturating_add(stack::frames_for::<T>());
         Ok(self.reader.descend(frames, dropping, |reader| {
             decode(Decoder { reader, input, levels, buffered, paid }).map_err(|it| it.0)
         })?)
@@ -122,9 +126,7 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
     }
 
     fn scalar<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Refusal> {
-        if size_of::<V::Value>() > self.paid {
-            self.charge(size_of::<V::Value>())?;
-        }
+        self.charge_for::<V::Value>()?;
         let first = self.peek()?;
         match (dec::if_major(first), first) {
             (major::UNSIGNED, _) => visitor.visit_u64(self.item()?),
@@ -174,6 +176,7 @@ impl<'de> Deserializer<'de> for Decoder<'_, '_, 'de> {
 
     fn deserialize_option<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Refusal> {
         if self.skip_if(marker::NULL)? {
+            self.charge_for::<V::Value>()?;
             return visitor.visit_none();
         }
         let levels = self.skip_if(SOME)?.into();

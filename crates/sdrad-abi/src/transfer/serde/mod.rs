@@ -44,8 +44,12 @@ const SOME: u8 = 0xc6;
 /// The receiver runs the type's own `Deserialize` on what the domain chose, so that must be fit
 /// for hostile input. Memory is bounded by a multiple of the domain's, and nesting by 4096 levels
 /// and by the stack that a drop needs. Beyond that, or if either half of serde fails, the call
-/// fails with [`InvalidValue`](sdrad_base::ErrorKind::InvalidValue). A recursive `untagged` enum in
-/// which two variants can begin alike takes exponential time in serde itself, in any format.
+/// fails with [`InvalidValue`](sdrad_base::ErrorKind::InvalidValue).
+///
+/// For `untagged`, `tag` and `flatten`, serde builds the value from a buffer of its own, where no
+/// format can watch it. The bounds then cover the buffer, and the rest is as with JSON from a
+/// stranger. So under those attributes avoid a boxed type of many kilobytes, a type that recurses
+/// through only `Option` and newtypes, and recursive variants that can begin alike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serde<T>(pub T);
 

@@ -1,6 +1,7 @@
 //! Host: the hypercall for a lasting callback, and for any callback of a library's thread.
 
 use std::mem;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -61,6 +62,9 @@ fn ask_caller(call: &Call<'_>, address: usize) -> Result<Vec<u8>, Stop> {
     let (threads, caller) = (&instance.threads, &instance.threads.caller.control);
     instance.callbacks.post(Waiter { errand: address, reply });
     while !threads.is_stopping() {
+        if threads.are_parking.load(SeqCst) && instance.callbacks.withdraw(address) {
+            return Err(Stop::Restart);
+        }
         if instance.callbacks.has_waiters() && caller.call().is_some() {
             caller.request_interrupt(State::InMonitor);
         }

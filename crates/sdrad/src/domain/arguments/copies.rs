@@ -97,7 +97,7 @@ impl<T: Transfer + ?Sized> Arguments for &mut T {
 pub struct Moved<'a, T>(pub &'a T);
 
 #[cfg(feature = "macros")]
-impl<T: Transfer> Lend<'_> for Moved<'_, T> {
+impl<T> Lend<'_> for Moved<'_, T> {
     type Inside = T;
 }
 
