@@ -86,31 +86,35 @@ pub unsafe fn read<T>(
     unsafe { request.decode(decode) }.unwrap_or_else(reject)
 }
 
-/// Writes a wire, using at most `room` bytes of the mailbox, and tells the host where
-/// it is. Only the calling thread does this.
-#[inline]
-pub(crate) fn post<T: Transfer + ?Sized>(value: &T, room: usize) -> Writer {
+/// Writes a wire, using at most `room` bytes of the mailbox, tells the host where it is, and keeps it
+/// during `then`. Only the calling thread does this.
+#[inline(always)]
+pub(crate) fn post<T: Transfer + ?Sized, R>(
+    value: &T,
+    room: usize,
+    then: impl FnOnce(&Writer) -> R,
+) -> R {
     set_encoding(true);
     // SAFETY: the mailbox is always mapped, and holds one wire at a time.
-    unsafe {
-        let mut writer: Writer = Writer::new((&raw mut (*mailbox()).inline).cast(), room, bounds());
-        value.encode(&mut writer).unwrap_or_else(reject);
-        (*mailbox()).wire = writer.spilled().unwrap_or(0);
-        writer
-    }
+    let mut writer = unsafe { Writer::new((&raw mut (*mailbox()).inline).cast(), room, bounds()) };
+    value.encode(&mut writer).unwrap_or_else(reject);
+    // SAFETY: as above.
+    unsafe { (*mailbox()).wire = writer.spilled().unwrap_or(0) };
+    then(&writer)
 }
 
 /// Sends the result of a call, and returns once the host has no more need of it.
 #[inline]
 fn deliver<T: Transfer + ?Sized>(value: &T) -> usize {
-    let writer = post(value, INLINE);
-    let status = writer.wire().len() << status::BITS;
-    if !writer.borrows() {
-        return status;
-    }
-    // SAFETY: it returns as a C function does.
-    unsafe { sdrad_instance_yield(status | status::HELD) };
-    status::DONE
+    post(value, INLINE, |writer| {
+        let status = writer.wire().len() << status::BITS;
+        if !writer.borrows() {
+            return status;
+        }
+        // SAFETY: it returns as a C function does.
+        unsafe { sdrad_instance_yield(status | status::HELD) };
+        status::DONE
+    })
 }
 
 #[inline]

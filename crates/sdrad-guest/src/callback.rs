@@ -31,20 +31,23 @@ pub fn call_host<A: Transfer, R>(
 ) -> R {
     assert!(sdrad_abi::in_domain(), "a callback can be called only from inside a domain");
     if !IS_CALLER.get() || id & Lasting::MARK != 0 {
+        std::hint::cold_path();
         return send_errand(id, argument, decode);
     }
     output::flush_stdout();
     // A result's destructor may call back while the result waits in the mailbox.
     // SAFETY: the mailbox is always mapped.
     let occupied = unsafe { (*mailbox()).encoding } != 0;
-    let writer = post(argument, if occupied { 0 } else { INLINE });
-    set_encoding(occupied);
-    // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
-    unsafe {
-        (*mailbox()).callback = id;
-        let reply = sdrad_instance_yield(writer.wire().len() << status::BITS | status::CALLBACK);
-        read(&*ptr::with_exposed_provenance(reply), decode)
-    }
+    post(argument, if occupied { 0 } else { INLINE }, |writer| {
+        set_encoding(occupied);
+        // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
+        unsafe {
+            (*mailbox()).callback = id;
+            let reply =
+                sdrad_instance_yield(writer.wire().len() << status::BITS | status::CALLBACK);
+            read(&*ptr::with_exposed_provenance(reply), decode)
+        }
+    })
 }
 
 /// The way through the monitor, which any thread can take.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use sdrad_abi::protocol::Input;
 use sdrad_base::os::{ForkLock, Rank};
@@ -53,6 +53,19 @@ static REGISTRY: ForkLock<Registry> =
     ForkLock::new(Rank::SetUp, Registry { steps: Vec::new(), allowed: Vec::new() });
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// Each call reads it, so one word stands for all that this crate and the monitor can change.
+static CHANGES: AtomicUsize = AtomicUsize::new(0);
+
+/// Says that instances may have to catch up with something.
+pub fn note_change() {
+    CHANGES.fetch_add(1 << 6, Release);
+}
+
+/// It differs after each [`note_change`]. Its low six bits are free.
+#[inline(always)]
+pub fn changes() -> usize {
+    CHANGES.load(Acquire)
+}
 
 /// See `sdrad::configure`.
 pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
@@ -67,6 +80,7 @@ pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
     let steps = &mut REGISTRY.lock().steps;
     steps.push(Step::new(set_up));
     COUNT.store(steps.len(), Relaxed);
+    note_change();
 }
 
 /// See `sdrad::allow_difference`.

@@ -82,7 +82,7 @@ pub fn with_scope<A: Transfer, R: Transfer, T>(
 }
 
 /// Runs the callback that `callee` has asked for.
-#[inline]
+#[inline(always)]
 pub(super) fn answer(
     callee: &mut dyn Callee,
     link: &Link,

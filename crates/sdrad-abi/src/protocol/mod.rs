@@ -82,33 +82,45 @@ fn answer_callbacks(
     mut status: usize,
 ) -> Result<usize, Error> {
     let buffer = &mut WireBuffer::uninit();
-    while status & status::MASK >= status::CALLBACK {
-        let answered = match status & status::MASK {
+    loop {
+        status = match status & status::MASK {
             status::CALLBACK => {
                 // SAFETY: the callee vouches for the mailbox.
                 let id = unsafe { (&raw const (*link.mailbox).callback).read_volatile() };
-                callbacks::answer(callee, link, id, status, buffer)
+                answer_one(callee, link, id, status, buffer)?
             }
-            _ => run_errand(callee, link, status, buffer),
-        };
-        status = match answered? {
-            Answered::InBuffer(length) => reply(callee, os::span(os::address_of(buffer), length))?,
-            Answered::Resumed(status) => status,
+            status::ERRAND => run_errand(callee, link, status, buffer)?,
+            _ => return Ok(status),
         };
     }
-    Ok(status)
+}
+
+/// Returns the gate's next status.
+#[inline(always)]
+fn answer_one(
+    callee: &mut impl Callee,
+    link: &Link,
+    id: usize,
+    status: usize,
+    buffer: &mut WireBuffer,
+) -> Result<usize, Error> {
+    match callbacks::answer(callee, link, id, status, buffer)? {
+        Answered::InBuffer(length) => reply(callee, os::span(os::address_of(buffer), length)),
+        Answered::Resumed(status) => Ok(status),
+    }
 }
 
 /// Answers for another thread. That reads the result later, so the wire must hold all of it.
 #[cold]
+#[inline(never)]
 fn run_errand(
-    callee: &mut dyn Callee,
+    callee: &mut impl Callee,
     link: &Link,
     status: usize,
     buffer: &mut WireBuffer,
-) -> Result<Answered, Error> {
+) -> Result<usize, Error> {
     let [id, ..] = errand_at(callee, status >> status::BITS)?;
-    callbacks::answer(callee, &Link { copies_input: true, ..*link }, id, status, buffer)
+    answer_one(callee, &Link { copies_input: true, ..*link }, id, status, buffer)
 }
 
 fn errand_at(origin: &dyn Origin, address: usize) -> Result<Errand, Invalid> {
@@ -174,11 +186,10 @@ fn decode_inline<R: Transfer>(origin: &dyn Origin, link: &Link, status: usize) -
 }
 
 /// Takes the value with which the domain has yielded.
-#[inline]
+#[inline(always)]
 fn yielded<A: Transfer>(origin: &dyn Origin, link: &Link, status: usize) -> Result<A, Error> {
     if status & status::MASK == status::ERRAND {
-        let [_, address, length] = errand_at(origin, status >> status::BITS)?;
-        return decode_at(origin, address, length);
+        return argument_of_errand(origin, status);
     }
     // SAFETY: the callee vouches for the mailbox.
     let address = unsafe { (&raw const (*link.mailbox).wire).read_volatile() };
@@ -188,6 +199,14 @@ fn yielded<A: Transfer>(origin: &dyn Origin, link: &Link, status: usize) -> Resu
     decode_at(origin, address, status >> status::BITS)
 }
 
+#[cold]
+#[inline(never)]
+fn argument_of_errand<A: Transfer>(origin: &dyn Origin, status: usize) -> Result<A, Error> {
+    let [_, address, length] = errand_at(origin, status >> status::BITS)?;
+    decode_at(origin, address, length)
+}
+
+#[inline(never)]
 fn decode_at<A: Transfer>(origin: &dyn Origin, address: usize, length: usize) -> Result<A, Error> {
     let wire = origin.copy_out::<u8>(address, length)?;
     // SAFETY: `wire` outlives the reader.

@@ -22,13 +22,25 @@ pub use context::{Lender, print};
 pub use trace::{Entered, record_is_full, rewind};
 
 /// What the host's logger and subscriber let through now.
-#[inline(always)]
+#[inline]
 pub fn filter() -> Filter {
+    Filter::new(record_level(), trace::level(), trace::epoch())
+}
+
+/// Both of their levels, as a number below 64. Neither crate says when its level changes.
+#[inline(always)]
+pub fn levels() -> usize {
+    // `tracing` counts its levels the other way round, so this compiles to less.
+    record_level() + 8 * (5 - trace::level())
+}
+
+#[inline(always)]
+fn record_level() -> usize {
     #[cfg(feature = "log")]
     let level = ::log::max_level() as usize;
     #[cfg(not(feature = "log"))]
     let level = 0;
-    Filter::new(level, trace::level(), trace::epoch())
+    level
 }
 
 /// The state that the threads of an instance share.

@@ -200,6 +200,7 @@ unsafe impl Callee for Runner {
     #[inline(always)]
     fn proceed(&mut self, answer: &Input) -> Result<usize, Error> {
         if self.task.errand.is_some() {
+            std::hint::cold_path();
             return self.resume(answer);
         }
         let thread = thread::armed()?;

@@ -122,7 +122,7 @@ impl Runner {
     /// Changes whenever instances may have to catch up. It is never `usize::MAX`.
     #[inline(always)]
     pub fn set_up_stamp() -> usize {
-        setup::count() + (log::filter().0 << 24)
+        setup::changes() + log::levels()
     }
 
     /// Applies the host's surroundings, and runs the missing steps of `configure` and `init`. An

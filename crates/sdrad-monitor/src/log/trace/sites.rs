@@ -165,6 +165,7 @@ impl Callsite for Site {
         let old = self.interest.swap(verdict as usize, Relaxed);
         if old != UNKNOWN && old != verdict as usize {
             EPOCH.fetch_add(1, Release);
+            sdrad_guest::setup::note_change();
         }
     }
 
