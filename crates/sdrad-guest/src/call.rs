@@ -107,7 +107,7 @@ pub(crate) fn post<T: Transfer + ?Sized, R>(
 #[inline]
 fn deliver<T: Transfer + ?Sized>(value: &T) -> usize {
     post(value, INLINE, |writer| {
-        let status = writer.wire().len() << status::BITS;
+        let status = writer.length() << status::BITS;
         if !writer.borrows() {
             return status;
         }

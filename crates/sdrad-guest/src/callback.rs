@@ -43,8 +43,7 @@ pub fn call_host<A: Transfer, R>(
         // SAFETY: the mailbox is always mapped, and the host answers with the address of a `Request`.
         unsafe {
             (*mailbox()).callback = id;
-            let reply =
-                sdrad_instance_yield(writer.wire().len() << status::BITS | status::CALLBACK);
+            let reply = sdrad_instance_yield(writer.length() << status::BITS | status::CALLBACK);
             read(&*ptr::with_exposed_provenance(reply), decode)
         }
     })
@@ -64,7 +63,7 @@ fn send_errand<A: Transfer, R>(
     // SAFETY: `room` outlives the writer.
     let mut writer = unsafe { Writer::new(room.as_mut_ptr().cast(), SHORT, bounds()) };
     argument.encode(&mut writer).unwrap_or_else(reject);
-    let errand: Errand = [id, writer.wire().start, writer.wire().len()];
+    let errand: Errand = [id, writer.wire().start, writer.length()];
     let (mut short, mut long) = ([0; SHORT], Vec::new());
     let length = exchange(os::address_of(&errand), &mut short);
     if length > SHORT {

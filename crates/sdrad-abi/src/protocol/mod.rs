@@ -156,7 +156,7 @@ fn respond<A: Transfer, R: Transfer>(
         result.encode(writer).map_err(Error::invalid_input)?;
         match writer.borrows() || mem::needs_drop::<R>() {
             true => reply(callee, writer.wire()).map(Answered::Resumed),
-            false => Ok(Answered::InBuffer(writer.wire().len())),
+            false => Ok(Answered::InBuffer(writer.length())),
         }
     });
     if mem::needs_drop::<R>() {

@@ -23,7 +23,7 @@ macro_rules! counted {
             __transfer_sized!();
 
             fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-                if Self::strong_count(self) > 1 && writer.wire().len() > MAX_UNSHARED {
+                if Self::strong_count(self) > 1 && writer.length() > MAX_UNSHARED {
                     return Err(Invalid("with a copy for each `Rc` or `Arc`, it is over 1 GiB"));
                 }
                 writer.bytes(&[0]);

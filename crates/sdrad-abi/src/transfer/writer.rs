@@ -130,6 +130,11 @@ impl Writer {
         os::span(self.start.expose_provenance(), self.length)
     }
 
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     /// Whether the wire goes from a caller into a domain.
     pub(crate) fn is_inbound(&self) -> bool {
         self.home.start == 0

@@ -115,11 +115,11 @@ pub trait ViaSerde: Serialize + DeserializeOwned {
     const DROP_STACK: usize = FRAME;
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        let start = writer.wire().len();
+        let start = writer.length();
         Transfer::encode(&(0_u32, 0_usize), writer)?;
-        let items = writer.wire().len();
+        let items = writer.length();
         let levels = encoder::encode(self, writer).map_err(|Refusal(invalid)| invalid)?;
-        let length = writer.wire().len() - items;
+        let length = writer.length() - items;
         writer.patch(start, &levels.to_ne_bytes());
         writer.patch(start + size_of::<u32>(), &length.to_ne_bytes());
         Ok(())
