@@ -66,7 +66,7 @@ fn handle_and_copy(suite: &mut Suite) {
 }
 
 fn main() {
-    let suite = &mut Suite::new("arguments");
+    let suite = &mut Suite::new("services");
     handle(suite);
     handle_and_buffer(suite);
     handle_and_copy(suite);

@@ -4,7 +4,7 @@ use sdrad::{Domain, Pool};
 use sdrad_bench::{Side, Suite};
 
 fn main() {
-    let suite = &mut Suite::new("pool");
+    let suite = &mut Suite::new("services");
     let pool = Pool::new();
     let call = || pool.call(|| ()).expect("this machine runs domains");
     suite.compare("`Pool::call`", "", Side::empty_call(Domain::new()), Side::of("pool", call));

@@ -1,7 +1,8 @@
 //! Host: streams 1 GiB through zstd, from a reader of the host's to a writer of the host's.
 
+use std::cell::Cell;
 use std::hint::black_box;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 
 use sdrad::{Backend, Domain, Stream};
 use sdrad_bench::{Side, Suite};
@@ -38,38 +39,46 @@ impl Write for Count {
     }
 }
 
-fn compare(
-    suite: &Suite,
-    what: &str,
-    block: &[u8],
-    work: impl Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy,
-) {
+/// zstd's wrapper moves 8 KiB at a time.
+fn compare(suite: &Suite, what: &str, block: &[u8], work: impl Work) {
+    let buffered = move |from: &mut dyn Read, to: &mut dyn Write| {
+        let mut to = BufWriter::with_capacity(1 << 20, to);
+        work(&mut BufReader::with_capacity(1 << 20, from), &mut to).and_then(|()| to.flush())
+    };
+    let name = format!("zstd {what} 1 GiB in streams");
+    row(suite, &name, Backend::Auto, block, work);
+    row(suite, &format!("{name}, process back end"), Backend::Process, block, work);
+    row(
+        suite,
+        &format!("{name}, process back end, 1 MiB buffers"),
+        Backend::Process,
+        block,
+        buffered,
+    );
+}
+
+trait Work: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy {}
+
+impl<F: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy> Work for F {}
+
+fn row(suite: &Suite, name: &str, backend: Backend, block: &[u8], work: impl Work) {
     let times = if sdrad_measure::is_measuring() { (1 << 30) / BLOCK } else { 1 };
-    let input = || Repeat { block, rest: &[], times };
-    let direct = || {
+    let (input, expected) = (|| Repeat { block, rest: &[], times }, Cell::new(0));
+    let direct = Side::of("the direct call", || {
         let mut output = Count(0);
         work(&mut input(), &mut output).expect("zstd succeeds");
-        output.0
-    };
-    let expected = direct();
-    for (name, backend) in [("", Backend::Auto), (", process back end", Backend::Process)] {
-        let mut domain = Domain::builder().backend(backend).build().expect("domains run here");
-        let isolated = || {
-            let mut output = Count(0);
-            let streams = (Stream::reader(input()), Stream::writer(&mut output));
-            let outcome =
-                domain.call_using(streams, move |(mut from, mut to)| work(&mut from, &mut to));
-            outcome.expect("the call succeeds").expect("zstd succeeds");
-            assert_eq!(output.0, expected);
-        };
-        let (direct, isolated) =
-            (Side::of("the direct call", direct), Side::of("domain", isolated));
-        suite.compare_long(
-            &format!("zstd {what} 1 GiB in streams{name}"),
-            "at most 1.05",
-            [direct, isolated],
-        );
-    }
+        expected.set(output.0);
+    });
+    let mut domain = Domain::builder().backend(backend).build().expect("domains run here");
+    let isolated = Side::of("domain", || {
+        let mut output = Count(0);
+        let streams = (Stream::reader(input()), Stream::writer(&mut output));
+        let outcome =
+            domain.call_using(streams, move |(mut from, mut to)| work(&mut from, &mut to));
+        outcome.expect("the call succeeds").expect("zstd succeeds");
+        assert_eq!(output.0, expected.get());
+    });
+    suite.compare_long(name, "at most 1.05", [direct, isolated]);
 }
 
 fn main() {
@@ -79,7 +88,11 @@ fn main() {
     };
     let text = (0..).flat_map(line).take(BLOCK).collect::<Vec<_>>();
     let packed = zstd::encode_all(&text[..], 3).expect("zstd succeeds");
-    let suite = &Suite::new("libraries");
-    compare(suite, "compresses", &text, |from, to| zstd::stream::copy_encode(from, to, 3));
-    compare(suite, "expands to", &packed, |from, to| zstd::stream::copy_decode(from, to));
+    let suite = &Suite::new("services");
+    compare(suite, "compresses", &text, |from: &mut dyn Read, to: &mut dyn Write| {
+        zstd::stream::copy_encode(from, to, 3)
+    });
+    compare(suite, "expands to", &packed, |from: &mut dyn Read, to: &mut dyn Write| {
+        zstd::stream::copy_decode(from, to)
+    });
 }
