@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::hint::black_box;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 
 use sdrad::{Backend, Domain, Stream};
 use sdrad_bench::{Side, Suite};
@@ -39,22 +39,10 @@ impl Write for Count {
     }
 }
 
-/// zstd's wrapper moves 8 KiB at a time.
 fn compare(suite: &Suite, what: &str, block: &[u8], work: impl Work) {
-    let buffered = move |from: &mut dyn Read, to: &mut dyn Write| {
-        let mut to = BufWriter::with_capacity(1 << 20, to);
-        work(&mut BufReader::with_capacity(1 << 20, from), &mut to).and_then(|()| to.flush())
-    };
     let name = format!("zstd {what} 1 GiB in streams");
     row(suite, &name, Backend::Auto, block, work);
     row(suite, &format!("{name}, process back end"), Backend::Process, block, work);
-    row(
-        suite,
-        &format!("{name}, process back end, 1 MiB buffers"),
-        Backend::Process,
-        block,
-        buffered,
-    );
 }
 
 trait Work: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy {}
