@@ -70,6 +70,8 @@ pub struct ThreadControl {
     call_at_fork: AtomicU64,
     /// Whether the watchdog looks at `graced`.
     pub(crate) is_on_grace_list: AtomicBool,
+    /// For a caller: the nanoseconds that the instance's threads have spent polling for their turns.
+    pub polled: AtomicU64,
     elsewhere: Mutex<Elsewhere>,
     /// Set when the thread there must take on the scheduling of the host's.
     has_moved: AtomicBool,

@@ -24,7 +24,7 @@ pub enum Limit {
     /// The time that each may take.
     Timeout(Duration),
     /// The time that each may use on a clock, which is read only for calls that last a while.
-    CpuTime(Duration, Box<dyn Fn() -> Duration + Send>),
+    CpuTime(Duration, Box<dyn FnMut() -> Duration + Send>),
     Deadline(Instant),
     /// A cancel at that time, of one call or else of all. The watchdog repeats it, since it misses
     /// a call or a child's call that is just starting.
@@ -190,7 +190,7 @@ impl Watch {
         let Some(call) = self.control.call() else { return pause };
         let since = self.seen.filter(|seen| seen.0 == call).map(|seen| seen.1);
         (self.seen, self.used) = (Some((call, since.unwrap_or(now))), since.and(self.used));
-        let left = match &self.limit {
+        let left = match &mut self.limit {
             Limit::Timeout(limit) => limit.saturating_sub(now - since.unwrap_or(now)),
             Limit::CpuTime(..) if since.is_none() => pause,
             Limit::CpuTime(limit, clock) => {

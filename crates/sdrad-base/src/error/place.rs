@@ -3,7 +3,8 @@
 use std::fmt;
 
 pub const CAPTURES_ARE_READ_ONLY: &str = "captured values are read-only, and `Arc::clone`, `Mutex::lock` and `RefCell::borrow` write to \
-     theirs; return output, or pass it with `Domain::call_mut`";
+     theirs; return output, pass it with `Domain::call_mut`, or make the object inside with \
+     `Domain::create`";
 
 /// What lies at the address of a bad access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

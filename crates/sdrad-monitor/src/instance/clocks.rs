@@ -6,17 +6,20 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sdrad_base::os::{self, Errno};
 use sdrad_platform::interrupt::State;
 
-use crate::instance::{Thread, Threads};
+use crate::instance::{Instance, Thread, Threads};
 
 /// The low bits of a negative clock id.
 const KIND: c_int = 7;
 const OF_THREAD: c_int = 4;
 const OF_DEVICE: c_int = 3;
+
+/// The most CPU time that the way to the host and back takes, where both sides must be woken.
+const CROSSING: Duration = Duration::from_micros(200);
 
 /// The process's CPU time as the scheduler has it.
 pub const PROCESS_TIME: c_int = cpu_clock(0, 2);
@@ -44,6 +47,10 @@ pub struct Meter {
     running: Option<(c_int, Duration)>,
     /// Its time in another process when the meter was turned on. `None` while that is off.
     elsewhere_before: Option<Duration>,
+    /// When it last left for the host.
+    left_at: Option<Instant>,
+    /// What [`Instance::work_clock`] leaves out for its slow callbacks.
+    excused: Duration,
 }
 
 impl Meter {
@@ -74,11 +81,14 @@ impl Thread {
         let (mut meter, tid) = (self.meter(), self.control.host_tid());
         if meter.elsewhere_before.is_some() && meter.running.is_none() {
             meter.running = Some((tid, real_time(tid)));
+            let away = meter.left_at.take().map(|it| it.elapsed()).unwrap_or_default();
+            meter.excused += if away < CROSSING / 2 { Duration::ZERO } else { away.min(CROSSING) };
         }
     }
 
     pub fn end_stretch(&self) {
         let mut meter = self.meter();
+        meter.left_at = meter.running.map(|_| Instant::now()).or(meter.left_at);
         (meter.used, meter.running) = (meter.used + meter.stretch(), None);
     }
 
@@ -86,6 +96,27 @@ impl Thread {
         let meter = self.meter();
         let elsewhere = |before: Duration| self.control.elsewhere().time().saturating_sub(before);
         meter.used + meter.stretch() + meter.elsewhere_before.map(elsewhere).unwrap_or_default()
+    }
+}
+
+impl Instance {
+    /// A clock of its CPU time, less what the runtime spends polling for another process, and on the
+    /// way to callbacks that wait. Quick ones count, so that a loop of them ends.
+    pub fn work_clock(self: &Arc<Instance>) -> impl FnMut() -> Duration + Send + use<> {
+        let (instance, mut total) = (Arc::downgrade(self), Duration::ZERO);
+        let mut last = [Duration::ZERO; 3];
+        move || {
+            let Some(instance) = instance.upgrade() else { return total };
+            let polled = Duration::from_nanos(instance.threads.caller.control.polled.load(Relaxed));
+            let excused = instance.threads.all().iter().map(|it| it.meter().excused).sum();
+            let now = [instance.threads.time(PROCESS_TIME).unwrap_or(last[0]), polled, excused];
+            let [used, polled, excused] =
+                [0, 1, 2].map(|index| now[index].saturating_sub(last[index]));
+            // Polling is an estimate, and must not hide a loop that never ends.
+            total += used.saturating_sub(polled).max(used / 4).saturating_sub(excused);
+            last = now;
+            total
+        }
     }
 }
 

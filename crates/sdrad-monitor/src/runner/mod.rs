@@ -25,7 +25,7 @@ use sdrad_platform::worker::Worker;
 use sdrad_platform::{Cpu, Entry, Space, thread, watchdog};
 
 use crate::files::Descriptor;
-use crate::instance::{Config, Instance, PROCESS_TIME};
+use crate::instance::{Config, Instance};
 use crate::loader::StartUp;
 use crate::task::{Baseline, Supervisor, Task};
 
@@ -145,13 +145,7 @@ impl Runner {
         self.config = config.clone();
         limits.timeout.map(|it| watchdog::watch(&space.caller, Limit::Timeout(it))).transpose()?;
         if let Some(limit) = limits.cpu_time {
-            let instance = Arc::downgrade(instance);
-            let clock =
-                move || instance.upgrade().and_then(|it| it.threads.time(PROCESS_TIME).ok());
-            watchdog::watch(
-                &space.caller,
-                Limit::CpuTime(limit, Box::new(move || clock().unwrap_or_default())),
-            )?;
+            watchdog::watch(&space.caller, Limit::CpuTime(limit, Box::new(instance.work_clock())))?;
         }
         instance.family.set_config(config.clone());
         space.set_ancestors(lineage.as_ref().map_or(&[], |it| &it.visible));

@@ -18,17 +18,13 @@ use crate::exit::{Cause, Exit, Fault};
 use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
 use crate::process::channel::Channel;
+use crate::process::polling::Polling;
 use crate::process::space::ChildSpace;
 use crate::profiler::{Tick, Timer};
 use crate::runtime;
 use crate::seam::{AddressSpace, Context, Pointers, Start, Store};
 
 const SYS_SECCOMP: c_int = 1;
-/// Polling for this many cycles costs about as much as sleeping and being woken.
-const SPIN: u32 = 50_000;
-/// After this many failed polls, as when both sides share a CPU, polling becomes occasional.
-const TRIES: u32 = 4;
-const RETRY_EVERY: u32 = 128;
 /// A thread that ignores a kick for this long is stopped, or has damaged its channel.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -37,8 +33,7 @@ pub struct ChildContext {
     control: Arc<ThreadControl>,
     /// The thread in the child. `None` until the first run.
     thread: Option<Idle>,
-    /// Failed polls since the last successful one.
-    misses: u32,
+    polling: Polling,
     profiling: Timer,
 }
 
@@ -86,7 +81,7 @@ impl Context for ChildContext {
 impl ChildContext {
     pub fn new(space: Arc<ChildSpace>, control: &Arc<ThreadControl>) -> ChildContext {
         let (control, profiling) = (Arc::clone(control), Timer::default());
-        ChildContext { space, control, thread: None, misses: 0, profiling }
+        ChildContext { space, control, thread: None, polling: Polling::default(), profiling }
     }
 
     /// With `fresh`, the thread starts with initial floating-point state.
@@ -108,6 +103,7 @@ impl ChildContext {
         }
         thread.channel.store(registers, fresh);
         let exit = self.take_turn(&thread).and_then(|()| self.exit_of(&thread.channel, registers));
+        self.polling.note_return();
         self.thread = Some(thread);
         exit
     }
@@ -178,13 +174,9 @@ impl ChildContext {
     /// Lets the thread run until it stops. On return the thread has stopped, or is dead.
     fn take_turn(&mut self, thread: &Idle) -> Result<(), Error> {
         let (channel, child) = (&thread.channel, &self.space.child);
-        let spin = if self.misses % RETRY_EVERY < TRIES { SPIN } else { 0 };
-        channel.give(spin);
-        if channel.poll(spin) && spin != 0 {
-            self.misses = 0;
+        if self.polling.give(channel, &self.space.parts.caller) {
             return Ok(());
         }
-        self.misses = self.misses.wrapping_add(1);
         let (mut pause, mut kicked) = (RENEWAL, None::<Instant>);
         let mut tick = None::<Tick>;
         loop {

@@ -10,6 +10,7 @@ mod child;
 mod context;
 mod host_pages;
 mod launch;
+mod polling;
 mod space;
 mod threads;
 

@@ -67,8 +67,9 @@ impl Builder {
     /// Ends a call with [`Timeout`](crate::ErrorKind::Timeout) once the domain's threads together
     /// have used this much CPU time in it.
     ///
-    /// Waiting and callbacks do not count, so a slow [`Stream`](crate::Stream) is not taken for a
-    /// hung library. The call never ends early, and may end as much later as for a
+    /// Waiting and the host's code in callbacks do not count, so a slow [`Stream`](crate::Stream) is
+    /// not taken for a hung library. The way to a callback that returns at once does count, so that
+    /// an endless loop of them ends too. The call never ends early, and may end as much later as for a
     /// [timeout](Builder::timeout).
     pub fn cpu_limit(mut self, limit: Duration) -> Builder {
         self.options.limits.cpu_time = Some(limit);

@@ -211,7 +211,8 @@ impl Core {
             // Another handle's destructor may have caused the reset.
             self.unreported.take().map_or(Ok(()), Err)?;
             return Err(Error::stale("handle is from before the domain's last reset").help(
-                "create the object again, or keep it across resets with `Domain::checkpoint`",
+                "create the object again, or keep it across resets with `Domain::checkpoint`; \
+                 a handle also ends when its domain goes back to a pool",
             ));
         }
         Ok(ptr::with_exposed_provenance_mut(handle.address))

@@ -142,6 +142,15 @@ fn cpu_limit_counts_all_threads_and_leaves_out_waiting_and_callbacks() {
     };
     let patient = |work: sdrad::Callback<(), ()>| (thread::sleep(limit * 3 / 2), work.call(()));
     with_callback(busy_host, |work| domain.call(|| patient(work))).unwrap();
+    let reads = if is_emulated() { 50 } else { 2000 };
+    let trickle = |read: sdrad::Callback<(), ()>| (0..reads).for_each(|_| read.call(()));
+    let slow = |()| thread::sleep(Duration::from_micros(300));
+    with_callback(slow, |read| domain.call(|| trickle(read))).unwrap();
+    let endless = |ping: sdrad::Callback<(), ()>| loop {
+        ping.call(())
+    };
+    let ended = with_callback(|()| (), |ping| domain.call::<()>(|| endless(ping)));
+    assert_eq!(ended.unwrap_err().kind(), Timeout);
     for in_thread in [false, true] {
         let hang = || if in_thread { thread::spawn(spin).join().unwrap() } else { spin() };
         let error = domain.call(hang).unwrap_err();
