@@ -162,7 +162,7 @@ fn memory_of_busy_and_idle_domains_is_counted() {
     let pool = single();
     let mut domain = pool.get();
     let before = pool.stats().memory;
-    domain.call(|| vec![1_u8; 8 << 20].leak().len()).unwrap();
+    domain.call(|| std::hint::black_box(vec![1_u8; 8 << 20].leak()).len()).unwrap();
     let busy = pool.stats().memory;
     assert!(before > 0 && busy >= before + (7 << 20), "{before} {busy}");
     drop(domain);
