@@ -81,22 +81,6 @@ fn file_is_mapped_with_a_terabyte_to_grow_into() {
 }
 
 #[test]
-fn terabyte_moves_with_what_it_holds() {
-    for rights in [PROT_NONE, WRITABLE] {
-        let seen = as_the_kernel(|| {
-            let start = terabyte();
-            assert_eq!(raw(SYS_mprotect, [start, TIB, rights as usize]), 0);
-            let larger = try_remap(start, TIB, 2 * TIB).unwrap();
-            assert_eq!(raw(SYS_mprotect, [larger, 2 * TIB, PROT_READ as usize]), 0);
-            let seen = [ends(larger), ends(larger + TIB)];
-            unmap(larger, 2 * TIB);
-            seen
-        });
-        assert_eq!(seen, [[7, 7], [0, 0]]);
-    }
-}
-
-#[test]
 fn further_addresses_serve_for_buffers_stacks_code_and_results() {
     extern "C" fn double(value: *mut c_void) -> *mut c_void {
         (value as usize * 2) as *mut c_void
@@ -316,6 +300,26 @@ fn leak_of_addresses_leaves_some_for_the_host_and_other_domains() {
         unmap(reserve(16 * TIB), 16 * TIB);
     })
     .assert_finished();
+}
+
+mod slow_in_a_guest {
+    use super::*;
+
+    #[test]
+    fn terabyte_moves_with_what_it_holds() {
+        for rights in [PROT_NONE, WRITABLE] {
+            let seen = as_the_kernel(|| {
+                let start = terabyte();
+                assert_eq!(raw(SYS_mprotect, [start, TIB, rights as usize]), 0);
+                let larger = try_remap(start, TIB, 2 * TIB).unwrap();
+                assert_eq!(raw(SYS_mprotect, [larger, 2 * TIB, PROT_READ as usize]), 0);
+                let seen = [ends(larger), ends(larger + TIB)];
+                unmap(larger, 2 * TIB);
+                seen
+            });
+            assert_eq!(seen, [[7, 7], [0, 0]]);
+        }
+    }
 }
 
 mod slow {
