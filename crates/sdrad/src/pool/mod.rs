@@ -40,7 +40,7 @@ pub use guard::{OwnedPoolGuard, PoolGuard};
 /// A domain keeps its state from one borrower to the next. Where requests must not see each other's
 /// leftovers, use [`reset_on_return`](Builder::reset_on_return).
 ///
-/// One borrower's handles and threads never fail another's call. When a domain comes back, the
+/// One borrower's handles, and the threads that it starts, never fail another's call. When a domain comes back, the
 /// objects of its handles are destroyed, and it is reset if a thread that a call has started is still
 /// there. Threads that are to last belong in [`Builder::init`].
 pub struct Pool {
