@@ -1,7 +1,6 @@
 //! Compiler: `#[isolate]`.
 
-use proc_macro2::TokenTree;
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;

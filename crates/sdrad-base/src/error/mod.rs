@@ -215,6 +215,10 @@ impl Error {
         self
     }
 
+    pub fn cancelled() -> Error {
+        Error::new(ErrorKind::Cancelled, "the call was cancelled")
+    }
+
     pub fn orphaned() -> Error {
         Error::stale("domain had a call, thread, file lock, buffer or process when the host forked")
             .help("its state stayed with the parent, so it starts afresh")

@@ -14,7 +14,7 @@ use sdrad_abi::nesting::{ChildRequest, Counters, Status};
 use sdrad_abi::objects::{Object, Objects};
 use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::{Origin, Transfer};
-use sdrad_base::{Error, ErrorKind};
+use sdrad_base::Error;
 use sdrad_policy::Options;
 
 use crate::child::proxy::Proxy;
@@ -129,7 +129,7 @@ impl Child {
         }
         let id = self.proxy()?.id;
         match self.brake.as_ref().is_some_and(|brake| brake.attach(Some(id))) {
-            true => Err(Error::new(ErrorKind::Cancelled, "the call was cancelled")),
+            true => Err(Error::cancelled()),
             false => Ok(()),
         }
     }

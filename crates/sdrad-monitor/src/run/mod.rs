@@ -247,15 +247,11 @@ impl Task {
                 )
             }
             Expiry::Deadline => past_deadline(),
-            Expiry::Cancelled => cancelled(),
+            Expiry::Cancelled => Error::cancelled(),
         }))
     }
 }
 
 pub fn past_deadline() -> Error {
     Error::new(ErrorKind::Timeout, "the call's deadline has passed").help("see `Domain::deadline`")
-}
-
-pub fn cancelled() -> Error {
-    Error::new(ErrorKind::Cancelled, "the call was cancelled")
 }

@@ -8,8 +8,6 @@ use sdrad_base::{Error, os};
 use sdrad_platform::interrupt::{Expiry, ThreadControl};
 use sdrad_platform::watchdog::{self, Limit};
 
-use crate::run;
-
 #[derive(Default)]
 pub struct Brake(Mutex<State>);
 
@@ -83,6 +81,6 @@ impl Brake {
         let _preparing = Preparing(self, mem::replace(&mut os::lock(&self.0).is_preparing, true));
         prepare()?;
         let state = os::lock(&self.0);
-        if state.is_pending || state.is_stuck { Err(run::cancelled()) } else { Ok(()) }
+        if state.is_pending || state.is_stuck { Err(Error::cancelled()) } else { Ok(()) }
     }
 }
