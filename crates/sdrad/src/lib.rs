@@ -33,8 +33,12 @@ mod domain;
 mod macros;
 mod pool;
 mod secret;
+#[cfg(feature = "serde")]
+mod serde;
 mod setup;
 
+#[cfg(feature = "serde")]
+pub use self::serde::Serde;
 pub use callback::{Callback, with_callback};
 pub use data_domain::{DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use domain::{Arguments, HostStream, Inside, Stream};
@@ -44,8 +48,6 @@ pub use macros::{Transfer, isolate, library};
 pub use pool::{OwnedPoolGuard, Pool, PoolFuture, PoolGuard, PoolStats};
 pub use sdrad_abi::in_domain;
 pub use sdrad_abi::mode::{Access, Backend, HostAccess};
-#[cfg(feature = "serde")]
-pub use sdrad_abi::transfer::Serde;
 pub use sdrad_abi::transfer::{AnyError, FunctionPointer, Transfer, translate, translate_dyn};
 pub use sdrad_abi::weakness::Weakness;
 pub use sdrad_base::report::{Backtrace, Frame, Location};
@@ -65,7 +67,7 @@ pub use sdrad_abi::__transfer_sized;
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "serde")]
-    pub use sdrad_abi::transfer::ViaSerde;
+    pub use crate::serde::ViaSerde;
     pub use sdrad_abi::transfer::{Invalid, Reader, Writer, assign, drop_stack};
 
     pub use crate::domain::Moved;

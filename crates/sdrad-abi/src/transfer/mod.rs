@@ -16,7 +16,7 @@ mod plain;
 mod reader;
 mod scalars;
 #[cfg(feature = "serde")]
-mod serde;
+pub mod serde;
 mod shared;
 mod stack;
 mod std_errors;
@@ -24,8 +24,6 @@ mod system;
 mod vtables;
 mod writer;
 
-#[cfg(feature = "serde")]
-pub use self::serde::{Serde, ViaSerde};
 pub use any_error::AnyError;
 pub use containers::WrittenBack;
 pub use functions::{FunctionPointer, RoundTrip, translate};

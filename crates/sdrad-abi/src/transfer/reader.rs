@@ -53,10 +53,10 @@ impl dyn Origin + '_ {
 /// Reads one wire.
 pub struct Reader<'a> {
     next: *const u8,
-    left: usize,
+    pub(super) left: usize,
     /// Nothing if the wire is the host's, and so is trusted.
     origin: Option<&'a dyn Origin>,
-    allocated: usize,
+    pub(super) allocated: usize,
     allowance: usize,
     /// The bytes that have been gone through to build errors.
     pub(super) scanned: usize,
@@ -68,6 +68,9 @@ pub struct Reader<'a> {
     drop_budget: Option<usize>,
     /// Whether the value is part of a key.
     in_key: bool,
+    /// Where its serde values are rehearsed.
+    #[cfg(feature = "serde")]
+    pub(super) stage: Option<Box<dyn std::any::Any>>,
 }
 
 impl AsMut<Stack> for Reader<'_> {
@@ -98,7 +101,16 @@ impl<'a> Reader<'a> {
             stack: Stack::default(),
             drop_budget: None,
             in_key: false,
+            #[cfg(feature = "serde")]
+            stage: None,
         }
+    }
+
+    /// A reader with no wire and no limits, which stays on this stack.
+    #[cfg(feature = "serde")]
+    pub(super) fn unchecked() -> Reader<'a> {
+        // SAFETY: there are no bytes.
+        Reader { stack: Stack::endless(), ..unsafe { Reader::new(ptr::dangling(), 0, None) } }
     }
 
     /// Whether long plain runs are given by address, as they are by default.
@@ -167,14 +179,21 @@ impl<'a> Reader<'a> {
         unsafe { self.take(bytes.as_mut_ptr(), N) }.map(|()| bytes)
     }
 
+    pub(super) fn senders_size(&self) -> usize {
+        self.origin.map_or(usize::MAX, Origin::size)
+    }
+
+    /// The stack that a drop may take from this level down.
+    pub(super) fn drop_budget(&mut self) -> usize {
+        *self.drop_budget.get_or_insert_with(|| self.stack.drop_budget())
+    }
+
     /// Accounts for memory that is about to be allocated.
     #[inline]
     pub(crate) fn charge(&mut self, bytes: usize) -> Result<(), Invalid> {
         self.allocated = self.allocated.saturating_add(bytes);
         if self.allocated > self.allowance {
-            self.allowance = self
-                .origin
-                .map_or(usize::MAX, |origin| origin.size().saturating_add(FREE_ALLOWANCE));
+            self.allowance = self.senders_size().saturating_add(FREE_ALLOWANCE);
         }
         if self.allocated > self.allowance {
             Err(Invalid("it is larger than the domain's memory"))
@@ -234,7 +253,7 @@ impl<'a> Reader<'a> {
         if self.is_inbound() {
             return stack::with_room(self, frames, decode);
         }
-        let budget = *self.drop_budget.get_or_insert_with(|| self.stack.drop_budget());
+        let budget = self.drop_budget();
         let cost = if self.in_key { dropping * KEY_WEIGHT } else { dropping };
         self.drop_budget = Some(budget.checked_sub(cost).ok_or(Invalid(
             "it is nested too deeply to be dropped on this thread's stack, or has a cycle",

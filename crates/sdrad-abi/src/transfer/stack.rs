@@ -68,16 +68,38 @@ impl Segment {
         unsafe { os::protect(&usable, libc::PROT_READ | libc::PROT_WRITE, None) }
             .map_or(Err(NO_MEMORY), |_| Ok(segment))
     }
+
+    fn run(&mut self, body: &mut dyn FnMut()) -> std::thread::Result<()> {
+        extern "C" fn start(step: usize) {
+            // SAFETY: `run` passes its `step`, which outlives this call.
+            unsafe { (*ptr::with_exposed_provenance_mut::<&mut dyn FnMut()>(step))() }
+        }
+
+        let mut outcome = Ok(());
+        let mut step: &mut dyn FnMut() =
+            &mut || outcome = panic::catch_unwind(AssertUnwindSafe(&mut *body));
+        // SAFETY: nothing else runs on the segment, and no panic unwinds out of `step`.
+        unsafe {
+            sdrad_sys::sdrad_call_on_stack(os::address_of_mut(&mut step), start, self.pages.end)
+        };
+        outcome
+    }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        // SAFETY: `on_segment` holds a segment for as long as code runs on it.
+        // SAFETY: `run` borrows a segment for as long as code runs on it.
         unsafe { os::unmap(&self.pages) };
     }
 }
 
 impl Stack {
+    /// One that never goes on to a segment, but overflows.
+    #[cfg(feature = "serde")]
+    pub fn endless() -> Stack {
+        Stack { floor: 1, ..Stack::default() }
+    }
+
     /// The bytes that are left, beside the spare ones.
     fn room(&mut self) -> usize {
         let here = os::address_of(&black_box(0_u8));
@@ -123,11 +145,6 @@ fn on_segment<C: AsMut<Stack>>(
     need: usize,
     body: &mut dyn FnMut(&mut C),
 ) -> Result<(), Invalid> {
-    extern "C" fn run(step: usize) {
-        // SAFETY: `on_segment` passes its `step`, which outlives this call.
-        unsafe { (*ptr::with_exposed_provenance_mut::<&mut dyn FnMut()>(step))() }
-    }
-
     let stack = context.as_mut();
     let size = (need.min(ALL_SEGMENTS) + SEGMENT).next_multiple_of(PAGE);
     let mut segment = match stack.next.take().filter(|it| it.pages.len() >= size - SEGMENT / 2) {
@@ -143,15 +160,17 @@ fn on_segment<C: AsMut<Stack>>(
             mapped: stack.mapped + segment.pages.len(),
         },
     );
-    let mut outcome = Ok(());
-    let mut step: &mut dyn FnMut() =
-        &mut || outcome = panic::catch_unwind(AssertUnwindSafe(|| body(context)));
-    // SAFETY: nothing else runs on the segment, and no panic unwinds out of `step`.
-    unsafe {
-        sdrad_sys::sdrad_call_on_stack(os::address_of_mut(&mut step), run, segment.pages.end)
-    };
+    let outcome = segment.run(&mut || body(context));
     segment.next = context.as_mut().next.take();
     *context.as_mut() = Stack { next: Some(segment), ..outer };
     outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
+    Ok(())
+}
+
+/// Drops `value` on a stack of `size` bytes. If that is too small, it overflows.
+#[cfg(feature = "serde")]
+pub fn drop_within<T>(size: usize, value: Box<T>) -> Result<(), Invalid> {
+    let (mut segment, mut value) = (Segment::map(size.next_multiple_of(PAGE) + PAGE)?, Some(value));
+    segment.run(&mut || value = None).unwrap_or_else(|payload| panic::resume_unwind(payload));
     Ok(())
 }

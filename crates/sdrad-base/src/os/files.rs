@@ -9,6 +9,7 @@ use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::fcntl::{self, AtFlags, FcntlArg, FdFlag, OFlag, OpenHow, ResolveFlag, SealFlag};
 use nix::sys::{memfd, socket, stat, statfs};
@@ -203,7 +204,18 @@ pub fn unix_socket_pair(kind: c_int, protocol: c_int) -> Result<(OwnedFd, OwnedF
 
 /// An integer option at the level of the socket, such as `SO_DOMAIN`.
 pub fn socket_option(fd: RawFd, name: c_int) -> Result<c_int, Errno> {
-    let (mut value, mut length): (c_int, u32) = (0, size_of::<c_int>() as u32);
+    socket_words::<1>(fd, name).map(|[value]| value)
+}
+
+/// `SO_RCVTIMEO` or `SO_SNDTIMEO`, if `fd` is a socket that has it.
+pub fn socket_timeout(fd: RawFd, name: c_int) -> Option<Duration> {
+    let [seconds, _, microseconds, _] = socket_words(fd, name).ok()?.map(|it| u64::from(it as u32));
+    Some(Duration::from_secs(seconds) + Duration::from_micros(microseconds))
+        .filter(|it| !it.is_zero())
+}
+
+fn socket_words<const N: usize>(fd: RawFd, name: c_int) -> Result<[c_int; N], Errno> {
+    let (mut value, mut length): ([c_int; N], u32) = ([0; N], size_of::<[c_int; N]>() as u32);
     let (out, room) = (address_of_mut(&mut value), address_of_mut(&mut length));
     // SAFETY: the kernel writes at most `length` bytes to `value`.
     unsafe {

@@ -38,7 +38,7 @@ pub use ids::virtual_tid;
 pub use process::{LastWords, Process};
 pub use resources::{Resources, Settings};
 pub use signals::MAX_QUEUED;
-pub use threads::{Thread, Threads};
+pub use threads::{Rest, Thread, Threads};
 pub use timers::{Schedule, Timer, TimerId, Timers};
 
 /// The longest text that is taken from the mailbox.

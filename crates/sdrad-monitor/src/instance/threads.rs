@@ -14,6 +14,18 @@ use sdrad_platform::worker::Worker;
 
 use crate::instance::{Meter, virtual_tid};
 
+/// What a blocked thread waits for.
+#[derive(Clone, Copy, Default)]
+pub enum Rest {
+    /// Something in the middle of a job.
+    #[default]
+    Not,
+    /// Work, in the place where it always does.
+    Usual,
+    /// A wake-up, while `word` holds `value`.
+    Futex { word: usize, value: u32 },
+}
+
 /// The state of one thread that other threads can see.
 #[derive(Default)]
 pub struct Thread {
@@ -40,6 +52,7 @@ pub struct Thread {
     /// What the domain has set. New threads inherit it.
     scheduling: Mutex<Scheduling>,
     meter: Mutex<Meter>,
+    rest: Mutex<Rest>,
 }
 
 impl Thread {
@@ -58,6 +71,10 @@ impl Thread {
 
     pub fn name(&self) -> MutexGuard<'_, Option<CString>> {
         os::lock(&self.name)
+    }
+
+    pub fn rest(&self) -> MutexGuard<'_, Rest> {
+        os::lock(&self.rest)
     }
 
     pub fn meter(&self) -> MutexGuard<'_, Meter> {

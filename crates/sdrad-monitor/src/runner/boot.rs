@@ -92,7 +92,7 @@ impl Runner {
         let parked = match outcome {
             Err(Halt::Failed(error)) => Err(error),
             Err(Halt::Finished | Halt::Parked) => {
-                task.await_idle_threads();
+                task.await_idle_threads(crate::task::PATIENCE);
                 task.park_threads()
             }
             Ok(_) => Err(Error::invalid("it left the gate")),

@@ -14,11 +14,12 @@ use std::ffi::c_int;
 use std::mem;
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
 use sdrad_abi::nesting::Counters;
 use sdrad_base::Error;
-use sdrad_platform::interrupt::{Expiry, State};
+use sdrad_platform::interrupt::{Expiry, POLL, State};
 use sdrad_platform::runtime::stack;
 use sdrad_platform::watchdog::Limit;
 use sdrad_platform::worker::Worker;
@@ -27,7 +28,7 @@ use sdrad_platform::{Cpu, Entry, Space, thread, watchdog};
 use crate::files::Descriptor;
 use crate::instance::{Config, Instance};
 use crate::loader::StartUp;
-use crate::task::{Baseline, Supervisor, Task};
+use crate::task::{Baseline, PATIENCE, Supervisor, Task};
 
 /// Why an instance runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,12 +167,18 @@ impl Runner {
     }
 
     /// Takes back a descriptor that was lent for a while, with all of the domain's duplicates.
-    pub fn end_loan(&mut self, number: RawFd, loan: &Descriptor) {
+    pub fn end_loan(&mut self, number: RawFd, loan: &Arc<Descriptor>) {
         self.task.clear_cache();
         self.instance().resources().descriptors.end_loan(number, loan);
         // A thread that waits in a `read` would take the host's next bytes. Its call now restarts.
         let threads = self.instance().threads.others().live().cloned().collect::<Vec<_>>();
         threads.iter().for_each(|it| _ = it.control.request_interrupt(State::InMonitor));
+        // A reader that wakes up looks for bytes before it looks for a signal.
+        let is_held = || Arc::strong_count(loan) > 1 || loan.description.users.load(SeqCst) > 1;
+        let start = Instant::now();
+        while !threads.is_empty() && is_held() && start.elapsed() < PATIENCE {
+            std::thread::sleep(POLL);
+        }
     }
 
     #[inline(always)]

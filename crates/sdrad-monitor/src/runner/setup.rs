@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use sdrad_abi::protocol::{Input, Request};
 use sdrad_abi::transfer::{self, Transfer};
@@ -19,6 +20,9 @@ use crate::loader::StartUp;
 use crate::log;
 use crate::runner::Runner;
 use crate::runner::surroundings::Surroundings;
+
+/// How long the threads of the set-up get to find the places where they wait for work.
+const SETTLING: Duration = Duration::from_millis(100);
 
 /// How much of its set-up an instance has had.
 #[derive(Clone, Default)]
@@ -153,6 +157,9 @@ impl Runner {
         if is_behind {
             self.task.thread.is_from_setup.store(true, Relaxed);
             let ran = self.run_steps(init);
+            if ran.is_ok() && is_new {
+                self.task.await_idle_threads(SETTLING);
+            }
             self.task.thread.is_from_setup.store(false, Relaxed);
             ran.map_err(Error::during_setup)?;
         }

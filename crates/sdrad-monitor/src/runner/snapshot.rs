@@ -40,7 +40,7 @@ impl Runner {
     /// which the instance is as it was. After the outer one it must be dropped.
     pub fn take_checkpoint(&mut self) -> Result<Result<(), Error>, Error> {
         let guard = self.space().open()?;
-        let are_idle = self.task.await_idle_threads();
+        let are_idle = self.task.await_idle_threads(PATIENCE);
         // Before the threads park, and again after it, since one may have woken in between.
         if let Err(refused) = self.check_snapshot() {
             return Ok(Err(refused));

@@ -12,7 +12,7 @@ use sdrad_platform::worker::Worker;
 use crate::instance::{Instance, Thread};
 use crate::sandbox::Sandbox;
 
-/// How long running threads get to end. `std::thread::scope` returns just before its threads do.
+/// How long running threads get to end, or to come to rest. `std::thread::scope` returns just before its threads do.
 const LAST_STEPS: Duration = Duration::from_millis(20);
 
 /// Measures an instance's memory from any thread, also during a call.
@@ -31,13 +31,23 @@ impl MemoryGauge {
     }
 }
 
-/// The threads that calls have started, and that may yet report a crash.
+/// The threads that may yet report a crash that a past call has caused: those that calls have
+/// started, and those of the set-up that are at work.
 fn strays(instance: &Instance) -> Vec<Arc<Thread>> {
+    let calls = instance.system_calls.load(SeqCst);
     let others = instance.threads.others();
-    let running = others.started.iter().filter(|(thread, worker)| {
-        !thread.is_from_setup.load(SeqCst) && !worker.as_ref().is_some_and(Worker::is_finished)
-    });
-    running.map(|(thread, _)| Arc::clone(thread)).collect()
+    let running =
+        others.started.iter().filter(|it| !it.1.as_ref().is_some_and(Worker::is_finished));
+    let mut threads: Vec<Arc<Thread>> = running.map(|(thread, _)| Arc::clone(thread)).collect();
+    drop(others);
+    if threads.is_empty() {
+        return threads;
+    }
+    let Ok(guard) = instance.space().open() else { return threads };
+    let all = threads.clone();
+    threads.retain(|it| !it.is_from_setup.load(SeqCst) || !it.is_at_rest(&guard));
+    // One may have woken another after the look at that one.
+    if threads.is_empty() && calls != instance.system_calls.load(SeqCst) { all } else { threads }
 }
 
 /// Whether a crash, a timer, a signal or a callback is on its way to a later call.
@@ -70,7 +80,7 @@ impl Sandbox {
         self.own_instance().is_some_and(|it| it.threads.is_stopping())
     }
 
-    /// Whether a thread that no set-up has started, or other work that calls have left, could fail a later call.
+    /// Whether a thread, or other work that calls have left, could fail a later call.
     pub fn has_stray_threads(&self) -> bool {
         // In this order, since a thread reports its crash before it finishes.
         self.own_instance().is_some_and(|it| !strays(it).is_empty() || has_leftovers(it))
@@ -86,7 +96,11 @@ impl Sandbox {
                 return has_leftovers(instance);
             }
             let is_late = start.get_or_insert_with(Instant::now).elapsed() > LAST_STEPS;
-            if strays.iter().any(|it| !it.has_ended() && (is_late || it.is_blocked.load(SeqCst))) {
+            let will_stay = |it: &Thread| match it.is_from_setup.load(SeqCst) {
+                true => it.is_held_up(),
+                false => it.is_blocked.load(SeqCst),
+            };
+            if strays.iter().any(|it| !it.has_ended() && (is_late || will_stay(it))) {
                 return true;
             }
             std::thread::sleep(POLL);

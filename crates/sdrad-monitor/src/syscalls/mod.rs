@@ -128,7 +128,10 @@ fn refuse(row: &Row) -> Stop {
 fn while_idle(call: &mut Call<'_>) -> Reply {
     call.task.thread.is_waiting.store(true, Relaxed);
     let wakes = call.number() == libc::SYS_futex && !handlers::waits_for_futex(call);
-    call.task.thread.is_blocked.store(!wakes && call.number() != libc::SYS_sched_yield, Relaxed);
+    if !wakes && call.number() != libc::SYS_sched_yield {
+        call.note_rest(call.number() == libc::SYS_futex && call.args[3] == 0);
+        call.task.thread.is_blocked.store(true, Relaxed);
+    }
     let reply = route(call);
     call.task.thread.is_blocked.store(false, Relaxed);
     call.task.thread.is_waiting.store(false, SeqCst);

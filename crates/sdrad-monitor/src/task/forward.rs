@@ -6,7 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_long};
+use std::ffi::{CStr, c_int, c_long, c_short};
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -19,6 +19,7 @@ use sdrad_platform::Forwarded;
 use sdrad_platform::seam::Pointers;
 
 use crate::files::Descriptor;
+use crate::task::remainder::skip;
 use crate::task::{BAD_DESCRIPTOR, Call, FAULT, INVALID, Reply, Stop};
 
 const TIME: usize = size_of::<libc::timespec>();
@@ -79,11 +80,48 @@ impl Call<'_> {
         if self.row.has(WAITS) {
             // SAFETY: `check` has passed each pointer and descriptor, and refuses one that the row
             // leaves open.
-            return unsafe { self.wait(self.number(), args) };
+            return unsafe { self.wait_for_all(args, vector.as_deref_mut()) };
         }
         // SAFETY: `check` has passed what the kernel writes, the platform confines what it reads,
         // and `is_forwardable` admits no call that changes anything else of the host's.
         unsafe { self.issue(self.number(), args, Pointers::Unchecked(unchecked)) }
+    }
+
+    /// # Safety
+    /// As for [`Call::wait`]. `vector` is the array that `args` points to, if any.
+    #[inline]
+    unsafe fn wait_for_all(
+        &mut self,
+        mut args: [usize; 6],
+        vector: Option<&mut [[usize; 2]]>,
+    ) -> Reply {
+        let number = self.number();
+        let moves_all = match number {
+            libc::SYS_write | libc::SYS_sendto | libc::SYS_writev | libc::SYS_sendfile => true,
+            libc::SYS_pwritev2 => args[3] as isize == -1,
+            _ => number == libc::SYS_recvfrom && Call::waits_for_all(args[0], args[3]),
+        };
+        if !moves_all {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.wait(number, args) };
+        }
+        self.move_all(|call, done| {
+            let left = match vector {
+                Some(vector) => {
+                    let left = skip(vector, done);
+                    args[1] = os::address_of(vector);
+                    left
+                }
+                // The kernel has moved the offset.
+                None if number == libc::SYS_sendfile => {
+                    args[3] = args[3].saturating_sub(done);
+                    args[3]
+                }
+                None => skip(args[1..3].as_chunks_mut().0, done),
+            };
+            // SAFETY: what is left of a buffer lies within it.
+            (unsafe { call.wait(number, args) }, left)
+        })
     }
 
     fn check_substitute(&self, index: usize, arg: Arg, bytes: &[u8]) -> Result<(), Stop> {
@@ -175,6 +213,15 @@ impl Call<'_> {
         unsafe {
             self.wait(libc::SYS_ppoll, [0, 0, time.as_mut().map_or(0, os::address_of_mut), 0, 0, 0])
         }
+    }
+
+    /// Waits for `events` on a descriptor that the call holds. Returns 0 if `time` passes first.
+    pub(super) fn await_event(&mut self, fd: RawFd, events: c_short, time: Duration) -> Reply {
+        let mut entry = libc::pollfd { fd, events, revents: 0 };
+        let mut time = [time.as_secs(), time.subsec_nanos().into()];
+        let args = [os::address_of_mut(&mut entry), 1, os::address_of_mut(&mut time), 0, 0, 0];
+        // SAFETY: both are the monitor's.
+        unsafe { self.issue(libc::SYS_ppoll, args, Pointers::Checked) }
     }
 
     /// `SIOCGIFCONF`, whose argument holds the length and address of a buffer.
@@ -323,18 +370,9 @@ impl Call<'_> {
             matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
                 || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
-        let reply = self.finish_after_kicks(number, args, |call, args| {
-            // SAFETY: passed on to the caller.
-            match unsafe { call.issue(number, args, pointers) } {
-                // The library must not see EINTR for a kick that brings it no signal.
-                Err(Stop::Errno(libc::EINTR))
-                    if call.task.cpu.control().is_interrupted() && call.task.deliverable() == 0 =>
-                {
-                    Err(Stop::Restart)
-                }
-                reply => reply,
-            }
-        });
+        // SAFETY: passed on to the caller.
+        let reply = self
+            .keep_time(number, args, |call, args| unsafe { call.issue(number, args, pointers) });
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, false));
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_sub(1, SeqCst));
         reply

@@ -12,6 +12,7 @@ use libc::{cmsghdr, msghdr};
 use sdrad_abi::syscalls::SOCKET_ADDRESS;
 use sdrad_base::os;
 
+use crate::task::remainder::skip;
 use crate::task::{Call, INVALID, Reply, Stop};
 
 const HEADER: usize = size_of::<cmsghdr>();
@@ -110,11 +111,32 @@ impl Call<'_> {
         flags: usize,
     ) -> Reply {
         let socket = self.hold(self.int(0))?.number() as usize;
-        header.msg_iov = buffers.as_mut_ptr().cast();
-        header.msg_control =
-            if control.is_empty() { ptr::null_mut() } else { control.as_mut_ptr().cast() };
-        header.msg_controllen = control.len();
-        // SAFETY: the other pointers in `header` are the monitor's own.
-        unsafe { self.wait(number, [socket, os::address_of_mut(header), flags, 0, 0, 0]) }
+        let is_sending = number == libc::SYS_sendmsg;
+        let mut move_after = |call: &mut Self, done: usize| {
+            let left = skip(buffers, done);
+            // Control data goes with the first bytes.
+            let length = if is_sending && done > 0 { 0 } else { control.len() };
+            header.msg_iov = buffers.as_mut_ptr().cast();
+            header.msg_control =
+                if length == 0 { ptr::null_mut() } else { control.as_mut_ptr().cast() };
+            header.msg_controllen = length;
+            // SAFETY: the other pointers in `header` are the monitor's own.
+            let reply =
+                unsafe { call.wait(number, [socket, os::address_of_mut(header), flags, 0, 0, 0]) };
+            if reply.is_err() {
+                (header.msg_controllen, header.msg_namelen, header.msg_flags) = (0, 0, 0);
+            }
+            // For the kernel too, descriptors end a receive.
+            let came = items(&control[..header.msg_controllen.min(length)]).unwrap_or_default();
+            let is_cut = header.msg_flags & libc::MSG_CTRUNC != 0;
+            (
+                reply,
+                if !is_sending && (is_cut || rights(&came).next().is_some()) { 0 } else { left },
+            )
+        };
+        match is_sending || Call::waits_for_all(socket, flags) {
+            true => self.move_all(move_after),
+            false => move_after(self, 0).0,
+        }
     }
 }

@@ -10,6 +10,7 @@ mod forward;
 mod logs;
 pub mod messages;
 mod remainder;
+mod rest;
 mod signals;
 mod stop;
 mod threads;
@@ -52,6 +53,8 @@ pub struct ThreadState {
     pub first_sp: usize,
     /// The last wait for a futex of the domain's, with no time limit, that was cut short.
     pub sleeps_at: Option<[usize; 2]>,
+    /// Where a library's thread has waited during the set-up, or for a snapshot.
+    pub resting_places: Vec<[usize; 2]>,
     pub remainders: Vec<remainder::Remainder>,
     /// For the caller: whether the threads of the snapshot have yet to start.
     pub waking: Waking,

@@ -2,7 +2,7 @@
 //!
 //! The kernel does that itself for `ppoll` and `select`, and an absolute time needs nothing.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::{c_int, c_long, c_short};
 use std::time::{Duration, Instant};
 
 use sdrad_base::os;
@@ -10,7 +10,7 @@ use sdrad_base::os;
 use crate::task::{Call, Reply, Stop};
 
 /// A signal handler may wait while the call that it has interrupted has a remainder too.
-const MAX_REMAINDERS: usize = 8;
+const MAX_REMAINDERS: usize = 16;
 
 /// Which argument holds a relative time limit.
 #[derive(Clone, Copy)]
@@ -39,10 +39,22 @@ fn limit_of(number: c_long, args: &[usize; 6]) -> Option<Limit> {
     }
 }
 
-/// What is left of a call that a kick has cut short, and where the thread made it.
+/// The option that limits how long a call waits for a socket, and the event that ends the wait.
+fn socket_limit_of(number: c_long) -> Option<(c_int, c_short)> {
+    use libc::*;
+    const RECEIVES: [c_long; 7] =
+        [SYS_read, SYS_readv, SYS_preadv2, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4];
+    const SENDS: [c_long; 7] =
+        [SYS_write, SYS_writev, SYS_pwritev2, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_connect];
+    let sends = SENDS.contains(&number).then_some((SO_SNDTIMEO, POLLOUT));
+    RECEIVES.contains(&number).then_some((SO_RCVTIMEO, POLLIN)).or(sends)
+}
+
+/// What is left of a call that a kick has cut short, and where and how the thread made it.
 #[derive(Clone)]
 pub struct Remainder {
     point: [usize; 2],
+    args: [usize; 3],
     left: Left,
 }
 
@@ -50,74 +62,103 @@ pub struct Remainder {
 enum Left {
     /// Its time limit, and when it began. The kernel may have overwritten the argument since.
     Time(Duration, Instant),
-    /// All of its buffer, but so many bytes.
-    After(usize),
+    /// The time until a CPU clock reads this.
+    Until(Duration),
+    /// All of its buffers, but so many bytes.
+    Bytes(usize),
+    /// All of its messages, but so many.
+    Messages(usize),
+}
+
+/// Takes this call's remainder of one kind, if it has one.
+macro_rules! take {
+    ($call:ident, $kind:pat => $value:expr) => {
+        $call.take_remainder(|left| if let $kind = left { Some($value) } else { None })
+    };
+}
+
+/// Drops the first `done` bytes of `buffers`. Returns how many are left.
+pub(super) fn skip(buffers: &mut [[usize; 2]], mut done: usize) -> usize {
+    buffers.iter_mut().fold(0, |left: usize, [address, length]| {
+        let part = done.min(*length);
+        // A null buffer has passed its check, and what follows it has not.
+        *address += if *address == 0 { 0 } else { part };
+        (*length, done) = (*length - part, done - part);
+        left.saturating_add(*length)
+    })
 }
 
 impl Call<'_> {
-    /// Runs `wait` on `args`, which it may have shortened. A new time limit is the monitor's.
     #[inline]
-    pub(super) fn finish_after_kicks(
+    fn take_remainder<T>(&mut self, pick: impl Fn(Left) -> Option<T>) -> Option<T> {
+        if self.task.state.remainders.is_empty() {
+            return None;
+        }
+        let place = self.place();
+        let all = &mut self.task.state.remainders;
+        let own = all.iter().enumerate().filter(|(_, it)| (it.point, it.args) == place);
+        let (index, value) = own.filter_map(|(at, it)| Some((at, pick(it.left)?))).next()?;
+        all.remove(index);
+        Some(value)
+    }
+
+    fn place(&self) -> ([usize; 2], [usize; 3]) {
+        let registers = &self.task.cpu.registers;
+        (registers.call_point(), std::array::from_fn(|index| registers.syscall_argument(index)))
+    }
+
+    /// Has the thread make the call again, for what is `left`.
+    fn restart_for(&mut self, left: Left) -> Reply {
+        let (point, args) = self.place();
+        let all = &mut self.task.state.remainders;
+        all.drain(..all.len().saturating_sub(MAX_REMAINDERS));
+        all.push(Remainder { point, args, left });
+        Err(Stop::Restart)
+    }
+
+    /// Whether a kick has come that brings the library no signal.
+    fn is_kicked(&self) -> bool {
+        self.task.cpu.control().is_interrupted() && self.task.deliverable() == 0
+    }
+
+    /// Whether the call would be made again, and the library see nothing of it.
+    fn restarts_unseen(&self, reply: &Reply) -> bool {
+        match reply {
+            Err(Stop::Restart) => true,
+            Err(Stop::Interrupted) => self.task.deliverable() == 0,
+            Err(Stop::Errno(libc::EINTR)) => self.is_kicked(),
+            _ => false,
+        }
+    }
+
+    /// Runs `wait` on `args`, whose time limit it may have replaced by one of the monitor's.
+    #[inline]
+    pub(super) fn keep_time(
         &mut self,
         number: c_long,
         args: [usize; 6],
         wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
     ) -> Reply {
-        match limit_of(number, &args) {
-            Some(limit) => self.wait_for_time_left(limit, args, wait),
-            None => self.move_bytes_left(number, args, wait),
+        let reply = match (limit_of(number, &args), socket_limit_of(number)) {
+            (Some(limit), _) => self.keep_own_limit(limit, args, wait),
+            (_, Some(limit)) => self.keep_sockets_limit(limit, args, wait),
+            _ => wait(self, args),
+        };
+        match reply {
+            Err(Stop::Errno(libc::EINTR)) if self.is_kicked() => Err(Stop::Restart),
+            reply => reply,
         }
     }
 
-    #[inline]
-    fn take_remainder(&mut self) -> Option<Left> {
-        let (all, registers) = (&mut self.task.state.remainders, &self.task.cpu.registers);
-        all.iter().position(|it| it.point == registers.call_point()).map(|at| all.remove(at).left)
-    }
-
-    /// Has the thread make the call again, for what is `left`.
-    fn restart_for(&mut self, left: Left) -> Reply {
-        let point = self.task.cpu.registers.call_point();
-        let all = &mut self.task.state.remainders;
-        all.drain(..all.len().saturating_sub(MAX_REMAINDERS));
-        all.push(Remainder { point, left });
-        Err(Stop::Restart)
-    }
-
-    /// Whether the call would be made again, and the library see nothing of it.
-    fn restarts_unseen(&self, reply: &Reply) -> bool {
-        matches!(reply, Err(Stop::Restart))
-            || matches!(reply, Err(Stop::Interrupted)) && self.task.deliverable() == 0
-    }
-
-    fn wait_for_time_left(
+    /// Runs `wait` on what is left of `whole`.
+    pub fn for_time_left(
         &mut self,
-        limit: Limit,
-        mut args: [usize; 6],
-        wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
+        whole: Duration,
+        wait: impl FnOnce(&mut Self, Duration) -> Reply,
     ) -> Reply {
-        let time: [u64; 2];
-        let (whole, began) = match (self.take_remainder(), limit) {
-            (Some(Left::Time(whole, began)), _) => {
-                let left = whole.saturating_sub(began.elapsed());
-                time = [left.as_secs(), left.subsec_nanos().into()];
-                match limit {
-                    Limit::Milliseconds(at) => args[at] = left.as_micros().div_ceil(1000) as usize,
-                    Limit::Timespec(at) => args[at] = os::address_of(&time),
-                }
-                (whole, began)
-            }
-            (_, Limit::Milliseconds(at)) => {
-                (Duration::from_millis(args[at] as c_int as u64), Instant::now())
-            }
-            (_, Limit::Timespec(at)) => match self.read::<[u64; 2]>(args[at])? {
-                [seconds, nanoseconds @ 0..1_000_000_000] if seconds as i64 >= 0 => {
-                    (Duration::new(seconds, nanoseconds as u32), Instant::now())
-                }
-                _ => return wait(self, args),
-            },
-        };
-        let reply = wait(self, args);
+        let kept = take!(self, Left::Time(whole, began) => (whole, began));
+        let (whole, began) = kept.unwrap_or_else(|| (whole, Instant::now()));
+        let reply = wait(self, kept.map_or(whole, |_| whole.saturating_sub(began.elapsed())));
         if self.restarts_unseen(&reply) {
             self.restart_for(Left::Time(whole, began))
         } else {
@@ -125,35 +166,126 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
-    fn move_bytes_left(
+    /// Runs `wait` on the reading of a CPU clock at which the call first meant to end.
+    pub fn until_first_end(
         &mut self,
-        number: c_long,
+        end: Duration,
+        wait: impl FnOnce(&mut Self, Duration) -> Reply,
+    ) -> Reply {
+        let end = take!(self, Left::Until(end) => end).unwrap_or(end);
+        let reply = wait(self, end);
+        if self.restarts_unseen(&reply) { self.restart_for(Left::Until(end)) } else { reply }
+    }
+
+    fn keep_own_limit(
+        &mut self,
+        limit: Limit,
         mut args: [usize; 6],
         wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
     ) -> Reply {
-        let waits_for_all = number == libc::SYS_recvfrom
-            && args[3] as c_int & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
-            && os::socket_option(args[0] as c_int, libc::SO_TYPE) == Ok(libc::SOCK_STREAM);
-        if !waits_for_all && !matches!(number, libc::SYS_write | libc::SYS_sendto) {
-            return wait(self, args);
-        }
-        let done = match self.take_remainder() {
-            Some(Left::After(done)) if done < args[2] && args[1] != 0 => done,
-            _ => 0,
+        let whole = match limit {
+            Limit::Milliseconds(at) => Duration::from_millis(args[at] as c_int as u64),
+            Limit::Timespec(at) => match self.read::<[u64; 2]>(args[at])? {
+                [seconds, nanoseconds @ 0..1_000_000_000] if seconds as i64 >= 0 => {
+                    Duration::new(seconds, nanoseconds as u32)
+                }
+                _ => return wait(self, args),
+            },
         };
-        (args[1], args[2]) = (args[1] + done, args[2] - done);
-        let reply = wait(self, args);
-        let is_kicked = || self.task.cpu.control().is_interrupted() && self.task.deliverable() == 0;
-        match reply {
-            Ok(moved) if (1..args[2]).contains(&moved) && is_kicked() => {
-                self.restart_for(Left::After(done + moved))
+        self.for_time_left(whole, |call, left| {
+            let time: [u64; 2] = [left.as_secs(), left.subsec_nanos().into()];
+            match limit {
+                Limit::Milliseconds(at) => args[at] = left.as_micros().div_ceil(1000) as usize,
+                Limit::Timespec(at) => args[at] = os::address_of(&time),
             }
-            Ok(moved) => Ok(done + moved),
-            _ if done == 0 => reply,
-            _ if self.restarts_unseen(&reply) => self.restart_for(Left::After(done)),
-            Err(stop @ Stop::Halt(_)) => Err(stop),
-            Err(_) => Ok(done),
+            wait(call, args)
+        })
+    }
+
+    /// The kernel would start a socket's timeout afresh, so the rest of it passes in a poll.
+    #[inline]
+    fn keep_sockets_limit(
+        &mut self,
+        (option, events): (c_int, c_short),
+        args: [usize; 6],
+        wait: impl FnOnce(&mut Self, [usize; 6]) -> Reply,
+    ) -> Reply {
+        let (fd, kept) =
+            (args[0] as c_int, take!(self, Left::Time(whole, began) => (whole, began)));
+        let Some((whole, began)) = kept else {
+            let began = Instant::now();
+            let reply = wait(self, args);
+            // Only a wait with a timeout gives EINTR for the kick's handler.
+            let was_cut = matches!(reply, Err(Stop::Errno(libc::EINTR))) && self.is_kicked();
+            return match was_cut.then(|| os::socket_timeout(fd, option)).flatten() {
+                Some(whole) => self.restart_for(Left::Time(whole, began)),
+                None => reply,
+            };
+        };
+        let is_connecting = self.number() == libc::SYS_connect
+            && os::socket_option(fd, libc::SO_DOMAIN) != Ok(libc::AF_UNIX);
+        let reply = match whole.checked_sub(began.elapsed()) {
+            Some(left) => self.await_event(fd, events, left),
+            None => Ok(0),
+        };
+        let reply = reply.and_then(|ready| match ready {
+            0 if is_connecting => Err(Stop::Errno(libc::EINPROGRESS)),
+            0 => Err(Stop::Errno(libc::EAGAIN)),
+            _ => wait(self, args),
+        });
+        if self.restarts_unseen(&reply) {
+            self.restart_for(Left::Time(whole, began))
+        } else {
+            reply
         }
+    }
+
+    /// Whether a receive with `flags` waits until its buffers are full.
+    pub(super) fn waits_for_all(fd: usize, flags: usize) -> bool {
+        flags as c_int & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
+            && os::socket_option(fd as c_int, libc::SO_TYPE) == Ok(libc::SOCK_STREAM)
+    }
+
+    /// For a call that waits until it has moved all of its bytes. `move_after` gets how many have been
+    /// moved, and returns its reply and how many would have made that the last.
+    #[inline]
+    pub(super) fn move_all(
+        &mut self,
+        move_after: impl FnOnce(&mut Self, usize) -> (Reply, usize),
+    ) -> Reply {
+        let done = take!(self, Left::Bytes(done) => done).unwrap_or(0);
+        match move_after(self, done) {
+            (Ok(moved), left) if (1..left).contains(&moved) && self.is_kicked() => {
+                self.restart_for(Left::Bytes(done + moved))
+            }
+            (Ok(moved), _) => Ok(done + moved),
+            (reply, _) if done == 0 => reply,
+            (reply, _) if self.restarts_unseen(&reply) => self.restart_for(Left::Bytes(done)),
+            (Err(stop @ Stop::Halt(_)), _) => Err(stop),
+            (Err(_), _) => Ok(done),
+        }
+    }
+
+    /// Runs `pass` on each index below `count`, for as long as it returns `true`. Returns how many
+    /// messages have passed.
+    pub fn pass_all(
+        &mut self,
+        count: usize,
+        mut pass: impl FnMut(&mut Self, usize) -> Result<bool, Stop>,
+    ) -> Reply {
+        for index in take!(self, Left::Messages(done) => done).unwrap_or(0)..count {
+            let reply = match pass(self, index) {
+                Ok(true) => continue,
+                Ok(false) => return Ok(index + 1),
+                Err(stop) => Err(stop),
+            };
+            return match reply {
+                _ if index == 0 => reply,
+                _ if self.restarts_unseen(&reply) => self.restart_for(Left::Messages(index)),
+                Err(Stop::Errno(_) | Stop::Interrupted) => Ok(index),
+                _ => reply,
+            };
+        }
+        Ok(count)
     }
 }

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, Instant};
 
 use sdrad_platform::arch::{HandlerCall, SignalFrame};
 use sdrad_platform::{Fault, MemoryGuard, interrupt};
@@ -21,10 +20,6 @@ pub struct Delivery {
     /// The mask to go back to after a call that waits with another one.
     pub saved_mask: Option<u64>,
     pub frames: Vec<Frame>,
-    /// When a `sigtimedwait` began that is about to start again.
-    pub waits_since: Option<Instant>,
-    /// Likewise, the CPU time at which a `clock_nanosleep` ends.
-    pub sleeps_until: Option<Duration>,
 }
 
 /// A handler that has not returned yet.
@@ -118,7 +113,6 @@ impl Task {
         let own = if action.has(libc::SA_NODEFER) { 0 } else { bit(signal) };
         let mask = (blocked | action.mask | own) & !UNBLOCKABLE;
         let delivery = &mut self.state.signals;
-        (delivery.waits_since, delivery.sleeps_until) = (None, None);
         let call = HandlerCall {
             handler: action.handler,
             restorer: action.restorer,

@@ -4,10 +4,10 @@
 //! when the domain first needs it after a reset, and repeats the system call in which it waited.
 
 use std::ffi::{CString, c_int};
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
-use std::{fs, mem};
 
 use sdrad_base::os::{self, Scheduling};
 use sdrad_base::{Error, ErrorKind};
@@ -51,17 +51,6 @@ impl Parked {
     pub fn is_forked(&self) -> bool {
         self.state.forked.is_some()
     }
-}
-
-/// Only the kernel can tell a wait from a read that is under way, or from a wait that has just ended.
-fn is_asleep(thread: &Thread) -> bool {
-    let sleeps = || {
-        let status =
-            fs::read(format!("/proc/self/task/{}/stat", thread.control.host_tid())).ok()?;
-        // The state follows the name, which is in brackets.
-        Some(status.rsplit(|byte| *byte == b')').next()?.starts_with(b" S"))
-    };
-    thread.is_blocked.load(SeqCst) && sleeps().unwrap_or(true)
 }
 
 impl Task {
@@ -114,18 +103,18 @@ impl Task {
         tid.recv().map_err(|error| Error::no_thread(&std::io::Error::other(error)))?
     }
 
-    /// Waits for the instance's threads to wait for work. Returns whether they do.
-    pub fn await_idle_threads(&self) -> bool {
+    /// Waits for the instance's threads to wait for work. Returns whether they do in time.
+    pub fn await_idle_threads(&self, patience: Duration) -> bool {
         let (threads, start) = (&self.instance.threads, Instant::now());
         let are_asleep = || {
             let calls = self.instance.system_calls.load(SeqCst);
             let mut live = threads.all().into_iter().skip(1).filter(|it| !it.has_ended());
             // One may have woken another after the look at that one.
-            live.all(|thread| is_asleep(&thread))
+            live.all(|thread| thread.is_asleep())
                 && calls == self.instance.system_calls.load(SeqCst)
         };
         while !are_asleep() {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > patience {
                 return false;
             }
             std::thread::sleep(POLL);
@@ -146,10 +135,11 @@ impl Task {
 
     /// Call this on a library's thread that has halted to park.
     pub fn park(&self) {
-        let registers = &self.cpu.registers;
+        let (registers, mut state) = (&self.cpu.registers, self.state.clone());
+        state.note_resting_place(registers.restart_point());
         os::lock(&self.lot).push(Parked {
             registers: registers.clone(),
-            state: self.state.clone(),
+            state,
             name: nix::sys::prctl::get_name().ok(),
             time: self.thread.time(),
             tid: self.thread.tid.swap(-1, SeqCst),

@@ -42,7 +42,7 @@ pub use guard::{OwnedPoolGuard, PoolGuard};
 ///
 /// One borrower's handles, and the threads that it starts, never fail another's call. When a domain comes back, the
 /// objects of its handles are destroyed, and it is reset if a thread that a call has started is still
-/// there. Threads that are to last belong in [`Builder::init`].
+/// there, or if any other is still at work. Threads that are to last belong in [`Builder::init`].
 pub struct Pool {
     /// It is made at the first use, so that [`Pool::new`] can be `const`.
     shared: OnceLock<Arc<Shared>>,

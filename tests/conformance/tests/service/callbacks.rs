@@ -65,7 +65,7 @@ fn threads_of_a_child_reach_its_parents_closure() {
 /// Each callback interrupts the caller's wait, which must not start afresh.
 #[test]
 fn callers_wait_ends_in_time_however_often_threads_call_back() {
-    let waits: [fn() -> i32; 5] = [
+    let waits: [fn() -> i32; 8] = [
         || (thread::sleep(Duration::from_millis(100)), 0).1,
         || unsafe { libc::poll(std::ptr::null_mut(), 0, 100) },
         || unsafe { libc::usleep(100_000) },
@@ -74,6 +74,22 @@ fn callers_wait_ends_in_time_however_often_threads_call_back() {
             let (word, time) = (0_u32, libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 });
             libc::syscall(libc::SYS_futex, &word, libc::FUTEX_WAIT, 0, &time);
             common::errno() - libc::ETIMEDOUT
+        },
+        || unsafe {
+            let time = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+            libc::sigtimedwait(&std::mem::zeroed(), std::ptr::null_mut(), &time);
+            common::errno() - libc::EAGAIN
+        },
+        || {
+            let (mut near, _far) = UnixStream::pair().unwrap();
+            near.set_read_timeout(Some(Duration::from_millis(110))).unwrap();
+            near.read(&mut [0]).unwrap_err().raw_os_error().unwrap() - libc::EAGAIN
+        },
+        || {
+            let (mut near, _far) = UnixStream::pair().unwrap();
+            near.set_write_timeout(Some(Duration::from_millis(110))).unwrap();
+            let full = near.write_all(&vec![0; 4 << 20]).unwrap_err();
+            full.raw_os_error().unwrap() - libc::EAGAIN
         },
     ];
     for wait in waits {
@@ -99,23 +115,83 @@ fn callers_wait_ends_in_time_however_often_threads_call_back() {
     }
 }
 
+/// Sends or receives all of `bytes` with one system call, of the given `form`.
+unsafe fn transfer(form: usize, fd: i32, bytes: &mut [u8], sends: bool) -> isize {
+    let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len());
+    let iovec =
+        |part: &mut [u8]| libc::iovec { iov_base: part.as_mut_ptr().cast(), iov_len: part.len() };
+    let mut parts: Vec<_> = bytes.chunks_mut(100_001).map(iovec).collect();
+    let message = |parts: &mut [libc::iovec]| libc::mmsghdr {
+        msg_hdr: libc::msghdr {
+            msg_iov: parts.as_mut_ptr(),
+            msg_iovlen: parts.len(),
+            ..unsafe { std::mem::zeroed() }
+        },
+        msg_len: 0,
+    };
+    let (mut one, all) = (message(&mut parts).msg_hdr, libc::MSG_WAITALL);
+    let mut many: Vec<_> = parts.chunks_mut(2).map(message).collect();
+    let count = many.len() as u32;
+    unsafe {
+        match (form, sends) {
+            (0, true) => return libc::write(fd, start, length),
+            (1, true) => return libc::writev(fd, parts.as_ptr(), parts.len() as i32),
+            (2, true) => return libc::sendmsg(fd, &one, 0),
+            (3, true) => {
+                let file = libc::memfd_create(c"".as_ptr(), 0);
+                libc::write(file, start, length);
+                return libc::sendfile(fd, file, &mut 0, length);
+            }
+            (0 | 1, false) => return libc::recv(fd, start, length, all),
+            (2 | 3, false) => return libc::recvmsg(fd, &mut one, all),
+            (_, true) => libc::sendmmsg(fd, many.as_mut_ptr(), count, 0),
+            (_, false) => libc::recvmmsg(fd, many.as_mut_ptr(), count, all, std::ptr::null_mut()),
+        };
+    }
+    many.iter().map(|it| it.msg_len as isize).sum()
+}
+
 #[test]
 fn callers_blocking_transfers_are_whole_however_often_threads_call_back() {
     let bytes: Vec<u8> = (0..1_u32 << 20).map(|it| (it % 251) as u8).collect();
-    let echo = |ping: Callback<(), ()>| {
-        let (mut near, mut far) = UnixStream::pair().unwrap();
+    let echo = |form: usize, ping: Callback<(), ()>| {
+        let (near, mut far) = UnixStream::pair().unwrap();
         thread::spawn(move || {
             let mut parts = vec![[0; 1 << 16]; 16];
             parts.iter_mut().for_each(|part| (ping.call(()), far.read_exact(part).unwrap()).1);
             parts.iter().for_each(|part| (ping.call(()), far.write_all(part).unwrap()).1);
         });
-        let (sent, mut back) = (near.write(&bytes).unwrap(), vec![0_u8; bytes.len()]);
-        assert_eq!(sent, bytes.len());
-        let (fd, to) = (near.as_raw_fd(), back.as_mut_ptr().cast());
-        assert_eq!(unsafe { libc::recv(fd, to, sent, libc::MSG_WAITALL) }, sent as isize);
+        let (fd, mut back) = (near.as_raw_fd(), vec![0_u8; bytes.len()]);
+        assert_eq!(unsafe { transfer(form, fd, &mut bytes.clone(), true) }, 1 << 20);
+        assert_eq!(unsafe { transfer(form, fd, &mut back, false) }, 1 << 20);
         back
     };
-    assert!(with_callback(|()| (), |ping| inside(|| echo(ping))) == bytes);
+    for form in 0..5 {
+        assert!(with_callback(|()| (), |ping| inside(|| echo(form, ping))) == bytes, "{form}");
+    }
+}
+
+#[test]
+fn checkpoint_waits_for_a_threads_callback() {
+    let (mut domain, (entered, has_entered)) = (Domain::new(), mpsc::channel());
+    let state = domain.create(|| ()).unwrap();
+    let slow =
+        move |()| (entered.send(()).unwrap(), thread::sleep(Duration::from_millis(100)), 7).2;
+    let slow = domain.register(&state, slow).unwrap();
+    static ANSWER: std::sync::OnceLock<u8> = std::sync::OnceLock::new();
+    let ask = move || {
+        thread::sleep(Duration::from_millis(20));
+        ANSWER.set(slow.call(())).unwrap();
+        loop {
+            thread::park();
+        }
+    };
+    domain.call(|| drop(thread::spawn(ask))).unwrap();
+    has_entered.recv().unwrap();
+    domain.checkpoint().unwrap();
+    crash(&mut domain);
+    assert_eq!(domain.call(|| ANSWER.get().copied()).unwrap(), Some(7));
+    assert!(has_entered.try_recv().is_err(), "the callback ran once");
 }
 
 #[test]

@@ -164,3 +164,34 @@ fn deadline_ends_set_up() {
     let soon = Instant::now() + Duration::from_millis(100);
     assert_eq!(domain.deadline(soon).call(|| ()).unwrap_err().kind(), Timeout);
 }
+
+#[test]
+fn cancel_ends_a_set_up_of_several_steps_wherever_it_lands() {
+    let nap = || thread::sleep(Duration::from_millis(2));
+    for delay in 0..12 {
+        let mut domain = Domain::builder().init(nap).init(nap).init(spin).build().unwrap();
+        let (canceller, begun) = (domain.canceller(), &AtomicBool::new(false));
+        thread::scope(|scope| {
+            let hung = scope.spawn(move || (begun.store(true, SeqCst), domain.call(|| ())).1);
+            eventually(|| begun.load(SeqCst));
+            thread::sleep(Duration::from_micros(500) * delay);
+            eventually(|| (canceller.cancel(), hung.is_finished()).1);
+            assert_eq!(hung.join().unwrap().unwrap_err().kind(), Cancelled);
+        });
+    }
+}
+
+#[test]
+fn late_cancel_never_hits_a_child_in_a_later_call() {
+    let mut domain = Domain::new();
+    let canceller = domain.canceller();
+    for round in 0..if is_emulated() { 10 } else { 200 } {
+        let work = || (0..round % 20).for_each(|_| inside(|| ()));
+        let outcome = thread::scope(|scope| {
+            scope.spawn(|| canceller.cancel());
+            domain.call(work)
+        });
+        assert!(outcome.err().is_none_or(|error| error.kind() == Cancelled));
+        assert_eq!(domain.call(|| inside(|| 7)).unwrap(), 7);
+    }
+}

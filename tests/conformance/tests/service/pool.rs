@@ -1,5 +1,6 @@
 //! A pool bounds its domains, serves its callers in turn, and keeps its borrowers apart.
 
+use std::io::{Read, Write};
 use std::panic::{self, AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex};
@@ -231,6 +232,68 @@ fn joined_threads_and_those_of_the_set_up_cause_no_reset() {
     let pool = Domain::builder().init(move || drop(thread::spawn(idle))).build_pool().unwrap();
     let on_thread = || thread::spawn(count).join().unwrap();
     assert_eq!([(); 3].map(|()| pool.call(on_thread).unwrap()), [1, 2, 3]);
+}
+
+/// A set-up thread that waits for work in a futex, or with `by_pipe` in a `read`.
+fn pool_with_a_worker(by_pipe: bool) -> (Pool, fn(fn())) {
+    type Send = Box<dyn Fn(fn()) + std::marker::Send>;
+    static SEND: Mutex<Option<Send>> = Mutex::new(None);
+    let start = move || {
+        let (jobs, queue) = std::sync::mpsc::channel::<fn()>();
+        let (mut bell, ring) = by_pipe.then(|| std::io::pipe().unwrap()).unzip();
+        thread::spawn(move || {
+            loop {
+                bell.iter_mut().for_each(|bell| bell.read_exact(&mut [0]).unwrap());
+                queue.recv().unwrap()()
+            }
+        });
+        *SEND.lock().unwrap() = Some(Box::new(move |job| {
+            jobs.send(job).unwrap();
+            ring.iter().for_each(|mut ring| ring.write_all(&[0]).unwrap());
+        }));
+    };
+    let pool = Domain::builder().max_domains(1).init(start).build_pool().unwrap();
+    (pool, |job| SEND.lock().unwrap().as_ref().unwrap()(sdrad::translate(job).unwrap()))
+}
+
+#[test]
+fn borrower_never_gets_the_crash_of_a_job_left_to_a_thread_of_the_set_up() {
+    static GO: AtomicBool = AtomicBool::new(false);
+    let lurking: [fn(); 2] = [
+        || {
+            eventually(|| GO.load(SeqCst));
+            std::process::abort()
+        },
+        || {
+            while !GO.load(SeqCst) {}
+            std::process::abort()
+        },
+    ];
+    for (by_pipe, job) in [false, true].into_iter().flat_map(|it| lurking.map(|job| (it, job))) {
+        let (pool, send) = pool_with_a_worker(by_pipe);
+        pool.call(|| sdrad::translate(send).unwrap()(job)).unwrap();
+        let next = pool.call(|| {
+            GO.store(true, SeqCst);
+            thread::sleep(Duration::from_millis(50));
+        });
+        next.unwrap();
+    }
+}
+
+#[test]
+fn finished_job_on_a_thread_of_the_set_up_causes_no_reset() {
+    static DONE: AtomicU32 = AtomicU32::new(0);
+    for by_pipe in [false, true] {
+        let (pool, send) = pool_with_a_worker(by_pipe);
+        let work = || {
+            let before = DONE.load(SeqCst);
+            sdrad::translate(send).unwrap()(|| _ = DONE.fetch_add(1, SeqCst));
+            eventually(|| DONE.load(SeqCst) > before);
+            thread::sleep(Duration::from_millis(if is_emulated() { 500 } else { 50 }));
+            before
+        };
+        assert_eq!([(); 3].map(|()| pool.call(work).unwrap()), [0, 1, 2]);
+    }
 }
 
 #[test]

@@ -106,6 +106,20 @@ fn lent_descriptor_and_its_duplicates_last_for_one_call_under_any_policy() {
 }
 
 #[test]
+fn thread_that_waits_on_a_lent_descriptor_takes_nothing_after_the_call() {
+    let (mut reader, mut writer) = io::pipe().unwrap();
+    let (mut domain, fd) = (Domain::new(), reader.as_raw_fd());
+    let lurk = move || failure(unsafe { libc::read(fd, [0_u8].as_mut_ptr().cast(), 1) });
+    let start = || (thread::spawn(lurk), thread::sleep(std::time::Duration::from_millis(50))).0;
+    let thread = domain.lend(&reader).unwrap().create(|| Some(start())).unwrap();
+    writer.write_all(b"the host's").unwrap();
+    let errno = domain.call_on(&thread, |thread| thread.take().unwrap().join().unwrap());
+    assert_eq!(errno.unwrap(), libc::EBADF);
+    drop(writer);
+    assert_eq!(io::read_to_string(&mut reader).unwrap(), "the host's");
+}
+
+#[test]
 fn output_of_rust_c_threads_and_children_is_captured_or_discarded() {
     let builder = Domain::builder().stdout(Stdio::Capture).stderr(Stdio::Discard);
     let mut domain = builder.build().unwrap();

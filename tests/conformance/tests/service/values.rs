@@ -22,6 +22,7 @@ use common::*;
 use sdrad::__private::{Invalid, Reader, Writer};
 use sdrad::ErrorKind::{AccessViolation, InvalidValue};
 use sdrad::{AnyError, Domain, Serde, Transfer, translate_dyn};
+use sdrad_fixtures::in_child;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -227,8 +228,6 @@ fn field_crosses_through_serde() {
 
 #[test]
 fn hostile_serde_bytes_are_invalid() {
-    #[derive(Serialize, Deserialize)]
-    struct Endless(Option<Box<Endless>>);
     #[derive(Serialize, Deserialize, Default)]
     #[serde(default)]
     struct Large {
@@ -270,6 +269,116 @@ fn hostile_serde_bytes_are_invalid() {
             refused::<Serde<Tagged>>(domain, &serde_wire(levels, &wire), "");
         }
     });
+}
+
+#[derive(Serialize, Deserialize)]
+struct Endless(Option<Box<Endless>>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "t")]
+enum Packet {
+    A { n: Endless },
+}
+
+/// serde takes the 1 for `Some`, again and again.
+const ENDLESS_PACKET: &[u8] = b"\xbfataAan\x01\xff";
+
+#[test]
+fn forged_value_that_serde_buffers_cannot_overflow_the_stack() {
+    let outside = in_child(|| _ = serde_json::from_str::<Packet>(r#"{"t": "A", "n": 1}"#));
+    assert!(outside.stderr.contains("overflowed its stack"), "{outside:?}");
+    let check = || {
+        refused::<Serde<Packet>>(&mut Domain::new(), &serde_wire(1, ENDLESS_PACKET), "too deeply")
+    };
+    on_stack(256 << 10, check);
+    inside(check);
+}
+
+#[test]
+fn forged_values_that_serde_buffers_cannot_exhaust_the_memory() {
+    #[derive(Serialize, Deserialize, Default)]
+    #[serde(default)]
+    struct Large {
+        rows: [[u128; 32]; 32],
+    }
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Rows {
+        #[expect(clippy::vec_box)]
+        All(Vec<Box<Large>>),
+    }
+    // Two bytes stand for 16 KiB.
+    let rows = |count| serde_wire(2, &[&[0x9f][..], &[0xbf, 0xff].repeat(count), &[0xff]].concat());
+    let domain = &mut Domain::builder().stack_size(256 << 10).build().unwrap();
+    refused::<Serde<Rows>>(domain, &rows(50_000), "larger than the domain's");
+    let many = [500_usize.to_ne_bytes().to_vec(), rows(100).repeat(500)].concat();
+    refused::<Vec<Serde<Rows>>>(domain, &many, "larger than the domain's");
+}
+
+#[test]
+fn forged_value_that_serde_buffers_cannot_take_for_ever() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Twice {
+        Left(Vec<Twice>),
+        Right(Vec<Twice>),
+    }
+    // Each level tries both variants on all that lies below it.
+    let nested = [vec![0x9f; 60], vec![1], vec![0xff; 60]].concat();
+    refused::<Serde<Twice>>(&mut Domain::new(), &serde_wire(60, &nested), "takes too long");
+}
+
+#[test]
+fn rehearsed_values_cross_in_callbacks_of_any_thread_and_from_any_domain() {
+    let mut domain = Domain::builder().host_access(sdrad::HostAccess::None).build().unwrap();
+    let state = domain.create(|| ()).unwrap();
+    let length =
+        domain.register(&state, |Serde(list): Serde<Value>| list.to_string().len()).unwrap();
+    let ask = move || length.call(Serde(json!([1, 2])));
+    assert_eq!(
+        domain.call(move || (ask(), std::thread::spawn(ask).join().unwrap())).unwrap(),
+        (5, 5)
+    );
+    let from_child = || Domain::new().call(|| Serde(json!({"a": 1}))).unwrap();
+    assert_eq!(domain.call(from_child).unwrap().0, json!({"a": 1}));
+}
+
+#[test]
+fn rehearsed_value_leaves_a_private_domain_and_its_child_with_keys() {
+    let from_child = || Domain::new().call(|| Serde(json!([7]))).unwrap();
+    assert_eq!(keyed().private(true).build().unwrap().call(from_child).unwrap().0, json!([7]));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn small_graph_of_shared_nodes_cannot_fill_the_senders_memory() {
+        let graph = || vec![Rc::new(vec![Rc::<str>::from("x".repeat(2000)); 1000]); 1000];
+        for (ballast, reason) in [(0, "larger than the domain's"), (1 << 30, "over 1 GiB")] {
+            let call = || {
+                (std::mem::forget(std::hint::black_box(Vec::<u8>::with_capacity(ballast))), graph())
+            };
+            let error = Domain::new().call(call).unwrap_err();
+            assert!(error.kind() == InvalidValue && error.to_string().contains(reason), "{error}");
+        }
+    }
+}
+
+#[test]
+fn host_makes_no_copy_of_a_borrowed_cow() {
+    static COPIES: AtomicU32 = AtomicU32::new(0);
+    #[derive(Transfer)]
+    struct Key(pub [u8; 32]);
+    impl Clone for Key {
+        fn clone(&self) -> Key {
+            COPIES.fetch_add(1, Relaxed);
+            Key(self.0)
+        }
+    }
+    let key = Key([7; 32]);
+    assert_eq!(Domain::new().call_with(&Cow::Borrowed(&key), |key| key.0).unwrap(), [7; 32]);
+    assert_eq!(COPIES.load(Relaxed), 0);
 }
 
 #[test]

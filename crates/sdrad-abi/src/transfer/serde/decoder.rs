@@ -1,5 +1,6 @@
 //! Host or domain: builds a serde value from CBOR, which it does not trust.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
 use cbor4ii::core::dec::{self, Decode, Read};
@@ -11,35 +12,49 @@ use super::{Refusal, SOME};
 use crate::transfer::stack::{self, FRAME, TOO_DEEP};
 use crate::transfer::{Invalid, Reader};
 
-const MALFORMED: Refusal = Refusal(Invalid("its serialised form is malformed"));
+const MALFORMED: Refusal = Refusal(super::MALFORMED);
 const ARRAY: u8 = major::ARRAY << 5 | marker::START;
 const MAP: u8 = major::MAP << 5 | marker::START;
 /// The tags of integers beyond 64 bits.
 const LARGE: u8 = major::TAG << 5 | 2;
 const LARGE_NEGATIVE: u8 = major::TAG << 5 | 3;
 
-/// For `untagged`, `tag` and `flatten`, serde buffers a value and then recurses over the buffer,
-/// out of this module's sight. So this much stack is set aside for each level that is to come,
-/// beside room for copies of the value.
+/// The stack for each level of a buffered value, beside room for copies of the value.
 const LEVEL_STACK: usize = 16 << 10;
-/// Such a buffer is larger than the value, so a value may take this many times the domain's memory.
-const SLACK: usize = 8;
+/// The frames that build a boxed part are entered before this module learns its size.
+pub const BOXED_STACK: usize = 1536 << 10;
+/// serde's buffer is larger than the value, so a value may take this many times the domain's memory.
+pub const SLACK: usize = 8;
 
 /// The stack that dropping takes, for a pointer, a sequence or struct, and a map.
 const DROP_POINTER: usize = 3 * FRAME;
 const DROP_SEQUENCE: usize = 5 * FRAME;
 const DROP_MAP: usize = 17 * FRAME;
 
+/// What to do when a type asks for a value of any shape. It may buffer that, and then recurse over
+/// the buffer, out of this module's sight.
+#[derive(Clone, Copy)]
+pub enum Buffering<'a> {
+    /// Fail, and set the flag.
+    Refused(&'a Cell<bool>),
+    /// Go on. A rehearsal bounds the rest.
+    Rehearsed,
+    /// Go on, with stack set aside for each level that is to come. The sender is trusted.
+    Reserved,
+}
+
 /// `levels` is how deep the sender says that the value is.
 pub fn decode<T: DeserializeOwned>(
     items: &[u8],
     levels: u32,
     reader: &mut Reader<'_>,
-) -> Result<T, Refusal> {
+    buffering: Buffering<'_>,
+) -> Result<T, Invalid> {
     let input = &mut SliceReader::new(items);
-    let mut decoder = Decoder { reader, input, levels, buffered: 0, paid: size_of::<T>() };
-    let value = decoder.descend(0, 0, |decoder| PhantomData::<T>.deserialize(decoder))?;
-    if decoder.peek().is_ok() { Err(MALFORMED) } else { Ok(value) }
+    let mut decoder = Decoder { reader, input, levels, buffering, paid: size_of::<T>() };
+    let value = decoder.descend(0, 0, |decoder| PhantomData::<T>.deserialize(decoder));
+    let value = value.map_err(|Refusal(invalid)| invalid)?;
+    if decoder.peek().is_ok() { Err(super::MALFORMED) } else { Ok(value) }
 }
 
 /// Reads one item.
@@ -48,8 +63,7 @@ struct Decoder<'d, 'r, 'de> {
     input: &'d mut SliceReader<'de>,
     /// How many more levels may open.
     levels: u32,
-    /// How many of the open levels serde may be buffering.
-    buffered: usize,
+    buffering: Buffering<'d>,
     /// The size of the place that the item goes to, which has been charged for.
     paid: usize,
 }
@@ -70,9 +84,7 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
     }
 
     fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
-        // A recursive `untagged` enum buffers what lies below it again at each level.
-        let copies = (self.buffered / SLACK).max(1);
-        Ok(self.reader.charge(bytes.saturating_mul(copies).div_ceil(SLACK))?)
+        Ok(self.reader.charge(bytes.div_ceil(SLACK))?)
     }
 
     /// What is larger than its place lies behind a pointer.
@@ -89,11 +101,14 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
     ) -> Result<T, Refusal> {
         self.charge_for::<T>()?;
         let levels = self.levels.checked_sub(levels).ok_or(TOO_DEEP)?;
-        let (input, buffered, paid) = (&mut *self.input, self.buffered, size_of::<T>());
-        let each = stack::frames_for::<T>().saturating_add(LEVEL_STACK);
-        let frames = each.saturating_mul(levels as usize).saturating_add(stack::frames_for::<T>());
+        let (input, buffering, paid) = (&mut *self.input, self.buffering, size_of::<T>());
+        let own = stack::frames_for::<T>();
+        let frames = own.saturating_add(match buffering {
+            Buffering::Reserved => own.saturating_add(LEVEL_STACK).saturating_mul(levels as usize),
+            Buffering::Refused(_) | Buffering::Rehearsed => BOXED_STACK,
+        });
         Ok(self.reader.descend(frames, dropping, |reader| {
-            decode(Decoder { reader, input, levels, buffered, paid }).map_err(|it| it.0)
+            decode(Decoder { reader, input, levels, buffering, paid }).map_err(|it| it.0)
         })?)
     }
 
@@ -165,13 +180,18 @@ impl<'de> Deserializer<'de> for Decoder<'_, '_, 'de> {
     visits!(true: deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
         deserialize_struct(&'static str, &'static [&'static str]));
 
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string unit unit_struct
-        identifier ignored_any
-    }
+    visits!(false: deserialize_bool() deserialize_char() deserialize_str() deserialize_string()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
+        deserialize_f32() deserialize_f64() deserialize_unit() deserialize_unit_struct(&'static str)
+        deserialize_identifier() deserialize_ignored_any());
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
-        Decoder { buffered: self.buffered + 1, ..self }.visit(false, visitor)
+        if let Buffering::Refused(is_needed) = self.buffering {
+            is_needed.set(true);
+            return Err(Refusal(Invalid("it needs a rehearsal")));
+        }
+        self.visit(false, visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Refusal> {
@@ -217,8 +237,8 @@ impl<'r, 'de> Compound<'_, 'r, 'de> {
         if !self.is_inline {
             self.decoder.charge(size)?;
         }
-        let Decoder { ref mut reader, ref mut input, levels, buffered, .. } = self.decoder;
-        Ok(Decoder { reader, input, levels, buffered, paid: size })
+        let Decoder { ref mut reader, ref mut input, levels, buffering, .. } = self.decoder;
+        Ok(Decoder { reader, input, levels, buffering, paid: size })
     }
 
     fn value<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Refusal> {

@@ -1,4 +1,4 @@
-//! Host or domain: [`Transfer`] for any serde type.
+//! Host or domain: the wire of any serde type.
 //!
 //! A value crosses as its depth, a length, and CBOR, which describes itself. `cbor4ii` writes and
 //! parses the items. Its adapter for serde is not used, because that one turns `Some(None)` into
@@ -8,133 +8,75 @@
 
 mod decoder;
 mod encoder;
+mod rehearsal;
 
+use std::cell::Cell;
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 
 use serde::de::{self, DeserializeOwned};
-use serde::{Deserialize, Serialize, ser};
+use serde::{Serialize, ser};
 
-use super::stack::{FRAME, TOO_DEEP};
+use super::stack::{self, FRAME, TOO_DEEP};
 use super::{Invalid, Reader, Transfer, Writer};
-use crate::__transfer_sized;
+use decoder::Buffering;
+pub use rehearsal::{Allowance, Stage, Trial};
 
 /// How deeply sequences, maps, structs and variants may nest.
 const MAX_LEVELS: u32 = 4096;
 /// A CBOR tag with no assigned meaning. It marks a `Some` that would otherwise read as `None`.
 const SOME: u8 = 0xc6;
 
-/// Lets any serde type cross between the host and a domain.
-///
-/// ```
-/// use std::collections::BTreeMap;
-///
-/// use sdrad::{Domain, Serde};
-///
-/// let Serde(counts) = Domain::new().call(|| Serde(BTreeMap::from([('a', 3), ('b', 1)])))?;
-/// assert_eq!(counts[&'a'], 3);
-/// # Ok::<(), sdrad::Error>(())
-/// ```
-///
-/// For one field of a type that derives `Transfer`, write `#[transfer(serde)]` on the field.
-///
-/// The format describes itself, so `serde_json::Value`, `untagged`, `flatten` and
-/// `skip_serializing_if` work. What serde skips does not cross.
-///
-/// The receiver runs the type's own `Deserialize` on what the domain chose, so that must be fit
-/// for hostile input. Memory is bounded by a multiple of the domain's, and nesting by 4096 levels
-/// and by the stack that a drop needs. Beyond that, or if either half of serde fails, the call
-/// fails with [`InvalidValue`](sdrad_base::ErrorKind::InvalidValue).
-///
-/// For `untagged`, `tag` and `flatten`, serde builds the value from a buffer of its own, where no
-/// format can watch it. The bounds then cover the buffer, and the rest is as with JSON from a
-/// stranger. So under those attributes avoid a boxed type of many kilobytes, a type that recurses
-/// through only `Option` and newtypes, and recursive variants that can begin alike.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Serde<T>(pub T);
+const MALFORMED: Invalid = Invalid("its serialised form is malformed");
+const REFUSED: Invalid = Invalid("the type's `Deserialize` refuses what was serialised");
+const MISSING: Invalid = Invalid(
+    "the type's `Deserialize` misses a field; one that may be skipped needs `#[serde(default)]`",
+);
 
-impl<T> Serde<T> {
-    /// The value.
-    pub fn into_inner(self) -> T {
-        self.0
-    }
+/// The least that a value takes on the wire, and on the stack when it is dropped.
+pub const LEAST_WIRE: usize = <(u32, usize) as Transfer>::LEAST_WIRE;
+pub const DROP_STACK: usize = FRAME;
+
+pub fn encode(value: &impl Serialize, writer: &mut Writer) -> Result<(), Invalid> {
+    let start = writer.length();
+    Transfer::encode(&(0_u32, 0_usize), writer)?;
+    let items = writer.length();
+    let levels = encoder::encode(value, writer).map_err(|Refusal(invalid)| invalid)?;
+    let length = writer.length() - items;
+    writer.patch(start, &levels.to_ne_bytes());
+    writer.patch(start + size_of::<u32>(), &length.to_ne_bytes());
+    Ok(())
 }
 
-impl<T> From<T> for Serde<T> {
-    fn from(value: T) -> Serde<T> {
-        Serde(value)
+/// A value that serde may buffer is decoded on a stage `S` first, unless the sender is trusted.
+pub fn decode<T: DeserializeOwned, S: Stage>(reader: &mut Reader<'_>) -> Result<T, Invalid> {
+    let (levels, items) = reader.temporary::<(u32, Vec<u8>)>()?;
+    if levels > MAX_LEVELS {
+        return Err(TOO_DEEP);
     }
+    let room = decoder::BOXED_STACK.saturating_add(stack::frames_for::<T>().saturating_mul(2));
+    stack::with_room(reader, room, |reader| build::<T, S>(&items, levels, reader))
 }
 
-impl<T> Deref for Serde<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
+/// Its frame is a large one, so it must come after the check.
+#[inline(never)]
+fn build<T: DeserializeOwned, S: Stage>(
+    items: &[u8],
+    levels: u32,
+    reader: &mut Reader<'_>,
+) -> Result<T, Invalid> {
+    if reader.is_inbound() {
+        return decoder::decode(items, levels, reader, Buffering::Reserved);
     }
+    let (allocated, is_needed) = (reader.allocated, Cell::new(false));
+    let plain = decoder::decode(items, levels, reader, Buffering::Refused(&is_needed));
+    if !is_needed.get() {
+        return plain;
+    }
+    // Its `Deserialize` may have swallowed the refusal.
+    drop(plain);
+    reader.allocated = allocated;
+    rehearsal::decode::<T, S>(items, levels, reader)
 }
-
-impl<T> DerefMut for Serde<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
-
-impl<T: Serialize> Serialize for Serde<T> {
-    fn serialize<S: ser::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Serde<T> {
-    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        T::deserialize(deserializer).map(Serde)
-    }
-}
-
-// SAFETY: the type's own `Deserialize`, which is safe to call, builds the value from a copy.
-#[allow(unsafe_code)]
-unsafe impl<T: Serialize + DeserializeOwned> Transfer for Serde<T> {
-    const LEAST_WIRE: usize = <T as ViaSerde>::LEAST_WIRE;
-    const DROP_STACK: usize = <T as ViaSerde>::DROP_STACK;
-    __transfer_sized!();
-
-    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        ViaSerde::encode(&self.0, writer)
-    }
-
-    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
-        ViaSerde::decode(reader).map(Serde)
-    }
-}
-
-/// Stands in for [`Transfer`] at a field with `#[transfer(serde)]`.
-pub trait ViaSerde: Serialize + DeserializeOwned {
-    const LEAST_WIRE: usize = <(u32, usize) as Transfer>::LEAST_WIRE;
-    const PLAIN: bool = false;
-    const DROP_STACK: usize = FRAME;
-
-    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        let start = writer.length();
-        Transfer::encode(&(0_u32, 0_usize), writer)?;
-        let items = writer.length();
-        let levels = encoder::encode(self, writer).map_err(|Refusal(invalid)| invalid)?;
-        let length = writer.length() - items;
-        writer.patch(start, &levels.to_ne_bytes());
-        writer.patch(start + size_of::<u32>(), &length.to_ne_bytes());
-        Ok(())
-    }
-
-    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
-        let (levels, items) = reader.temporary::<(u32, Vec<u8>)>()?;
-        if levels > MAX_LEVELS {
-            return Err(TOO_DEEP);
-        }
-        decoder::decode(&items, levels, reader).map_err(|Refusal(invalid)| invalid)
-    }
-}
-
-impl<T: Serialize + DeserializeOwned> ViaSerde for T {}
 
 /// The error of both halves. It holds nothing of the value, which may be hostile or private.
 #[derive(Debug)]
@@ -162,12 +104,10 @@ impl ser::Error for Refusal {
 
 impl de::Error for Refusal {
     fn custom<T: fmt::Display>(_: T) -> Refusal {
-        Refusal(Invalid("the type's `Deserialize` refuses what was serialised"))
+        Refusal(REFUSED)
     }
 
     fn missing_field(_: &'static str) -> Refusal {
-        Refusal(Invalid(
-            "the type's `Deserialize` misses a field; one that may be skipped needs `#[serde(default)]`",
-        ))
+        Refusal(MISSING)
     }
 }

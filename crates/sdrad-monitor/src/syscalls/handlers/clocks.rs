@@ -61,23 +61,24 @@ pub fn sleep(call: &mut Call<'_>) -> Reply {
     let (time, now) =
         (read_time(call, call.args[2])?.ok_or(FAULT)?, call.instance().threads.time(clock)?);
     let end = if is_absolute { time } else { now.saturating_add(time) };
-    let end = call.task.state.signals.sleeps_until.take().unwrap_or(end);
-    loop {
-        let left = end.saturating_sub(call.instance().threads.time(clock)?);
-        if left.is_zero() {
-            return Ok(0);
-        }
-        match call.sleep(Some(Timers::pause_for_cpu_time(left))) {
-            Ok(_) => {}
-            Err(stop @ Stop::Halt(_)) => return Err(stop),
-            Err(_) if call.task.deliverable() != 0 => {
-                call.write_optional(if is_absolute { 0 } else { call.args[3] }, timespec(left))?;
-                return Err(Stop::Errno(EINTR));
+    call.until_first_end(end, |call, end| {
+        loop {
+            let left = end.saturating_sub(call.instance().threads.time(clock)?);
+            if left.is_zero() {
+                return Ok(0);
             }
-            Err(_) => {
-                call.task.state.signals.sleeps_until = Some(end);
-                return Err(Stop::Restart);
+            match call.sleep(Some(Timers::pause_for_cpu_time(left))) {
+                Ok(_) => {}
+                Err(stop @ Stop::Halt(_)) => return Err(stop),
+                Err(_) if call.task.deliverable() != 0 => {
+                    call.write_optional(
+                        if is_absolute { 0 } else { call.args[3] },
+                        timespec(left),
+                    )?;
+                    return Err(Stop::Errno(EINTR));
+                }
+                Err(_) => return Err(Stop::Restart),
             }
         }
-    }
+    })
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use sdrad_base::os::Errno;
@@ -43,17 +43,16 @@ fn take(call: &mut Call<'_>, set: u64, time: Option<Duration>) -> Result<Info, S
 pub fn wait(call: &mut Call<'_>) -> Reply {
     let [set, info, timeout, size, ..] = call.args;
     let (set, timeout) = (read_set(call, set, size)?, timers::read_time(call, timeout)?);
-    let since = call.task.state.signals.waits_since.take().unwrap_or_else(Instant::now);
-    match take(call, set, timeout.map(|it| it.saturating_sub(since.elapsed()))) {
+    let wait = |call: &mut Call<'_>, time: Option<Duration>| match take(call, set, time) {
         Ok(taken) => call.write_optional(info, taken.whole()).map(|()| taken.signal() as usize),
         Err(Stop::Restart | Stop::Interrupted) if call.task.deliverable() != 0 => {
             Err(Stop::Errno(libc::EINTR))
         }
-        Err(stop @ (Stop::Restart | Stop::Interrupted)) => {
-            call.task.state.signals.waits_since = Some(since);
-            Err(stop)
-        }
         Err(stop) => Err(stop),
+    };
+    match timeout {
+        Some(whole) => call.for_time_left(whole, |call, left| wait(call, Some(left))),
+        None => wait(call, None),
     }
 }
 

@@ -173,7 +173,7 @@ pub fn several_messages(call: &mut Call<'_>) -> Reply {
     let [_, first, count, flags, timeout, _] = call.args;
     let timeout = super::timers::read_time(call, timeout)?.map(|it| (Instant::now(), it));
     let count = (count as u32).min(libc::UIO_MAXIOV as u32) as usize;
-    for index in 0..count {
+    call.pass_all(count, |call, index| {
         let address = first.wrapping_add(index * size_of::<mmsghdr>());
         call.target(address, size_of::<mmsghdr>())?;
         let length = if call.number() == libc::SYS_sendmmsg {
@@ -182,18 +182,9 @@ pub fn several_messages(call: &mut Call<'_>) -> Reply {
             let has_enough = index > 0 && flags as c_int & libc::MSG_WAITFORONE != 0;
             let patience = if has_enough { libc::MSG_DONTWAIT } else { 0 };
             receive_one(call, address, flags & !(libc::MSG_WAITFORONE as usize) | patience as usize)
-        };
-        match length {
-            Ok(length) => call.write(address + offset_of!(mmsghdr, msg_len), length as u32)?,
-            Err(Stop::Errno(_) | Stop::Restart | Stop::Interrupted) if index > 0 => {
-                return Ok(index);
-            }
-            Err(stop) => return Err(stop),
-        }
+        }?;
+        call.write(address + offset_of!(mmsghdr, msg_len), length as u32)?;
         // The kernel too looks at the time only after a message.
-        if timeout.is_some_and(|(start, timeout)| start.elapsed() >= timeout) {
-            return Ok(index + 1);
-        }
-    }
-    Ok(count)
+        Ok(timeout.is_none_or(|(start, timeout)| start.elapsed() < timeout))
+    })
 }

@@ -1,0 +1,114 @@
+//! Host or domain: [`Transfer`] for any serde type.
+
+mod throwaway;
+
+use std::ops::{Deref, DerefMut};
+
+use sdrad_abi::__transfer_sized;
+use sdrad_abi::transfer::{Invalid, Reader, Transfer, Writer, serde as wire};
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Serialize, ser};
+
+use throwaway::Throwaway;
+
+/// Lets any serde type cross between the host and a domain.
+///
+/// ```
+/// use std::collections::BTreeMap;
+///
+/// use sdrad::{Domain, Serde};
+///
+/// let Serde(counts) = Domain::new().call(|| Serde(BTreeMap::from([('a', 3), ('b', 1)])))?;
+/// assert_eq!(counts[&'a'], 3);
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+///
+/// For one field of a type that derives `Transfer`, write `#[transfer(serde)]` on the field.
+///
+/// The format describes itself, so `serde_json::Value`, `untagged`, `flatten` and
+/// `skip_serializing_if` work. What serde skips does not cross.
+///
+/// The receiver runs the type's own `Deserialize` on what the domain chose. Memory is bounded by a
+/// multiple of the domain's, and nesting by 4096 levels and by the stack that a drop needs. Beyond
+/// that, or if either half of serde fails, the call fails with
+/// [`InvalidValue`](crate::ErrorKind::InvalidValue).
+///
+/// A type that accepts values of any shape, as the first three above do, builds itself where no
+/// format can watch it. So its result is first decoded in a throwaway domain with limits on stack,
+/// memory and CPU time. Its `Deserialize` thus runs more than once, and any set-up that it needs
+/// belongs in [`configure`](crate::configure).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serde<T>(pub T);
+
+impl<T> Serde<T> {
+    /// The value.
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl<T> From<T> for Serde<T> {
+    fn from(value: T) -> Serde<T> {
+        Serde(value)
+    }
+}
+
+impl<T> Deref for Serde<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Serde<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: Serialize> Serialize for Serde<T> {
+    fn serialize<S: ser::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Serde<T> {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(deserializer).map(Serde)
+    }
+}
+
+// SAFETY: the type's own `Deserialize`, which is safe to call, builds the value from a copy.
+#[allow(unsafe_code)]
+unsafe impl<T: Serialize + DeserializeOwned> Transfer for Serde<T> {
+    const LEAST_WIRE: usize = <T as ViaSerde>::LEAST_WIRE;
+    const DROP_STACK: usize = <T as ViaSerde>::DROP_STACK;
+    __transfer_sized!();
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        ViaSerde::encode(&self.0, writer)
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        ViaSerde::decode(reader).map(Serde)
+    }
+}
+
+/// Stands in for [`Transfer`] at a field with `#[transfer(serde)]`.
+#[allow(missing_docs)]
+pub trait ViaSerde: Serialize + DeserializeOwned {
+    const LEAST_WIRE: usize = wire::LEAST_WIRE;
+    const PLAIN: bool = false;
+    const DROP_STACK: usize = wire::DROP_STACK;
+
+    fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        wire::encode(self, writer)
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
+        wire::decode::<Self, Throwaway>(reader)
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> ViaSerde for T {}
