@@ -36,7 +36,7 @@ pub const STACK_SLOT: usize = 1 << layout::STACK_SHIFT;
 /// The system call cache: the descriptors and buffers that the monitor has just approved. The gate
 /// makes calls on these without the monitor, as `syscall_cache.inc` describes.
 #[repr(C)]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct RawSyscallCache {
     /// The address of the thread's state byte, interrupt flag byte and count of calls, which lie at
     /// [`layout::CONTROL_STATE`] and the offsets after it. With 0 the gate makes no call itself.
@@ -123,6 +123,10 @@ unsafe extern "C" {
     pub fn sdrad_call_on_stack(argument: usize, function: extern "C" fn(usize), top: usize);
     /// Interrupts the domain code or system call that a thread is running.
     pub safe fn sdrad_kick(tid: c_int);
+
+    /// The kinds of wait, as `WAITED_` bits, that handlers on this thread would have ended with
+    /// `EINTR` since the last call.
+    pub safe fn sdrad_take_ended_waits() -> u8;
 
     /// The signals for which the host has a handler, except the runtime's and glibc's signals.
     pub safe static sdrad_handled_signals: AtomicU64;

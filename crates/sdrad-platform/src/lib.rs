@@ -40,7 +40,7 @@ pub use cpu::{Cpu, Forwarded, SyscallCache};
 pub use exit::{Cause, Exit, Fault};
 pub use guard::{HostView, MemoryGuard, Plain};
 pub use keys::sealed::while_closed;
-pub use resolve::{Selection, mode_for_child, resolve};
+pub use resolve::{Needs, Selection, mode_for_child, resolve};
 pub use runtime::thread;
 pub use sdrad_sys::Entry;
 pub use seam::{CodePolicy, Isolation, Secrecy};

@@ -27,6 +27,7 @@ pub struct Selection {
 enum Reason {
     Asked,
     Variable,
+    Policy,
     Machine(&'static Runtime),
 }
 
@@ -35,6 +36,7 @@ impl Selection {
         match self.reason {
             Reason::Asked => "the program asked for it".into(),
             Reason::Variable => format!("{VARIABLE} asks for it"),
+            Reason::Policy => "its policy allows devices or io_uring".into(),
             Reason::Machine(Runtime { keys: Ok(_), .. }) => {
                 "this machine has protection keys".into()
             }
@@ -66,17 +68,25 @@ fn unsupported(what: impl Into<Cow<'static, str>>, help: &'static str) -> Error 
     Error::new(ErrorKind::Unsupported, what).help(help)
 }
 
-/// Resolves `mode`, and starts what it needs. `starts_programs`: the policy allows `exec`.
+/// What a domain's policy asks of its platform.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    /// It allows `exec`.
+    pub starts_programs: bool,
+    /// It allows system calls that the monitor cannot check.
+    pub reaches_kernel: bool,
+}
+
+/// Resolves `mode`, and starts what it needs.
 #[inline]
-pub fn resolve(mode: Mode, starts_programs: bool) -> Result<Selection, Error> {
-    let (asked, reason) = match mode.backend {
+pub fn resolve(mode: Mode, needs: Needs) -> Result<Selection, Error> {
+    let (asked, mut reason) = match mode.backend {
         Backend::Auto => (from_environment()?, Reason::Variable),
         backend => (backend, Reason::Asked),
     };
     // What follows takes keys and changes the process for good, which a refusal must not.
-    let needs_keys = mode.hardened || mode.private;
-    if needs_keys {
-        check_strong_mode(mode, asked, starts_programs)?;
+    if mode.hardened || mode.private || needs.reaches_kernel {
+        check_combination(mode, asked, needs)?;
         if runtime::if_started().is_none() && !sdrad_abi::in_domain() {
             machine::check_tools()?;
         }
@@ -84,11 +94,13 @@ pub fn resolve(mode: Mode, starts_programs: bool) -> Result<Selection, Error> {
     // Before the runtime, so that the sealed keys get the larger share if they are used first.
     let sealed = (mode.private && !sdrad_abi::in_domain()).then(sealed::get).transpose()?;
     let runtime = runtime::get()?;
-    let reason = if asked == Backend::Auto { Reason::Machine(runtime) } else { reason };
+    if asked == Backend::Auto {
+        reason = if needs.reaches_kernel { Reason::Policy } else { Reason::Machine(runtime) };
+    }
     let reads_host = mode.host_access == HostAccess::ReadOnly;
     let platform: &'static dyn Platform = match asked {
         Backend::Process => &Process,
-        Backend::Auto if runtime.keys.is_err() && !needs_keys => &Process,
+        Backend::Auto if needs.reaches_kernel || runtime.keys.is_err() && !mode.private => &Process,
         _ if runtime.keys()?.gate().is_none() && !reads_host => {
             return Err(keys::taken(
                 "`HostAccess::None` needs one more; free one, or use `Backend::Process`",
@@ -96,30 +108,42 @@ pub fn resolve(mode: Mode, starts_programs: bool) -> Result<Selection, Error> {
         }
         _ => &Pku,
     };
-    if mode.hardened {
-        thread::armed()?;
-        stack::with_room(|| host::harden(runtime))??;
-    }
-    let code = if mode.hardened { CodePolicy::Hardened } else { CodePolicy::Scanned };
+    let code = match (mode.hardened, platform.backend()) {
+        (false, _) => CodePolicy::Scanned,
+        (true, Backend::Process) => CodePolicy::Confined,
+        (true, _) => {
+            thread::armed()?;
+            stack::with_room(|| host::harden(runtime))??;
+            CodePolicy::Hardened
+        }
+    };
     let secrecy = sealed.map_or(Secrecy::Open, |cache| Secrecy::Private(cache.seal));
-    Ok(Selection { isolation: Isolation { platform, code, secrecy, reads_host }, reason })
+    let reaches_kernel = needs.reaches_kernel;
+    Ok(Selection {
+        isolation: Isolation { platform, code, secrecy, reads_host, reaches_kernel },
+        reason,
+    })
 }
 
-fn check_strong_mode(mode: Mode, backend: Backend, starts_programs: bool) -> Result<(), Error> {
-    match (backend, mode.private) {
-        (Backend::Process, true) => Err(unsupported(
+fn check_combination(mode: Mode, backend: Backend, needs: Needs) -> Result<(), Error> {
+    let strong = [(mode.hardened, "hardened"), (mode.private, "private")];
+    match strong.into_iter().find_map(|(is_set, name)| is_set.then_some(name)) {
+        _ if mode.private && backend == Backend::Process => Err(unsupported(
             "the process back end has no private domains, since the host maps their memory",
             "use `Backend::Pku` on a machine with protection keys, or do without `private`",
         )),
-        (Backend::Process, false) => Err(unsupported(
-            "the process back end cannot be hardened",
-            "use `Backend::Pku` on a machine with protection keys, or do without `hardened`",
+        Some(kind) if needs.starts_programs => Err(unsupported(
+            format!("a {kind} domain cannot start programs"),
+            "they would run outside the monitor; remove `allow_exec`, and start them from the host",
         )),
-        _ if starts_programs => {
-            let kind = if mode.hardened { "hardened" } else { "private" };
-            let help = "they would run outside the monitor; remove `allow_exec`, and start them from the host";
-            Err(unsupported(format!("a {kind} domain cannot start programs"), help))
-        }
+        Some(kind) if needs.reaches_kernel => Err(unsupported(
+            format!("a {kind} domain cannot use devices or io_uring"),
+            "the monitor cannot check those calls; remove `allow_devices` and `allow_io_uring`",
+        )),
+        _ if needs.reaches_kernel && backend == Backend::Pku => Err(unsupported(
+            "devices and io_uring could reach memory past the protection keys",
+            "they work on `Backend::Process`, which `Backend::Auto` chooses for such a policy",
+        )),
         _ => Ok(()),
     }
 }

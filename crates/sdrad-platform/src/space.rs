@@ -18,7 +18,7 @@ use crate::guard::{MemoryGuard, Plain};
 use crate::interrupt::ThreadControl;
 use crate::registry::{self, Member};
 use crate::runtime;
-use crate::seam::{AddressSpace, Features, Isolation, Life, Parts, Secrecy, Visibility};
+use crate::seam::{AddressSpace, Features, Isolation, Life, OwnTable, Parts, Secrecy, Visibility};
 
 /// What the layer above knows of an instance.
 pub trait Owner: Send + Sync {
@@ -33,6 +33,7 @@ pub struct Space {
     parts: Parts,
     inner: Arc<dyn AddressSpace>,
     pub features: Features,
+    pub own_table: Option<Box<dyn OwnTable>>,
     /// The key for pages that only the monitor may reach.
     monitor_key: Option<Key>,
     owner: OnceLock<Weak<dyn Owner>>,
@@ -59,7 +60,9 @@ impl Space {
         let parts = Parts { arena, isolation, visibility, caller: Arc::default(), shift };
         let inner = isolation.platform.create(parts.clone())?;
         let (features, owner, orphaned) = (inner.features(), OnceLock::new(), false.into());
-        let space = Arc::new(Space { parts, inner, features, monitor_key, owner, orphaned });
+        let own_table = Arc::clone(&inner).own_table();
+        let space =
+            Arc::new(Space { parts, inner, features, own_table, monitor_key, owner, orphaned });
         space
             .conceal(&space.arena.whole)
             .map_err(Error::no_mapping)
@@ -112,6 +115,19 @@ impl Space {
     /// Fails if something outside has destroyed the instance.
     pub fn check(&self) -> Result<(), Error> {
         self.inner.check()
+    }
+
+    /// See [`AddressSpace::halt`].
+    #[inline]
+    pub fn halt(&self) {
+        if self.features.may_run_on {
+            self.inner.halt();
+        }
+    }
+
+    /// See [`AddressSpace::show`].
+    pub fn show(&self, range: &Range<usize>) -> Result<(), Errno> {
+        self.inner.show(range)
     }
 
     pub fn key_misses(&self) -> u64 {
@@ -361,7 +377,7 @@ impl Member for Space {
     }
 
     fn interrupt_if_hardened(&self) {
-        if self.isolation.code.is_hardened() && !self.is_orphaned() {
+        if self.isolation.code.guards_host_code() && !self.is_orphaned() {
             self.inner.interrupt_running();
         }
     }

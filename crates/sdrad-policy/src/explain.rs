@@ -82,6 +82,12 @@ fn describe(rule: &Rule, target: Option<&Path>) -> String {
         Rule::Listen(Address::Internet(address)) => format!("listen on {address}"),
         Rule::Listen(_) => format!("listen on the Unix socket {subject}"),
         Rule::Threads => "start threads".into(),
+        Rule::Devices => {
+            "make any `ioctl` on the files that it holds, in a process of its own".into()
+        }
+        Rule::IoUring => {
+            "use io_uring, and through it any file or address, in a process of its own".into()
+        }
         Rule::Syscall(call) => describe_call(call),
     }
 }

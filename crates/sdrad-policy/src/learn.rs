@@ -76,7 +76,9 @@ fn folder_for_socket(rule: &Rule) -> Option<Rule> {
 fn rank(rule: &Rule) -> (u8, Reverse<usize>) {
     match rule {
         Rule::Path(Access::Write, _) => (0, Reverse(0)),
-        Rule::Connect(_) | Rule::Listen(_) | Rule::Threads => (1, Reverse(0)),
+        Rule::Connect(_) | Rule::Listen(_) | Rule::Threads | Rule::Devices | Rule::IoUring => {
+            (1, Reverse(0))
+        }
         Rule::Path(Access::Read | Access::Exec, _) | Rule::Syscall(_) => (2, Reverse(0)),
         // A look-up implies those on its way, whose own ways are shorter.
         Rule::Path(Access::Lookup, path) => {

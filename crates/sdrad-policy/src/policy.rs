@@ -209,6 +209,23 @@ impl Policy {
         self.with(Rule::Threads)
     }
 
+    /// Lets the domain make any `ioctl` on the files that it holds, as the library of a camera, a GPU
+    /// or another device does. Without it, a request that the monitor does not know gives `ENOTTY`.
+    ///
+    /// Such a domain runs in a [process of its own](enum.Backend.html), where the kernel can reach only
+    /// its memory. Protection keys, and hardened and private domains, refuse this rule. The device's
+    /// path needs a rule too, unless the policy is the [standard](Policy::standard) one.
+    pub fn allow_devices(self) -> Policy {
+        self.with(Rule::Devices)
+    }
+
+    /// Lets the domain use `io_uring`, under the same terms as [`allow_devices`](Policy::allow_devices).
+    ///
+    /// The monitor does not see what a ring does, so no rule for paths or addresses holds for that.
+    pub fn allow_io_uring(self) -> Policy {
+        self.with(Rule::IoUring)
+    }
+
     /// Allows a system call whenever its tests hold, whatever paths or addresses it names.
     ///
     /// No rule opens a call that could harm the host, such as `ptrace`, and naming one fails

@@ -23,6 +23,8 @@ pub enum Rule {
     Listen(Address),
     Threads,
     Syscall(Syscall),
+    Devices,
+    IoUring,
 }
 
 impl Rule {
@@ -39,6 +41,8 @@ impl Rule {
             Rule::Listen(_) => "listen_unix",
             Rule::Threads => "threads",
             Rule::Syscall(_) => "syscall",
+            Rule::Devices => "devices",
+            Rule::IoUring => "io_uring",
         }
     }
 
@@ -71,7 +75,7 @@ impl Rule {
                 Address::Unix(path) => path.into(),
                 Address::Abstract(name) => OsString::from_vec([b"@", &name[..]].concat()),
             }),
-            Rule::Threads | Rule::Syscall(_) => None,
+            Rule::Threads | Rule::Syscall(_) | Rule::Devices | Rule::IoUring => None,
         }
     }
 

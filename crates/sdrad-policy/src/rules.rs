@@ -37,6 +37,8 @@ pub struct Rules {
     unix: bool,
     threads: bool,
     programs: bool,
+    devices: bool,
+    io_uring: bool,
     calls: Calls,
     errno: Option<c_int>,
     lent: Vec<RawFd>,
@@ -108,6 +110,19 @@ impl Rules {
 
     pub fn starts_programs(&self) -> bool {
         self.programs && self.outer.as_ref().is_none_or(|outer| outer.starts_programs())
+    }
+
+    pub fn allows_devices(&self) -> bool {
+        self.devices && self.outer.as_ref().is_none_or(|outer| outer.allows_devices())
+    }
+
+    pub fn allows_io_uring(&self) -> bool {
+        self.io_uring && self.outer.as_ref().is_none_or(|outer| outer.allows_io_uring())
+    }
+
+    /// Whether it allows system calls that the monitor cannot check.
+    pub fn reaches_kernel(&self) -> bool {
+        self.allows_devices() || self.allows_io_uring()
     }
 
     pub(super) fn new(terms: &Terms, outer: Option<Arc<Rules>>) -> Result<Rules, Error> {
@@ -234,6 +249,8 @@ impl Rules {
                 self.tree.entry(Path::new(LISTED_FOR_THREADS)).read_itself = true;
             }
             Rule::Syscall(call) => self.calls.add(&call)?,
+            Rule::Devices => self.devices = true,
+            Rule::IoUring => self.io_uring = true,
         }
         Ok(())
     }

@@ -41,6 +41,8 @@ const EQUALS: u8 = 5;
 const MASKED: u8 = 6;
 const AT_MOST: u8 = 7;
 const TEXT: u8 = 8;
+const DEVICES: u8 = 9;
+const IO_URING: u8 = 10;
 
 impl RuleWire {
     fn new(kind: u8, numbers: [u64; 3], bytes: &[u8]) -> RuleWire {
@@ -126,6 +128,8 @@ impl TermsWire {
                 Rule::Connect(address) => RuleWire::with_address(CONNECT, address),
                 Rule::Listen(address) => RuleWire::with_address(LISTEN, address),
                 Rule::Threads => RuleWire::new(THREADS, [0; 3], &[]),
+                Rule::Devices => RuleWire::new(DEVICES, [0; 3], &[]),
+                Rule::IoUring => RuleWire::new(IO_URING, [0; 3], &[]),
                 Rule::Syscall(call) => RuleWire::new(SYSCALL, [0; 3], call.name.as_bytes()),
             });
             if let Rule::Syscall(call) = rule {
@@ -146,6 +150,8 @@ impl TermsWire {
                 CONNECT => Rule::Connect(wire.into_address()?),
                 LISTEN => Rule::Listen(wire.into_address()?),
                 THREADS => Rule::Threads,
+                DEVICES => Rule::Devices,
+                IO_URING => Rule::IoUring,
                 SYSCALL => Rule::Syscall(Syscall::named(str::from_utf8(&wire.bytes).ok()?)),
                 _ => {
                     let (Rule::Syscall(call), (argument, test)) = (rules.pop()?, wire.into_test()?)

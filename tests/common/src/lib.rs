@@ -40,19 +40,12 @@ pub fn keyed() -> Builder {
 /// Whether `Auto` or `Pku` must give hardened domains here. If not, checks that it says why.
 #[track_caller]
 pub fn can_harden(backend: Backend) -> bool {
-    let is_keyed = backend == Backend::Pku || default_backend() == Backend::Pku;
-    let reason = if is_keyed && kernel_is_old() {
-        "6.12"
-    } else if is_keyed {
+    if !kernel_is_old() || backend == Backend::Auto && default_backend() == Backend::Process {
         return true;
-    } else if process_is_asked_for() {
-        "the process back end cannot be hardened"
-    } else {
-        "no protection keys"
-    };
+    }
     let error = Domain::builder().backend(backend).hardened(true).build().unwrap_err();
     assert!(
-        error.kind() == ErrorKind::Unsupported && error.to_string().contains(reason),
+        error.kind() == ErrorKind::Unsupported && error.to_string().contains("6.12"),
         "{error}"
     );
     false

@@ -25,6 +25,7 @@ const LIMIT: Arg = Out(size_of::<rlimit>());
 const TIMER: Arg = Out(size_of::<itimerspec>());
 
 const PAST_KEYS: &str = "it could reach memory past the protection keys, so it is never allowed";
+const RINGS: &str = "the monitor cannot check it; `Policy::allow_io_uring` gives the domain a process of its own, where it works";
 const SIGNALS_HOST: &str =
     "it could send signals to the host; use `kill` for a program that the domain has started";
 const WHOLE_PROCESS: &str = "it would change the whole process; do that in the host";
@@ -50,11 +51,11 @@ pub static TABLE: &[Row] = table! {
         Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED | CACHED;
     SYS_recvfrom: [Fd, OutBytes(2), Int, Int, ADDRESS, OutAddressLength]
         Forward, Free, WAITS | FORKED | PATCHED | CACHED | IDLE;
-    SYS_readv: [Fd, OutVector, Int] Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED;
+    SYS_readv: [Fd, OutVector, Int] Handle(H::Receive), Free, WAITS | BOOT | FORKED | PATCHED | IDLE;
     SYS_preadv: [Fd, OutVector, Int, Int, Int] Handle(H::Receive), Free, WAITS;
-    SYS_preadv2: [Fd, OutVector, Int, Int, Int, Int] Handle(H::Receive), Free, WAITS;
+    SYS_preadv2: [Fd, OutVector, Int, Int, Int, Int] Handle(H::Receive), Free, WAITS | IDLE;
     SYS_recvmsg: [Fd, Ptr, Int] Handle(H::ReceiveMessage), Free, WAITS | PATCHED | IDLE;
-    SYS_recvmmsg: [Fd, Ptr, Int, Int, Ptr] Handle(H::Messages), Free, WAITS;
+    SYS_recvmmsg: [Fd, Ptr, Int, Int, Ptr] Handle(H::Messages), Free, WAITS | IDLE;
     SYS_write: [Fd, InBytes, Int]
         Handle(H::Send), Free, WAITS | SENDS | BOOT | FORKED | PATCHED | CACHED;
     SYS_pwrite64: [SeekFd, InBytes, Int, Int]
@@ -312,10 +313,10 @@ pub static TABLE: &[Row] = table! {
 
     // Never allowed. Between `fork` and `execve`, the monitor notes some of the last kind instead.
     SYS_process_vm_readv | SYS_process_vm_writev | SYS_process_madvise | SYS_ptrace
-        | SYS_userfaultfd | SYS_io_uring_setup | SYS_io_uring_enter | SYS_io_uring_register
-        | SYS_vmsplice | SYS_shmat | SYS_shmdt | SYS_remap_file_pages | SYS_pkey_alloc
+        | SYS_userfaultfd | SYS_vmsplice | SYS_shmat | SYS_shmdt | SYS_remap_file_pages | SYS_pkey_alloc
         | SYS_pkey_free | SYS_pkey_mprotect | SYS_seccomp | SYS_modify_ldt | SYS_set_thread_area
         | SYS_personality | SYS_iopl | SYS_ioperm | SYS_pidfd_getfd: [] Never(PAST_KEYS), Free, 0;
+    SYS_io_uring_setup | SYS_io_uring_enter | SYS_io_uring_register: [] Never(RINGS), Free, 0;
     SYS_pidfd_send_signal: [] Never(SIGNALS_HOST), Free, 0;
     SYS_setpgid: [Int, Int] Never(WHOLE_PROCESS), Free, 0;
     SYS_chroot | SYS_pivot_root | SYS_mount | SYS_umount2 | SYS_unshare | SYS_setns | SYS_setfsuid

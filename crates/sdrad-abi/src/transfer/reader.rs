@@ -71,6 +71,9 @@ pub struct Reader<'a> {
     /// Where its serde values are rehearsed.
     #[cfg(feature = "serde")]
     pub(super) stage: Option<Box<dyn std::any::Any>>,
+    /// How many of their parts have been decoded without that.
+    #[cfg(feature = "serde")]
+    pub(super) unrehearsed: usize,
 }
 
 impl AsMut<Stack> for Reader<'_> {
@@ -103,6 +106,8 @@ impl<'a> Reader<'a> {
             in_key: false,
             #[cfg(feature = "serde")]
             stage: None,
+            #[cfg(feature = "serde")]
+            unrehearsed: 0,
         }
     }
 

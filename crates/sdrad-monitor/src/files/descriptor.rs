@@ -112,6 +112,11 @@ impl Descriptor {
         self.is_given
     }
 
+    /// Whether it is the host's, and yet a duplicate that the runtime owns.
+    pub fn is_loan(&self) -> bool {
+        self.is_hosts() && self.owned.is_some()
+    }
+
     pub fn is_intact(&self) -> bool {
         self.owned.as_ref().is_none_or(|kept| kept.get().is_some())
     }

@@ -7,6 +7,7 @@ mod carrier;
 pub mod deferred;
 mod description;
 mod descriptor;
+mod duplicates;
 mod streams;
 mod table;
 

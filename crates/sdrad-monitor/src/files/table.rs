@@ -10,6 +10,7 @@ use sdrad_base::os;
 use sdrad_base::{Error, ErrorKind, kept};
 
 use crate::budget;
+use crate::files::duplicates::Duplicates;
 use crate::files::{Description, Descriptor, Streams};
 
 const STREAMS: Range<RawFd> = 0..3;
@@ -22,6 +23,8 @@ pub struct Slot {
 
 #[derive(Clone, Default)]
 pub struct Descriptors {
+    /// It is dropped first.
+    pub duplicates: Duplicates,
     /// What differs from the start, when it has only the host's streams and loans. `None` hides one.
     changed: BTreeMap<RawFd, Option<Slot>>,
     lent: BTreeMap<RawFd, Arc<Descriptor>>,
@@ -30,6 +33,8 @@ pub struct Descriptors {
     /// How many it has opened or duplicated, and not closed.
     count: usize,
     pub limit: Option<usize>,
+    /// Whether the kernel may use and change the platform's own table, which must then have all.
+    pub is_mirrored: bool,
 }
 
 impl Descriptors {
@@ -83,6 +88,7 @@ impl Descriptors {
             );
         }
         self.count = others + 1;
+        self.duplicates.remove(number);
         Ok(self.changed.insert(number, Some(slot)).flatten())
     }
 
@@ -94,6 +100,7 @@ impl Descriptors {
 
     pub fn remove(&mut self, number: RawFd) -> Option<Slot> {
         let slot = self.get(number)?;
+        self.duplicates.remove(number);
         let old = match self.is_given(number) {
             true => self.changed.insert(number, None),
             false => self.changed.remove(&number),
@@ -119,6 +126,7 @@ impl Descriptors {
 
     /// Replaces the host's descriptors that the domain may use besides 0 to 2, and its streams.
     pub fn lend(&mut self, numbers: &[RawFd], streams: &Streams) {
+        self.duplicates.clear();
         self.lent = numbers.iter().map(|&number| (number, Descriptor::borrow(number))).collect();
         self.lent
             .extend((1..).zip(&streams.0).filter_map(|(number, it)| Some((number, it.clone()?))));
@@ -187,9 +195,11 @@ impl Descriptors {
 
     /// Goes back to the host's streams and loans, and the files of the boot.
     pub fn clear(&mut self) {
+        self.is_mirrored = false;
         if self.changed.is_empty() && self.kept.is_empty() {
             return;
         }
+        self.duplicates.clear();
         let others =
             self.changed.values().filter_map(Slot::opened).filter(|open| {
                 open.description.file.is_none() && !open.is_hosts() && open.is_intact()

@@ -231,6 +231,7 @@ impl Drop for Runner {
             space.caller.end_call();
         }
         instance.threads.stop();
+        space.halt();
         instance.clear_timers();
         self.task.supervisor.end_children();
         instance.family.set_config(Config::bare(self.config.shape));

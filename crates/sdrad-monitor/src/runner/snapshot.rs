@@ -134,6 +134,7 @@ impl Runner {
         // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
         self.task.cpu.control().begin_call(guard.thread().tid());
         self.stop_threads();
+        self.space().halt();
         if self.task.state.touched {
             self.task.supervisor.end_children();
         }

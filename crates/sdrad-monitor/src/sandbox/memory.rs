@@ -78,7 +78,7 @@ Error::new(ErrorKind::ResourceLimit, format!("cannot map a buffer of {length} by
         thread::armed()?;
         match self.instance() {
             Some(it) if it.space().is_orphaned() => Err(Error::orphaned()),
-            it => Ok(it.is_some_and(|it| it.threads.any_live())),
+            it => Ok(it.is_some_and(|it| it.space().features.may_run_on || it.threads.any_live())),
         }
     }
 

@@ -25,8 +25,8 @@ use sdrad_abi::transfer::Transfer;
 use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::setup::Step;
 use sdrad_platform::seam::Strength;
-use sdrad_platform::{Selection, program, thread};
-use sdrad_policy::{Options, Policy, Stdio};
+use sdrad_platform::{Needs, Selection, program, thread};
+use sdrad_policy::{Options, Policy, Rules, Stdio};
 
 use crate::instance::{Config, Lineage, Shape};
 use crate::log;
@@ -64,6 +64,15 @@ pub struct Protection {
     pub strength: Strength,
     pub mode: Mode,
     pub unfixed_code: Vec<String>,
+}
+
+#[inline]
+fn needs_of(rules: Option<&Rules>) -> Needs {
+    let needs = |it: &Rules| Needs {
+        starts_programs: it.starts_programs(),
+        reaches_kernel: it.reaches_kernel(),
+    };
+    rules.map(needs).unwrap_or_default()
 }
 
 impl Sandbox {
@@ -194,21 +203,25 @@ impl Sandbox {
         Ok(())
     }
 
+    #[inline]
+    fn rules(&self) -> Result<Option<Arc<Rules>>, Error> {
+        match &self.lineage {
+            Some(lineage) => Ok(lineage.rules.clone()),
+            None => self.options.policy.as_ref().map(Policy::compile).transpose(),
+        }
+    }
+
     /// Turns the options into parts. Nothing below looks at the options.
     #[inline]
     fn resolve(&self) -> Result<Config, Error> {
-        let Options { mode, stack_size, limits, ref policy, .. } = self.options;
-        let (rules, address_space) = match &self.lineage {
-            Some(lineage) => (lineage.rules.clone(), lineage.address_space),
+        let (Options { mode, stack_size, limits, .. }, rules) = (&self.options, self.rules()?);
+        let (mode, stack_size, limits) = (*mode, *stack_size, *limits);
+        let address_space = match &self.lineage {
+            Some(lineage) => lineage.address_space,
             // Twice the limit leaves room for gaps, up to what a process can reserve.
-            None => (
-                policy.as_ref().map(Policy::compile).transpose()?,
-                limits.memory.unwrap_or(0).saturating_mul(2).clamp(ADDRESS_SPACE, 4 << 40),
-            ),
+            None => limits.memory.unwrap_or(0).saturating_mul(2).clamp(ADDRESS_SPACE, 4 << 40),
         };
-        let isolation =
-            sdrad_platform::resolve(mode, rules.as_ref().is_some_and(|it| it.starts_programs()))?
-                .isolation;
+        let isolation = sdrad_platform::resolve(mode, needs_of(rules.as_deref()))?.isolation;
         let forwards_logs = self.options.forwards_logs.unwrap_or(!mode.private);
         Ok(Config {
             shape: Shape { isolation, stack_size, address_space, forwards_logs },
@@ -280,8 +293,8 @@ impl Sandbox {
         let instance =
             self.runner.as_ref().map(|it| it.instance()).filter(|it| !it.space().is_orphaned());
         let unfixed_code = instance.map(|it| it.mappings().unfixed_code()).unwrap_or_default();
-        let (mode, selection) =
-            (self.options.mode, sdrad_platform::resolve(self.options.mode, false)?);
+        let (mode, needs) = (self.options.mode, needs_of(self.rules()?.as_deref()));
+        let selection = sdrad_platform::resolve(mode, needs)?;
         Ok(Protection {
             strength: selection.isolation.platform.strength(&selection.isolation),
             selection,

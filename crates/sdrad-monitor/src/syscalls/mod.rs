@@ -17,6 +17,7 @@ use sdrad_abi::syscalls::{Action, BOOT, CREATES, Handler, IDLE, Row};
 use sdrad_platform::MemoryGuard;
 use sdrad_platform::interrupt::POLL;
 
+use crate::syscalls::handlers::pass_through;
 use crate::task::{Call, Halt, Phase, Reply, Stop, Task, Waking, denied};
 
 /// Answers the call at which `task` has stopped, and leaves the result in its registers.
@@ -87,8 +88,20 @@ fn may_need_threads(row: &Row) -> bool {
 fn route(call: &mut Call<'_>) -> Reply {
     match call.task.state.fork {
         Some(_) => handlers::spawn::in_fork(call),
+        None if call.space().isolation.reaches_kernel => beside_kernel(call),
         None => authorise_and_perform(call),
     }
+}
+
+/// A ring opens, uses and closes descriptors between any two calls.
+#[cold]
+fn beside_kernel(call: &mut Call<'_>) -> Reply {
+    if !call.instance().resources().descriptors.is_mirrored {
+        return authorise_and_perform(call);
+    }
+    pass_through::take_over(call)?;
+    let reply = authorise_and_perform(call);
+    if reply.is_ok() { pass_through::mirror(call).and(reply) } else { reply }
 }
 
 #[inline]
@@ -98,10 +111,11 @@ fn authorise_and_perform(call: &mut Call<'_>) -> Reply {
         handlers::adapt(call)?;
     }
     let reply = perform(call);
-    if let Err(Stop::Errno(libc::EPIPE)) = reply {
+    let Err(Stop::Errno(errno)) = reply else { return reply };
+    if errno == libc::EPIPE {
         handlers::after_broken_pipe(call);
     }
-    reply
+    if call.task.state.remainders.is_empty() { reply } else { call.settle_remainders(errno) }
 }
 
 #[inline]
@@ -111,7 +125,7 @@ fn perform(call: &mut Call<'_>) -> Reply {
         Action::Forward => call.forward(),
         Action::Handle(handler) => handlers::run(handler, call),
         Action::Fail(errno) => Err(Stop::Errno(errno)),
-        Action::Never(_) => Err(refuse(call.row)),
+        Action::Never(_) => pass_through::ring(call).unwrap_or_else(|| Err(refuse(call.row))),
     }
 }
 
@@ -130,10 +144,10 @@ fn while_idle(call: &mut Call<'_>) -> Reply {
     let wakes = call.number() == libc::SYS_futex && !handlers::waits_for_futex(call);
     if !wakes && call.number() != libc::SYS_sched_yield {
         call.note_rest(call.number() == libc::SYS_futex && call.args[3] == 0);
-        call.task.thread.is_blocked.store(true, Relaxed);
+        call.task.thread.is_blocked.store(true, SeqCst);
     }
     let reply = route(call);
-    call.task.thread.is_blocked.store(false, Relaxed);
+    call.task.thread.is_blocked.store(false, SeqCst);
     call.task.thread.is_waiting.store(false, SeqCst);
     let threads = &call.instance().threads;
     while threads.are_held.load(SeqCst)

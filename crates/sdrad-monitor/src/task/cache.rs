@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sdrad_abi::syscalls::CACHED;
 use sdrad_base::os;
+use sdrad_platform::profiler;
 
 use crate::files::Descriptor;
 use crate::task::{Call, Phase, Reply, Task};
@@ -80,7 +81,11 @@ impl Call<'_> {
             && task.is_caller()
             && task.blocked_in_host() == 0
             && !task.instance.watches_writes.load(Relaxed)
-            && !task.instance.threads.any_live();
+            && !task.instance.threads.any_live()
+            // The gate would start a wait again that one of the domain's signals should end.
+            && !task.instance.has_timers()
+            && task.instance.process().children.is_empty()
+            && !(task.instance.space().own_table.is_some() && profiler::is_on());
         if !is_cacheable {
             self.task.clear_cache();
             return answer(self);
@@ -115,7 +120,19 @@ impl Call<'_> {
                 && !it.description.may_lead_to_signals()
                 && it.description.view.is_none()
         };
-        for (_, descriptor) in self.held.iter().filter(is_plain) {
+        let (instance, guard) = (&self.task.instance, self.guard);
+        let is_there = |(fd, it): &&(c_int, Arc<Descriptor>)| {
+            let Some(table) = &instance.space().own_table else { return true };
+            // A hostile thread could go on reading after the loan.
+            let is_loan = it.is_loan() && instance.space().isolation.code.is_hardened();
+            !is_loan
+                && instance
+                    .resources()
+                    .descriptors
+                    .duplicates
+                    .note_use(*fd, || table.grant(guard, *fd, *fd))
+        };
+        for (_, descriptor) in self.held.iter().filter(is_plain).filter(is_there) {
             cache.add_descriptor(descriptor.number());
             (self.task.approvals.has_descriptors, self.task.approvals.is_new) = (true, true);
         }

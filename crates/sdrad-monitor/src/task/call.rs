@@ -1,6 +1,6 @@
 //! Host: the monitor's copy of one system call, and its checked ways into the domain's memory.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_int, c_long};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::slice;
@@ -8,12 +8,15 @@ use std::sync::Arc;
 
 use sdrad_abi::syscalls::{self, Row, SOCKET_ADDRESS};
 use sdrad_base::os::{self, PAGE};
+use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::{MemoryGuard, Plain, Space};
 
 use crate::files::Descriptor;
 use crate::instance::Instance;
 use crate::task::{FAULT, INVALID, Phase, Stop, Task};
 use crate::vm::Memory;
+
+const MAX_COPIED: usize = 256 << 20;
 
 pub struct Call<'a> {
     pub task: &'a mut Task,
@@ -28,6 +31,8 @@ pub struct Call<'a> {
     pub(super) held: Vec<(c_int, Arc<Descriptor>)>,
     /// The monitor's replacements for arguments, each with its argument's index.
     substitutes: Vec<(usize, Substitute)>,
+    /// What the kernel gets in place of buffers in the host. See [`Call::steady_source`].
+    copies: RefCell<Vec<Vec<u8>>>,
     /// Whether one of its buffers is in the host.
     pub(super) reads_host: Cell<bool>,
     /// The start and end of the last buffer that it was allowed to write.
@@ -66,6 +71,7 @@ impl<'a> Call<'a> {
             is_restricted: false,
             held,
             substitutes,
+            copies: RefCell::default(),
             reads_host,
             last_target,
             writes_data,
@@ -152,6 +158,44 @@ impl<'a> Call<'a> {
             self.reads_host.set(true);
         }
         Ok(())
+    }
+
+    /// Whether a hostile domain's call at `address` must get a copy. By the time that the kernel reads
+    /// a host address, it could be another domain's, and no key would stop that.
+    #[inline]
+    pub(super) fn needs_copy(&self, address: usize) -> bool {
+        let (space, byte) = (self.space(), os::span(address, 1));
+        !space.features.confines_kernel
+            && space.isolation.code.is_hardened()
+            && address != 0
+            && !space.arena.owns(&byte)
+            && space.visibility.ancestor_at(&byte).is_none()
+    }
+
+    /// Keeps `bytes` until the call ends, and returns their address.
+    pub(super) fn keep_copy(&self, bytes: Vec<u8>) -> usize {
+        let address = os::address_of(&*bytes);
+        self.copies.borrow_mut().push(bytes);
+        address
+    }
+
+    /// As [`Call::source`], and returns the address that the kernel is to get.
+    #[inline]
+    pub fn steady_source(&self, address: usize, length: usize) -> Result<usize, Stop> {
+        self.source(address, length)?;
+        if !self.needs_copy(address) {
+            return Ok(address);
+        }
+        if self.copies.borrow().iter().map(Vec::len).fold(length, usize::saturating_add)
+            > MAX_COPIED
+        {
+            let what =
+                "a hardened domain gave the kernel over 256 MiB of the host's memory at once";
+            return Err(Error::new(ErrorKind::ResourceLimit, what)
+                .help("write it in parts")
+                .into());
+        }
+        self.read_many(address, length).map(|bytes| self.keep_copy(bytes))
     }
 
     /// Checks that the domain may write a buffer, and lets the kernel do so.
@@ -251,6 +295,22 @@ impl<'a> Call<'a> {
         let buffers: Vec<[usize; 2]> = self.read_many(address, count)?;
         for &[address, length] in &buffers {
             if are_written { self.target(address, length)? } else { self.source(address, length)? }
+        }
+        Ok(buffers)
+    }
+
+    /// As [`Call::buffers`], for the kernel.
+    pub(super) fn steady_buffers(
+        &self,
+        address: usize,
+        count: usize,
+        are_written: bool,
+    ) -> Result<Vec<[usize; 2]>, Stop> {
+        let mut buffers = self.buffers(address, count, are_written)?;
+        for [address, length] in
+            buffers.iter_mut().filter(|it| !are_written && self.needs_copy(it[0]))
+        {
+            *address = self.steady_source(*address, *length)?;
         }
         Ok(buffers)
     }

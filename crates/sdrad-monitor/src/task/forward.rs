@@ -65,7 +65,7 @@ impl Call<'_> {
                 Some(bytes) => self.check_substitute(index, arg, bytes)?,
                 None if matches!(arg, Arg::InVector | Arg::OutVector) => {
                     let buffers =
-                        self.buffers(args[index], args[index + 1], arg == Arg::OutVector)?;
+                        self.steady_buffers(args[index], args[index + 1], arg == Arg::OutVector)?;
                     self.check_capture(
                         buffers.iter().fold(0, |sum, it| it[1].saturating_add(sum)),
                     )?;
@@ -73,7 +73,8 @@ impl Call<'_> {
                 }
                 None => {
                     args[index] = self.check(index, arg)?;
-                    unchecked |= u8::from(arg.may_point()) << index;
+                    unchecked |=
+                        u8::from(arg.may_point() && args[index] == self.args[index]) << index;
                 }
             }
         }
@@ -141,6 +142,13 @@ impl Call<'_> {
         let real = |descriptor: Arc<Descriptor>| descriptor.number() as usize;
         match arg {
             Arg::Int => {}
+            Arg::Text if self.needs_copy(value) => {
+                return Ok(self.keep_copy(self.text(index)?.into_bytes_with_nul()));
+            }
+            Arg::Ptr if self.number() == libc::SYS_setsockopt && self.needs_copy(value) => {
+                return self
+                    .steady_source(value, usize::try_from(self.int(4)).map_err(|_| INVALID)?);
+            }
             Arg::Ptr | Arg::Text if value == 0 || !self.row.has(WAITS) => {}
             Arg::Ptr | Arg::Text | Arg::InVector | Arg::OutVector => return Err(FAULT),
             Arg::OwnFd => return self.hold_own(int).map(real),
@@ -157,13 +165,14 @@ impl Call<'_> {
             Arg::Mode => return Ok(self.apply_umask(value)),
             Arg::Thread => return Ok(self.instance().threads.real_id(int) as usize),
             Arg::Clock => return Ok(self.instance().threads.real_clock(int)? as usize),
-            Arg::In(length) => self.source(value, length)?,
+            Arg::In(length) => return self.steady_source(value, length),
             Arg::InBytes => {
                 self.check_capture(args[index + 1])?;
-                self.source(value, args[index + 1])?
+                return self.steady_source(value, args[index + 1]);
             }
             Arg::InAddress => {
-                self.source(value, SOCKET_ADDRESS.min(args[index + 1] as u32 as usize))?
+                return self
+                    .steady_source(value, SOCKET_ADDRESS.min(args[index + 1] as u32 as usize));
             }
             Arg::Out(length) => self.target(value, length)?,
             Arg::OutBytes(length) => self.target(value, args[length])?,

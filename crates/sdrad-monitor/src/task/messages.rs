@@ -67,14 +67,17 @@ impl Call<'_> {
         control: &mut [u8],
         flags: usize,
     ) -> Reply {
-        let mut buffers = self.buffers(header.msg_iov.addr(), header.msg_iovlen, false)?;
+        let mut buffers = self.steady_buffers(header.msg_iov.addr(), header.msg_iovlen, false)?;
         match name {
             Some(name) => {
                 (header.msg_name, header.msg_namelen) =
                     (name.as_ptr().cast_mut().cast(), name.len() as u32)
             }
-            None => self
-                .source(header.msg_name.addr(), SOCKET_ADDRESS.min(header.msg_namelen as usize))?,
+            None => {
+                let length = SOCKET_ADDRESS.min(header.msg_namelen as usize);
+                let name = self.steady_source(header.msg_name.addr(), length)?;
+                header.msg_name = ptr::with_exposed_provenance_mut(name);
+            }
         }
         // SAFETY: the name and the buffers are checked above, or are the monitor's.
         unsafe { self.exchange(libc::SYS_sendmsg, &mut header, &mut buffers, control, flags) }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sdrad_base::os;
 
-use crate::task::{Call, Reply, Stop};
+use crate::task::{Call, Reply, Stop, ThreadState};
 
 /// A signal handler may wait while the call that it has interrupted has a remainder too.
 const MAX_REMAINDERS: usize = 16;
@@ -66,8 +66,8 @@ enum Left {
     Until(Duration),
     /// All of its buffers, but so many bytes.
     Bytes(usize),
-    /// All of its messages, but so many.
-    Messages(usize),
+    /// All of its messages, but so many, and when it began.
+    Messages(usize, Instant),
 }
 
 /// Takes this call's remainder of one kind, if it has one.
@@ -88,7 +88,23 @@ pub(super) fn skip(buffers: &mut [[usize; 2]], mut done: usize) -> usize {
     })
 }
 
+impl ThreadState {
+    /// Call this when a handler starts, since it may jump out of the wait.
+    pub(super) fn forget_times_left(&mut self) {
+        self.remainders.retain(|it| matches!(it.left, Left::Bytes(_) | Left::Messages(..)));
+    }
+}
+
 impl Call<'_> {
+    /// A call can fail before it has looked at its remainder, as when its descriptor is gone. It then
+    /// returns what it had moved.
+    #[cold]
+    pub fn settle_remainders(&mut self, errno: c_int) -> Reply {
+        let moved = take!(self, Left::Bytes(done) | Left::Messages(done, _) => done);
+        while self.take_remainder(Some).is_some() {}
+        moved.ok_or(Stop::Errno(errno))
+    }
+
     #[inline]
     fn take_remainder<T>(&mut self, pick: impl Fn(Left) -> Option<T>) -> Option<T> {
         if self.task.state.remainders.is_empty() {
@@ -117,7 +133,7 @@ impl Call<'_> {
     }
 
     /// Whether a kick has come that brings the library no signal.
-    fn is_kicked(&self) -> bool {
+    pub fn is_kicked(&self) -> bool {
         self.task.cpu.control().is_interrupted() && self.task.deliverable() == 0
     }
 
@@ -224,10 +240,7 @@ impl Call<'_> {
         };
         let is_connecting = self.number() == libc::SYS_connect
             && os::socket_option(fd, libc::SO_DOMAIN) != Ok(libc::AF_UNIX);
-        let reply = match whole.checked_sub(began.elapsed()) {
-            Some(left) => self.await_event(fd, events, left),
-            None => Ok(0),
-        };
+        let reply = self.await_event(fd, events, whole.saturating_sub(began.elapsed()));
         let reply = reply.and_then(|ready| match ready {
             0 if is_connecting => Err(Stop::Errno(libc::EINPROGRESS)),
             0 => Err(Stop::Errno(libc::EAGAIN)),
@@ -266,22 +279,24 @@ impl Call<'_> {
         }
     }
 
-    /// Runs `pass` on each index below `count`, for as long as it returns `true`. Returns how many
+    /// Runs `pass` on each index below `count` and the time of the start, while it returns `true`. Returns how many
     /// messages have passed.
     pub fn pass_all(
         &mut self,
         count: usize,
-        mut pass: impl FnMut(&mut Self, usize) -> Result<bool, Stop>,
+        mut pass: impl FnMut(&mut Self, usize, Instant) -> Result<bool, Stop>,
     ) -> Reply {
-        for index in take!(self, Left::Messages(done) => done).unwrap_or(0)..count {
-            let reply = match pass(self, index) {
+        let kept = take!(self, Left::Messages(done, began) => (done, began));
+        let (done, began) = kept.unwrap_or_else(|| (0, Instant::now()));
+        for index in done..count {
+            let reply = match pass(self, index, began) {
                 Ok(true) => continue,
                 Ok(false) => return Ok(index + 1),
                 Err(stop) => Err(stop),
             };
             return match reply {
                 _ if index == 0 => reply,
-                _ if self.restarts_unseen(&reply) => self.restart_for(Left::Messages(index)),
+                _ if self.restarts_unseen(&reply) => self.restart_for(Left::Messages(index, began)),
                 Err(Stop::Errno(_) | Stop::Interrupted) => Ok(index),
                 _ => reply,
             };

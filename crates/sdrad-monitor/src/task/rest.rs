@@ -48,16 +48,18 @@ impl Thread {
             // The state follows the name, which is in brackets.
             Some(status.rsplit(|byte| *byte == b')').next()?.starts_with(b" S"))
         };
-        self.is_blocked.load(SeqCst) && sleeps().unwrap_or(true)
+        self.stays_blocked(|| sleeps().unwrap_or(true))
+    }
+
+    fn stays_blocked(&self, test: impl FnOnce() -> bool) -> bool {
+        self.is_blocked.load(SeqCst) && test() && self.is_blocked.load(SeqCst)
     }
 
     pub fn is_at_rest(&self, guard: &MemoryGuard) -> bool {
         let rest = *self.rest();
         match rest {
             // Whoever wakes it changes the word first.
-            Rest::Futex { word, value } => {
-                self.is_blocked.load(SeqCst) && guard.read(word) == Some(value)
-            }
+            Rest::Futex { word, value } => self.stays_blocked(|| guard.read(word) == Some(value)),
             Rest::Usual => self.is_asleep(),
             Rest::Not => false,
         }

@@ -112,6 +112,7 @@ impl Task {
         let (stack, blocked) = (self.describe_stack(), self.thread.blocked.load(Relaxed));
         let own = if action.has(libc::SA_NODEFER) { 0 } else { bit(signal) };
         let mask = (blocked | action.mask | own) & !UNBLOCKABLE;
+        self.state.forget_times_left();
         let delivery = &mut self.state.signals;
         let call = HandlerCall {
             handler: action.handler,

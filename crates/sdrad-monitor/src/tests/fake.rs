@@ -132,6 +132,7 @@ pub struct Guest {
 impl Guest {
     pub fn new() -> Guest {
         let isolation = Isolation {
+            reaches_kernel: false,
             platform: &Fake,
             code: CodePolicy::Scanned,
             secrecy: Secrecy::Open,

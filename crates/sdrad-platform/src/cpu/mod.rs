@@ -61,7 +61,7 @@ impl Cpu {
         context: Box<dyn Context>,
     ) -> Cpu {
         let (lease, is_hardened) =
-            (context.lease().unwrap_or_default(), parts.isolation.code.is_hardened());
+            (context.lease().unwrap_or_default(), parts.isolation.code.guards_host_code());
         let cacheable = features.has_gate.then(|| parts.arena.own());
         Cpu { registers, control, lease, is_hardened, context, cacheable }
     }
@@ -168,6 +168,16 @@ impl Cpu {
             unsafe { self.context.forward(guard, [number as usize, a, b, c, d, e, f], pointers) };
         self.control.set_state(State::InMonitor);
         result.map(Forwarded::new)
+    }
+
+    /// See [`Context::pass_through`].
+    pub fn pass_through(
+        &mut self,
+        guard: &MemoryGuard,
+        number: c_long,
+        [a, b, c, d, e, f]: [usize; 6],
+    ) -> Result<Forwarded, Error> {
+        self.context.pass_through(guard, [number as usize, a, b, c, d, e, f]).map(Forwarded::new)
     }
 
     /// As [`Cpu::forward`] with checked pointers, for a brief step of a call that is too far on to

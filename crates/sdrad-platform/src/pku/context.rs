@@ -129,7 +129,7 @@ impl Context for KeyContext {
         let pkru = match pointers {
             Pointers::Unchecked(pointers) => {
                 if !parts.isolation.reads_host {
-                    parts.visibility.hide_forbidden(&mut call[1..], pointers);
+                    parts.visibility.hide_forbidden(&mut call[1..], pointers, false);
                 }
                 if parts.visibility.has_ancestors() {
                     call[1..].iter().for_each(|value| _ = self.space.want(*value));

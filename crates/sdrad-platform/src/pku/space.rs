@@ -179,7 +179,7 @@ unsafe impl AddressSpace for KeySpace {
         let survives_fork = self.tags.try_lock().is_ok()
             && self.threads.try_lock().is_ok()
             && self.relatives.try_lock().is_ok();
-        Features { has_gate: true, confines_kernel: true, survives_fork }
+        Features { has_gate: true, confines_kernel: true, survives_fork, may_run_on: false }
     }
 
     fn interrupt_running(&self) {

@@ -122,6 +122,15 @@ impl Channel {
         field!(self, result)
     }
 
+    /// What lies at [`Channel::scratch`].
+    pub fn unstage<const N: usize>(&self) -> [u64; N] {
+        let mut words = [0; N];
+        assert!(size_of_val(&words) <= Channel::SCRATCH);
+        // SAFETY: the slot has as many, and no reference points into it.
+        unsafe { os::copy(os::address_of_mut(&mut words), self.scratch(), size_of_val(&words)) };
+        words
+    }
+
     /// Puts `words` at [`Channel::scratch`].
     pub fn stage(&self, words: &[u64]) {
         assert!(size_of_val(words) <= Channel::SCRATCH);

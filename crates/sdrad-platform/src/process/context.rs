@@ -4,6 +4,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use sdrad_base::os::{self, Errno};
@@ -11,22 +12,26 @@ use sdrad_base::{Access, Error, ErrorKind, reserved};
 use sdrad_sys::{INTERRUPTED, child as sys};
 
 use super::child::CHECK;
-use super::host_pages::RENEWAL;
 use super::threads::Idle;
 use crate::arch::Registers;
 use crate::exit::{Cause, Exit, Fault};
 use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
-use crate::process::channel::Channel;
+use crate::process::channel::{Channel, field};
 use crate::process::polling::Polling;
 use crate::process::space::ChildSpace;
 use crate::profiler::{Tick, Timer};
 use crate::runtime;
-use crate::seam::{AddressSpace, Context, Pointers, Start, Store};
+use crate::seam::{AddressSpace, Context, Parts, Pointers, Start, Store};
 
 const SYS_SECCOMP: c_int = 1;
 /// A thread that ignores a kick for this long is stopped, or has damaged its channel.
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// It is longer than a tick of the kernel's, so that a wait need not set the timer's hardware.
+const FIRST_PAUSE: Duration = Duration::from_millis(12);
+/// A thread misses a kick that comes just before it enters the domain.
+const REPEAT: Duration = Duration::from_micros(500);
 
 pub struct ChildContext {
     space: Arc<ChildSpace>,
@@ -70,11 +75,24 @@ impl Context for ChildContext {
         pointers: Pointers,
     ) -> Result<isize, Error> {
         if let Pointers::Unchecked(pointers) = pointers {
-            self.space.parts.visibility.hide_forbidden(&mut call[1..], pointers);
+            let Parts { visibility, isolation, .. } = &self.space.parts;
+            visibility.hide_forbidden(&mut call[1..], pointers, isolation.code.is_hardened());
         }
         // SAFETY: the guard shows that the thread is armed, and the rest is passed on to the
         // caller.
         Ok(unsafe { sdrad_sys::sdrad_syscall(&call, 0) })
+    }
+
+    fn pass_through(&mut self, guard: &MemoryGuard, call: [usize; 7]) -> Result<isize, Error> {
+        assert!(self.space.parts.isolation.reaches_kernel);
+        // It is the thread that has trapped, since a ring belongs to the one that uses it.
+        let thread = self.thread.take().map_or_else(|| self.take_thread(guard), Ok)?;
+        thread.channel.ask(call);
+        let turn = self.take_turn(&thread, true);
+        self.polling.note_return();
+        let result = thread.channel.result();
+        self.thread = Some(thread);
+        turn.map(|_| result)
     }
 }
 
@@ -97,12 +115,15 @@ impl ChildContext {
         }
         // A callback of the user's may have closed the key of the channel.
         guard.thread().open_keys();
-        let mut thread = self.thread.take().map_or_else(|| self.take_thread(guard), Ok)?;
+        let kept = self.thread.take().filter(|it| !self.space.child.has_dismissed(it));
+        let mut thread = kept.map_or_else(|| self.take_thread(guard), Ok)?;
         if self.control.take_move() {
             thread = self.follow_move(guard, thread)?;
         }
         thread.channel.store(registers, fresh);
-        let exit = self.take_turn(&thread).and_then(|()| self.exit_of(&thread.channel, registers));
+        let makes_calls = registers.raw.cache.control != 0;
+        let turn = self.take_turn(&thread, makes_calls);
+        let exit = turn.and_then(|ended| self.exit_of(&thread.channel, registers, ended));
         self.polling.note_return();
         self.thread = Some(thread);
         exit
@@ -129,17 +150,27 @@ impl ChildContext {
         Ok(thread)
     }
 
-    fn exit_of(&self, channel: &Channel, registers: &mut Registers) -> Result<Exit, Error> {
+    /// `ended` are the kinds of wait that the host's handlers would have ended meanwhile.
+    fn exit_of(
+        &self,
+        channel: &Channel,
+        registers: &mut Registers,
+        ended: u8,
+    ) -> Result<Exit, Error> {
+        self.control.cached_calls.fetch_add(field!(channel, calls), Relaxed);
+        if field!(channel, signal) == sys::CHILD_RETURNED {
+            registers.raw.signal = 0;
+            self.space.trim().map_err(|errno| self.explain(errno))?;
+            return Ok(Exit::Returned(channel.result() as usize));
+        }
         channel.load(registers);
         if registers.raw.signal == 0 {
             // The thread has not stopped, so only the end of the process stops it for sure.
             self.space.child.end();
             return Err(Error::new(ErrorKind::Killed, "domain overwrote its channel to the host"));
         }
-        if registers.ip() == (sys::sdrad_child_return as *const ()).addr() {
-            registers.raw.signal = 0;
-            self.space.trim().map_err(|errno| self.explain(errno))?;
-            return Ok(Exit::Returned(registers.result()));
+        if field!(channel, waited) & ended != 0 {
+            registers.skip_syscall(-libc::EINTR as usize);
         }
         channel.load_floats(registers);
         match (registers.raw.signal, registers.raw.code) {
@@ -172,12 +203,16 @@ impl ChildContext {
     }
 
     /// Lets the thread run until it stops. On return the thread has stopped, or is dead.
-    fn take_turn(&mut self, thread: &Idle) -> Result<(), Error> {
+    ///
+    /// A thread that `makes_calls` may be waiting in one, which a handler of the host's must be able to
+    /// end. Returns the kinds of wait that such handlers have ended.
+    fn take_turn(&mut self, thread: &Idle, makes_calls: bool) -> Result<u8, Error> {
+        sdrad_sys::sdrad_take_ended_waits();
         let (channel, child) = (&thread.channel, &self.space.child);
         if self.polling.give(channel, &self.space.parts.caller) {
-            return Ok(());
+            return Ok(0);
         }
-        let (mut pause, mut kicked) = (RENEWAL, None::<Instant>);
+        let (mut pause, mut kicked, mut ended) = (FIRST_PAUSE, None::<Instant>, 0);
         let mut tick = None::<Tick>;
         loop {
             if let Some(due) = tick.take_if(|it| it.left().is_zero())
@@ -187,9 +222,12 @@ impl ChildContext {
                 child.kick(thread.tid);
             }
             tick = tick.or_else(Tick::next);
-            if kicked.is_none() && self.control.is_interrupted() {
+            ended |= if makes_calls { sdrad_sys::sdrad_take_ended_waits() } else { 0 };
+            if kicked.is_none() && (ended != 0 || self.control.is_interrupted()) {
+                (kicked, pause) = (Some(Instant::now()), REPEAT);
+            }
+            if kicked.is_some() {
                 child.kick(thread.tid);
-                kicked = Some(Instant::now());
             }
             // A kick that is not for this wait must not cut each later one short.
             channel.sleep(
@@ -197,7 +235,7 @@ impl ChildContext {
                 runtime::thread::if_armed().filter(|it| kicked.is_none() && it.is_calm()),
             );
             if channel.is_back() {
-                return Ok(());
+                return Ok(ended);
             }
             if kicked.is_some_and(|at| at.elapsed() > TIMEOUT) || self.space.renew_if_due().is_err()
             {

@@ -1,8 +1,10 @@
 //! Host: demand-pages the host's memory into a child process.
 //!
-//! A page is copied when the child first faults on it, and is read-only there. A few stay
-//! mapped from call to call, and are copied again before each. So a call costs what it reads,
-//! however large the host is.
+//! A page is copied when the child first faults on it, and is read-only there. The copies lie in a
+//! *window* that the host has mapped for good. Some stay from call to call, and are copied again
+//! before each. So a call costs what it reads, however large the host is.
+
+#![allow(unsafe_code)]
 
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
@@ -11,31 +13,49 @@ use rangemap::RangeSet;
 use sdrad_base::arch::USER_ADDRESSES;
 use sdrad_base::os::{self, Errno, PAGE, objects};
 
+use crate::process::child::WINDOW;
 use crate::process::space::ChildSpace;
 
-/// The most that one fault fetches.
+/// The most that one fault fetches, and how much more than the run that leads up to it.
 const MAX_AHEAD: usize = 4 << 20;
-/// The most bytes that stay mapped between calls, and at any time.
-const MAX_KEPT: usize = 1 << 20;
-const MAX_HELD: usize = 256 << 20;
+const GROWTH: usize = 16;
+/// The most bytes that stay mapped between calls, and the part of the window that keeps its memory.
+const MAX_KEPT: usize = 2 << 20;
 const MAX_RUNS: usize = 4096;
-/// A run is dropped once this many pages have been copied for it, which costs ten faults.
-const MAX_COPIES: usize = 400;
-/// During a call the copies are renewed this often, or less if they are large.
-pub const RENEWAL: Duration = Duration::from_millis(1);
+/// What it costs to fetch a run again, and each of its pages, counted in copies of a page. Nobody knows
+/// which are still in use, so all are dropped when their copies have cost some times that.
+const FOR_RUN: usize = 600;
+const FOR_PAGE: usize = 8;
+/// During a call the copies are renewed at most this often, or less if they are large.
+const RENEWAL: Duration = Duration::from_millis(1);
 const RENEWAL_FOR_PAGE: Duration = Duration::from_micros(10);
 
 #[derive(Default)]
 pub struct HostPages {
     mapped: RangeSet<usize>,
+    /// What each fault has fetched. The copies lie in the window in this order.
+    runs: Vec<Range<usize>>,
+    /// How much of the window they fill.
+    size: usize,
     /// The pages copied since `mapped` was last empty.
     paid: usize,
     due: Option<Instant>,
 }
 
-impl HostPages {
-    fn size(&self) -> usize {
-        self.mapped.iter().map(Range::len).sum()
+/// Copies as many whole pages of `from` as can be read, and returns their size.
+///
+/// # Safety
+/// `to` is in the window, with room for all of them.
+unsafe fn copy_pages(from: &Range<usize>, to: usize) -> usize {
+    // SAFETY: no reference points into the window, and a fault only ends the copy.
+    let copy = |offset: usize, length: usize| unsafe {
+        os::copy(to + offset, from.start + offset, length)
+    };
+    match copy(0, from.len()) {
+        true => from.len(),
+        false => {
+            (0..from.len()).step_by(PAGE).take_while(|offset| copy(*offset, PAGE)).count() * PAGE
+        }
     }
 }
 
@@ -56,22 +76,34 @@ impl ChildSpace {
         if !is_open(&page) {
             return Ok(false);
         }
-        if pages.size() > MAX_HELD || pages.mapped.len() > MAX_RUNS {
+        if pages.size + 2 * MAX_AHEAD > WINDOW || pages.runs.len() > MAX_RUNS {
             self.drop_pages(pages)?;
         }
         // A run that grows is a large input, so reach ahead of it.
         let behind = pages.mapped.get(&page.start.wrapping_sub(1)).map_or(0, Range::len);
-        let wide = os::span(page.start, (4 * behind).clamp(PAGE, MAX_AHEAD));
-        let wanted = if !executes && is_open(&wide) { wide } else { page };
-        let length = os::page_down(self.copy_to_base(&wanted, wanted.start)?);
-        if length == 0 || !is_open(&wanted) {
-            return pages.mapped.gaps(&wanted).try_for_each(|gap| self.punch(&gap)).map(|()| false);
+        let ahead = if behind > PAGE { GROWTH * behind } else { 3 * behind };
+        let mut wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
+        wide.end = pages
+            .mapped
+            .gaps(&wide)
+            .next()
+            .filter(|it| it.start == page.start)
+            .map_or(page.end, |it| it.end);
+        while wide.len() > PAGE && (executes || !is_open(&wide)) {
+            wide.end = wide.start + os::page_up(wide.len() / 2);
         }
-        let run = os::span(wanted.start, length);
+        let copy = self.child.window.start + pages.size;
+        // SAFETY: the window has room for `MAX_AHEAD` more.
+        let run = os::span(wide.start, unsafe { copy_pages(&wide, copy) });
+        if run.is_empty() || !is_open(&wide) {
+            return Ok(false);
+        }
         let rights = libc::PROT_READ | if executes { libc::PROT_EXEC } else { 0 };
-        let mut source = self.base(run.start)?;
+        let mut source = self.base(copy)?;
         source.flags |= libc::MAP_POPULATE;
         pages.mapped.insert(run.clone());
+        pages.runs.push(run.clone());
+        pages.size += run.len();
         pages.due.get_or_insert_with(|| Instant::now() + RENEWAL);
         self.map_in_child(&run, &source, rights).map(|()| true)
     }
@@ -79,8 +111,8 @@ impl ChildSpace {
     /// Call this when the host has run, and before the child does.
     pub(super) fn renew(&self) -> Result<(), Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        pages.paid += pages.size() / PAGE + pages.mapped.len();
-        if pages.paid > MAX_COPIES * pages.mapped.len() {
+        pages.paid += pages.size / PAGE;
+        if pages.paid > FOR_RUN * pages.runs.len().min(4) + FOR_PAGE * pages.size / PAGE {
             self.drop_pages(pages)
         } else {
             self.copy_again(pages)
@@ -100,7 +132,7 @@ impl ChildSpace {
     /// Call this when the child has left the domain.
     pub(super) fn trim(&self) -> Result<(), Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        if pages.size() > MAX_KEPT { self.drop_pages(pages) } else { Ok(()) }
+        if pages.size > MAX_KEPT { self.drop_pages(pages) } else { Ok(()) }
     }
 
     /// Backs a new extent with the base. The child may still hold copies of what the host had there.
@@ -114,23 +146,39 @@ impl ChildSpace {
     }
 
     fn copy_again(&self, pages: &mut HostPages) -> Result<(), Errno> {
-        for run in pages.mapped.iter() {
-            if !self.parts.visibility.may_read(run)
-                || self.copy_to_base(run, run.start)? < run.len()
-            {
+        let may_read = |run: &Range<usize>| self.parts.visibility.may_read(run);
+        // A hostile thread may be looking. So the check that follows a copy must come before it can.
+        let stage = self.child.window.start + pages.size;
+        let is_staged = self.parts.isolation.code.is_hardened();
+        let mut copy = self.child.window.start;
+        for run in &pages.runs {
+            // SAFETY: this is the run's place in the window, and `stage` has room for any run.
+            let is_copied = may_read(run)
+                && unsafe {
+                    match is_staged {
+                        true => {
+                            os::copy(stage, run.start, run.len())
+                                && may_read(run)
+                                && os::copy(copy, stage, run.len())
+                        }
+                        false => os::copy(copy, run.start, run.len()),
+                    }
+                };
+            if !is_copied {
                 // The host has unmapped some of the run.
                 return self.drop_pages(pages);
             }
+            copy += run.len();
         }
-        let pause = RENEWAL.max(RENEWAL_FOR_PAGE * (pages.size() / PAGE) as u32);
+        let pause = RENEWAL.max(RENEWAL_FOR_PAGE * (pages.size / PAGE) as u32);
         pages.due = pages.due.map(|_| Instant::now() + pause);
         Ok(())
     }
 
-    fn drop_pages(&self, pages: &mut HostPages) -> Result<(), Errno> {
-        for run in pages.mapped.iter() {
-            self.child.call(libc::SYS_munmap, &[run.start, run.len()])?;
-            self.punch(run)?;
+    pub(super) fn drop_pages(&self, pages: &mut HostPages) -> Result<(), Errno> {
+        self.child.unmap(pages.mapped.iter().cloned())?;
+        if pages.size > MAX_KEPT {
+            self.punch(&(self.child.window.start + MAX_KEPT..self.child.window.end))?;
         }
         *pages = HostPages::default();
         Ok(())

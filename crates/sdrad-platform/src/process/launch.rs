@@ -10,19 +10,21 @@ use std::sync::mpsc::{self, Sender, SyncSender};
 
 use rangemap::RangeSet;
 use sdrad_base::arch::USER_ADDRESSES;
+use sdrad_base::kept::Kept;
 use sdrad_base::os::{self, Errno, ForkLock, PAGE, Rank, objects};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_sys::child as sys;
 
 use super::arch::signal_action;
-use super::channel::Channel;
 use super::child::Child;
+use super::filter;
+use super::servant::{Order, Servant, order};
 use crate::guard::MemoryGuard;
 use crate::runtime::{Runtime, rseq};
 use crate::worker::Worker;
 use crate::{machine, program};
 
-type Request = (Channel, usize, SyncSender<Result<c_int, Error>>);
+type Request = (Servant, SyncSender<Result<c_int, Error>>);
 
 /// The id of the process that has the launching thread, and a channel to the thread. The kernel
 /// kills a child when the *thread* that made it ends, so that thread never does.
@@ -47,17 +49,25 @@ pub fn memory_file() -> Result<File, Error> {
     Ok(file)
 }
 
-/// Starts a child that serves `control`, on the stack at `stack`.
-pub fn fork(control: Channel, stack: usize) -> Result<c_int, Error> {
+/// An empty file that cannot change.
+pub fn receipt() -> Result<Kept, Error> {
+    let file = os::memory_file(c"sdrad-receipt").and_then(|file| os::seal(&file).map(|()| file));
+    file.map(|file| Kept::new(file.into())).map_err(failed("start"))
+}
+
+pub fn end_with_host() -> Order {
+    order(libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])
+}
+
+/// Starts a child whose first thread is `mapper`.
+pub fn fork(mapper: Servant) -> Result<c_int, Error> {
     let current = || LAUNCHER.lock().clone().filter(|(pid, _)| *pid == os::pid());
     let requests = match current() {
         Some((_, requests)) => requests,
         None => {
             let (requests, inbox) = mpsc::channel::<Request>();
             Worker::spawn(c"sdrad-launcher", move || {
-                inbox
-                    .iter()
-                    .for_each(|(control, stack, reply)| drop(reply.send(clone(control, stack))));
+                inbox.iter().for_each(|(mapper, reply)| drop(reply.send(clone(&mapper))));
             })?;
             let mut launcher = LAUNCHER.lock();
             // The parent's channel may have been in use when this process was forked from it.
@@ -66,14 +76,14 @@ pub fn fork(control: Channel, stack: usize) -> Result<c_int, Error> {
         }
     };
     let (reply, answer) = mpsc::sync_channel(1);
-    let _ = requests.send((control, stack, reply));
+    let _ = requests.send((mapper, reply));
     answer.recv().unwrap_or_else(|_| Err(failed("start")(Errno(libc::ESRCH))))
 }
 
-fn clone(control: Channel, stack: usize) -> Result<c_int, Error> {
-    extern "C" fn main(channel: *mut c_void) -> c_int {
-        // SAFETY: only the `clone` below calls this, in the new process and with an open channel.
-        unsafe { sys::sdrad_child_main(channel) }
+fn clone(mapper: &Servant) -> Result<c_int, Error> {
+    extern "C" fn main(orders: *mut c_void) -> c_int {
+        // SAFETY: only the `clone` below calls this, in the new process and with open orders.
+        unsafe { sys::sdrad_child_serve(orders) }
     }
 
     // The child inherits this thread's rights, and would inherit an rseq area that it then unmaps.
@@ -84,7 +94,8 @@ fn clone(control: Channel, stack: usize) -> Result<c_int, Error> {
     // takes no lock. It shares the descriptor table, so it keeps no file open and drops no
     // record lock. It has no exit signal, so the host's `wait` and SIGCHLD do not see it.
     match unsafe {
-        libc::clone(main, stack as *mut c_void, libc::CLONE_FILES, control.address() as *mut c_void)
+        let stack = mapper.reply.stack_top() as *mut c_void;
+        libc::clone(main, stack, libc::CLONE_FILES, mapper.address() as *mut c_void)
     } {
         ..0 => Err(failed("start")(std::io::Error::last_os_error().into())),
         pid => Ok(pid),
@@ -109,49 +120,34 @@ fn kernel_pages() -> Result<&'static [Range<usize>], Error> {
 pub fn strip(runtime: &Runtime, child: &Child) -> Result<Vec<Range<usize>>, Error> {
     let program = &runtime.program.executable;
     let mut kept: RangeSet<usize> = kernel_pages()?.iter().cloned().collect();
-    kept.insert(child.slots.clone());
+    kept.insert(child.slots.start..child.orders.end);
     for header in objects::segments(&program.headers).filter(|it| it.p_flags & libc::PF_W == 0) {
         let start = program.range.start + header.p_vaddr as usize;
         kept.insert(os::page_down(start)..os::page_up(start + header.p_memsz.max(1) as usize));
     }
-    for gap in kept.gaps(&(0..USER_ADDRESSES - PAGE)) {
-        child.call(libc::SYS_munmap, &[gap.start, gap.len()]).map_err(failed("clear"))?;
-    }
+    child.unmap(kept.gaps(&(0..USER_ADDRESSES - PAGE))).map_err(failed("clear"))?;
     Ok(kept.into_iter().collect())
 }
 
-/// Makes each fault and each system call of the child's other threads stop them.
+/// Makes each fault and each system call of the domain's threads stop them.
 pub fn confine(child: &Child) -> Result<(), Error> {
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGURG};
-    for signal in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGURG] {
-        let arguments = |data: usize| vec![signal as usize, data, 0, 8];
-        (child.call_with(|_| signal_action(), libc::SYS_rt_sigaction, arguments))
-            .map_err(failed("confine"))?;
-    }
+    let (mapper, data) = (&child.mapper, child.mapper.data());
+    let prctl =
+        |option: c_int, a: usize, b: usize| order(libc::SYS_prctl, &[option as usize, a, b]);
+    let handlers = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGURG]
+        .map(|signal| order(libc::SYS_rt_sigaction, &[signal as usize, data, 0, 8]));
+    child.carry_out(mapper, &handlers, &signal_action()).map_err(failed("confine"))?;
 
-    let allowed = (sys::sdrad_child_allowed as *const ()).addr() as u64;
-    let step = |code: u32, skip_if_false: u8, value: u32| {
-        // A `sock_filter`: the code, the two jumps, and the operand.
-        u64::from(code) | u64::from(skip_if_false) << 24 | u64::from(value) << 32
-    };
-    let (load, equals) =
-        (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
-    let ip = std::mem::offset_of!(libc::seccomp_data, instruction_pointer) as u32;
-    let filter: [u64; 6] = [
-        step(load, 0, ip),
-        step(equals, 3, allowed as u32),
-        step(load, 0, ip + 4),
-        step(equals, 1, (allowed >> 32) as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_TRAP),
+    let name = [*b"sdrad-do", *b"main\0\0\0\0"].map(u64::from_le_bytes);
+    let _ = child.carry_out(mapper, &[prctl(libc::PR_SET_NAME, data, 0)], &name);
+    let install = [
+        prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0),
+        prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, data),
     ];
-    let program = |data: usize| [&[filter.len() as u64, data as u64 + 16][..], &filter].concat();
-    let install =
-        |data: usize| vec![libc::PR_SET_SECCOMP as usize, libc::SECCOMP_MODE_FILTER as usize, data];
-    let name = |_| vec![u64::from_le_bytes(*b"sdrad-do"), u64::from_le_bytes(*b"main\0\0\0\0")];
-    let _ = child.call_with(name, libc::SYS_prctl, |data| vec![libc::PR_SET_NAME as usize, data]);
-    (child.call(libc::SYS_prctl, &[libc::PR_SET_NO_NEW_PRIVS as usize, 1]))
-        .and_then(|_| child.call_with(program, libc::SYS_prctl, install))
+    let program = filter::program(data, &filter::by_address());
+    child
+        .carry_out(mapper, &install, &program)
         .map(drop)
         .map_err(failed("filter the system calls of"))
 }

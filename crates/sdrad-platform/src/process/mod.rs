@@ -1,16 +1,31 @@
 //! Host: the platform that runs an instance in a child process.
 //!
-//! Only the instance's instructions run there. Its memory is a file that both processes map
-//! at the same addresses, and each of its traps comes back to the same monitor, which makes
-//! its system calls in the host. So everything above the monitor behaves as with keys.
+//! Its memory is a file that both processes map at the same addresses, and each of its traps comes
+//! back to the same monitor. The child has three kinds of thread:
+//!
+//! | Thread | Descriptors | Makes |
+//! |---|---|---|
+//! | The *mapper* | The host's | The memory calls that the host orders |
+//! | The *steward* | The child's own | Those that start threads and fill that table |
+//! | The domain's | The child's own | Reads, writes and polls, once the monitor has granted the descriptor |
+//!
+//! The first two are *servants*, which no code of the domain's can mislead. The steward and the
+//! domain's threads are the *crew*. If those threads cannot be trusted to stop, the crew is a process
+//! of its own that shares the mapper's memory, and a reset kills it.
 
 mod arch;
 mod channel;
 mod child;
 mod context;
+mod crew;
+mod filter;
+mod grants;
 mod host_pages;
 mod launch;
+mod life;
+mod placement;
 mod polling;
+mod servant;
 mod space;
 mod threads;
 

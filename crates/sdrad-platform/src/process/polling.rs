@@ -10,7 +10,7 @@ use crate::process::channel::Channel;
 const SPIN: u32 = 50_000;
 /// After this many failed polls, as when both sides share a CPU, polling becomes occasional.
 const TRIES: u32 = 4;
-const RETRY_EVERY: u32 = 128;
+const RETRY_EVERY: u32 = 512;
 
 #[derive(Default)]
 pub struct Polling {

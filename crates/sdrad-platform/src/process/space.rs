@@ -26,7 +26,7 @@ use crate::process::context::ChildContext;
 use crate::process::host_pages::HostPages;
 use crate::process::launch;
 use crate::runtime::{self, thread};
-use crate::seam::{AddressSpace, Context, Features, Life, Parts};
+use crate::seam::{AddressSpace, Context, Features, Life, OwnTable, Parts};
 use crate::watchdog::{self, Patrolled};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ const MAX_ANCHORS: usize = 64;
 pub struct ChildSpace {
     pub parts: Parts,
     pub child: Child,
-    /// Holds the instance's memory and the copies of host pages, each at its address.
+    /// Holds the instance's memory and the annex, each page at its address.
     memory: Kept,
     /// The key of the host's view, which keeps domains in the host's own process out.
     key: Option<Key>,
@@ -79,7 +79,8 @@ impl ChildSpace {
     pub fn start(parts: Parts) -> Result<ChildSpace, Error> {
         let (runtime, memory) = (runtime::get()?, launch::memory_file()?);
         let key = runtime.host_key();
-        let child = Child::start(&MemoryGuard::host()?, &parts.arena, &memory, key)?;
+        let child =
+            Child::start(&MemoryGuard::host()?, &parts.arena, &memory, key, parts.isolation)?;
         let mut kept = launch::strip(runtime, &child)?;
         kept.push(parts.arena.whole.clone());
         let (memory, overlays, anchors, host_pages) =
@@ -219,7 +220,7 @@ impl ChildSpace {
 }
 
 // SAFETY: the child has nothing of the host's mapped but copies, and its filter traps its system
-// calls.
+// calls, but for those on its own memory and the descriptors that it is granted.
 unsafe impl AddressSpace for ChildSpace {
     fn protect(&self, range: &Pages<'_>, protection: c_int) -> Result<(), Errno> {
         if protection & PROT_WRITE != 0 {
@@ -257,7 +258,14 @@ unsafe impl AddressSpace for ChildSpace {
         let kind = if source.flags & MAP_SHARED != 0 { Overlay::Shared } else { Overlay::Private };
         let rights = if kind == Overlay::Shared { protection } else { protection & !PROT_WRITE };
         if source.flags & MAP_ANONYMOUS == 0 {
-            self.map_in_both(range, &plain, rights)?;
+            match self.map_in_both(range, &plain, rights) {
+                Err(Errno(libc::EINVAL))
+                    if kind == Overlay::Shared && self.parts.isolation.reaches_kernel =>
+                {
+                    self.map_without_address(range, &plain, rights)
+                }
+                mapped => mapped,
+            }?;
             os::lock(&self.overlays).insert(Range::clone(range), kind);
             self.cut_anchors(range);
             if source.may_grow && rights != protection {
@@ -348,7 +356,20 @@ unsafe impl AddressSpace for ChildSpace {
     }
 
     fn features(&self) -> Features {
-        Features::default()
+        let may_run_on = self.child.has_crew_apart();
+        Features { has_gate: true, may_run_on, ..Features::default() }
+    }
+
+    fn own_table(self: Arc<Self>) -> Option<Box<dyn OwnTable>> {
+        Some(Box::new(self))
+    }
+
+    fn halt(&self) {
+        self.child.dismiss_crew();
+    }
+
+    fn show(&self, range: &Range<usize>) -> Result<(), Errno> {
+        range.clone().step_by(PAGE).try_for_each(|page| self.fetch(page, false).map(drop))
     }
 
     fn life(&self) -> Life {
@@ -357,6 +378,9 @@ unsafe impl AddressSpace for ChildSpace {
 
     fn check(&self) -> Result<(), Error> {
         self.memory.get().ok_or_else(|| kept::closed_by_host("a domain's process"))?;
+        self.child.receipt.iter().try_for_each(|it| {
+            it.get().map(drop).ok_or_else(|| kept::closed_by_host("a domain's process"))
+        })?;
         self.child.check()
     }
 

@@ -2,7 +2,7 @@
 
 pub mod fork;
 pub(crate) mod rseq;
-mod slots;
+pub(crate) mod slots;
 pub mod stack;
 pub mod thread;
 

@@ -36,7 +36,7 @@ pub(super) struct Slots {
 }
 
 /// How the gate checks system call `number` before it makes the call without the monitor.
-fn cache_kind(number: usize) -> u8 {
+pub(crate) fn cache_kind(number: usize) -> u8 {
     let Some(row) = syscalls::row(number as libc::c_long).filter(|row| row.has(CACHED)) else {
         return layout::CACHE_NONE;
     };

@@ -13,14 +13,16 @@ pub struct Isolation {
     pub code: CodePolicy,
     pub secrecy: Secrecy,
     pub reads_host: bool,
+    /// Whether calls that the monitor cannot check may be passed through to the kernel.
+    pub reaches_kernel: bool,
 }
 
 impl PartialEq for Isolation {
     #[inline]
     fn eq(&self, other: &Isolation) -> bool {
         self.platform.backend() == other.platform.backend()
-            && (self.code, self.secrecy, self.reads_host)
-                == (other.code, other.secrecy, other.reads_host)
+            && (self.code, self.secrecy, self.reads_host, self.reaches_kernel)
+                == (other.code, other.secrecy, other.reads_host, other.reaches_kernel)
     }
 }
 
@@ -32,18 +34,26 @@ pub enum CodePolicy {
     /// Strict W^X: the instance's code cannot change after the scan, and the host's code is scanned
     /// too.
     Hardened,
+    /// As `Hardened`, in a process where the host's code can do no more than the instance's.
+    Confined,
 }
 
 impl CodePolicy {
     #[inline]
     pub fn is_hardened(self) -> bool {
+        self != CodePolicy::Scanned
+    }
+
+    /// Whether hostile code must be kept from misusing the host's.
+    #[inline]
+    pub(crate) fn guards_host_code(self) -> bool {
         self == CodePolicy::Hardened
     }
 
     /// Fails if the host has loaded code that such an instance must not reach.
     #[inline]
     pub fn check_host(self) -> Result<(), Error> {
-        if self.is_hardened() { host::check() } else { Ok(()) }
+        if self.guards_host_code() { host::check() } else { Ok(()) }
     }
 
     /// Call this when executable pages have been taken away. The kernel may have preempted a thread

@@ -8,6 +8,7 @@ mod visibility;
 use std::any::Any;
 use std::ffi::c_int;
 use std::ops::Range;
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
 use sdrad_abi::mode::Backend;
@@ -118,6 +119,20 @@ pub unsafe trait AddressSpace: Any + Send + Sync {
 
     fn features(&self) -> Features;
 
+    /// `None` if the instance's threads use the host's table of descriptors.
+    fn own_table(self: Arc<Self>) -> Option<Box<dyn OwnTable>> {
+        None
+    }
+
+    /// Ends whatever [may run on](Features::may_run_on). The monitor's threads for the instance have
+    /// ended, but for the caller, which is not in it.
+    fn halt(&self) {}
+
+    /// Lets a call that is [passed through](Context::pass_through) find these pages of the host's.
+    fn show(&self, _range: &Range<usize>) -> Result<(), Errno> {
+        Ok(())
+    }
+
     /// The last known state. The kernel is not asked.
     fn life(&self) -> Life {
         Life::Alive
@@ -143,16 +158,45 @@ pub unsafe trait AddressSpace: Any + Send + Sync {
     fn close(&self);
 }
 
+/// The table of descriptors that an instance's threads use for the calls that they make themselves.
+pub trait OwnTable: Send + Sync {
+    /// Puts a duplicate of the host's `fd` at `number`. The threads may then read, write and poll it.
+    fn grant(
+        &self,
+        guard: &MemoryGuard,
+        fd: RawFd,
+        number: RawFd,
+    ) -> Result<Box<dyn Duplicate>, Errno>;
+
+    /// The numbers that are open, in order.
+    fn numbers(&self, guard: &MemoryGuard) -> Result<Vec<RawFd>, Errno>;
+
+    /// Gives the host a duplicate of a descriptor that the kernel has made there.
+    fn adopt(
+        &self,
+        guard: &MemoryGuard,
+        number: RawFd,
+    ) -> Result<(OwnedFd, Box<dyn Duplicate>), Errno>;
+}
+
+/// A descriptor in an [`OwnTable`]. Dropping this closes it.
+pub trait Duplicate: Send {
+    /// It is not after a [halt](AddressSpace::halt).
+    fn is_open(&self) -> bool;
+}
+
 /// What the monitor may rely on. It never asks which platform it has.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
-    /// Patched system calls may jump to the gate, and the gate may repeat them.
+    /// Patched system calls have a gate to jump to, which may repeat them.
     pub has_gate: bool,
     /// A forwarded call cannot write outside the instance, even through a pointer within a buffer.
     pub confines_kernel: bool,
     /// The child of a `fork` gets a usable copy. The child asks again, so `features` must not
     /// block.
     pub survives_fork: bool,
+    /// Until a [halt](AddressSpace::halt), its memory may be written when all threads seem to have stopped.
+    pub may_run_on: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -215,6 +259,12 @@ pub trait Context: Send {
         call: [usize; 7],
         pointers: Pointers,
     ) -> Result<isize, Error>;
+
+    /// Has the instance's own thread make a call that the monitor cannot check, if its isolation
+    /// `reaches_kernel`. Returns as `sdrad_syscall` does.
+    fn pass_through(&mut self, _guard: &MemoryGuard, _call: [usize; 7]) -> Result<isize, Error> {
+        Ok(-libc::ENOSYS as isize)
+    }
 
     /// The lease for `Cpu::enter_directly`, or `None` if that cannot enter the instance.
     fn lease(&self) -> Option<Arc<Lease>> {

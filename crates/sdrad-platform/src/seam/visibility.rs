@@ -45,15 +45,20 @@ impl Visibility {
     }
 
     /// Turns each of the arguments with a bit in `pointers` that leads to forbidden memory into an
-    /// address of the kernel's. Only the top bit changes, so an `int` keeps its value.
-    pub(crate) fn hide_forbidden(&self, arguments: &mut [usize], pointers: u8) {
+    /// address of the kernel's. Only the top bit changes, so an `int` keeps its value. With
+    /// `hides_host`, that includes the host's.
+    pub(crate) fn hide_forbidden(&self, arguments: &mut [usize], pointers: u8, hides_host: bool) {
+        let may_read = |byte: &Range<usize>| match hides_host {
+            true => self.ancestor_at(byte).is_some(),
+            false => self.may_read(byte),
+        };
         for (_, value) in
             arguments.iter_mut().enumerate().filter(|(index, _)| pointers >> index & 1 != 0)
         {
             // A small value is as a rule a size, and hardly ever a mapped address.
             let is_forbidden = *value >= PAGE
                 && !self.own.owns(&os::span(*value, 1))
-                && !self.may_read(&os::span(*value, 1))
+                && !may_read(&os::span(*value, 1))
                 && (*value >> 32 != 0 || os::is_mapped(*value));
             *value |= usize::from(is_forbidden) << (usize::BITS - 1);
         }

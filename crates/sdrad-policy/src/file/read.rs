@@ -16,8 +16,8 @@ use crate::terms::{Base, Terms};
 use crate::{Address, Syscall};
 
 #[rustfmt::skip]
-const KEYS: [&str; 13] = [
-    "version", "base", "errno", "threads", "lookup", "read", "write", "exec",
+const KEYS: [&str; 15] = [
+    "version", "base", "errno", "threads", "devices", "io_uring", "lookup", "read", "write", "exec",
     "connect", "listen", "connect_unix", "listen_unix", "syscall",
 ];
 const TEST_KEYS: [&str; 6] = ["argument", "equals", "mask", "value", "at_most", "text"];
@@ -39,6 +39,8 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Terms, PolicyError> {
             "base" => terms.base = base(entry)?,
             "errno" => terms.errno = Some(errno(entry)?),
             "threads" => terms.rules.extend(entry.boolean()?.then_some(Rule::Threads)),
+            "devices" => terms.rules.extend(entry.boolean()?.then_some(Rule::Devices)),
+            "io_uring" => terms.rules.extend(entry.boolean()?.then_some(Rule::IoUring)),
             key if KEYS.contains(&key) => {
                 for item in entry.list()? {
                     let rule = rule(item)?;

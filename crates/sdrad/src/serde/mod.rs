@@ -34,8 +34,8 @@ use throwaway::Throwaway;
 /// [`InvalidValue`](crate::ErrorKind::InvalidValue).
 ///
 /// A type that accepts values of any shape, as the first three above do, builds itself where no
-/// format can watch it. So its result is first decoded in a throwaway domain with limits on stack,
-/// memory and CPU time. Its `Deserialize` thus runs more than once, and any set-up that it needs
+/// format can watch it. So its result, like any with more than 1024 parts, is first decoded in a
+/// throwaway domain with limits on stack, memory and CPU time (2 s, and up to a minute for a large one). Its `Deserialize` thus runs more than once, and any set-up that it needs
 /// belongs in [`configure`](crate::configure).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serde<T>(pub T);

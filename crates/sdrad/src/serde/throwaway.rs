@@ -15,7 +15,9 @@ const SMALL_STACK: usize = 256 << 10;
 const LARGE_STACK: usize = 64 << 20;
 /// The CPU time for any wire, and for each of its bytes.
 const TIME: Duration = Duration::from_secs(2);
-const TIME_PER_BYTE: Duration = Duration::from_micros(if cfg!(debug_assertions) { 40 } else { 4 });
+const TIME_PER_BYTE: Duration = Duration::from_micros(if cfg!(debug_assertions) { 20 } else { 2 });
+/// The sender chooses the size, so more bytes than this get no more time.
+const MOST_BYTES: usize = 30 << 20;
 
 const TOO_SLOW: Invalid = Invalid("the type's `Deserialize` takes too long over it");
 
@@ -54,7 +56,7 @@ impl Throwaway {
 
 impl Stage for Throwaway {
     fn new(Allowance { memory, wire }: Allowance) -> Throwaway {
-        let time_left = TIME + TIME_PER_BYTE * u32::try_from(wire).unwrap_or(u32::MAX);
+        let time_left = TIME + TIME_PER_BYTE * wire.min(MOST_BYTES) as u32;
         Throwaway { domain: None, stack: SMALL_STACK, memory, time_left }
     }
 

@@ -43,6 +43,38 @@ label \site
     cmp byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
     jne sdrad_gate_violation
 .endm
+
+/* Clears the registers that still hold the other side's data. In: al = the scrub bits. */
+.macro scrub
+    .irp reg, ebx, ebp, r12d, r13d, r14d, r15d
+    xor \reg, \reg
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor mm\n, mm\n
+    .endr
+    emms
+    test al, SCRUB_AVX
+    jz .Lsse\@
+    vzeroupper
+.Lsse\@:
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    xorps xmm\n, xmm\n
+    .endr
+    test al, SCRUB_AVX512
+    jz .Ltiles\@
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vpxord xmm\n, xmm\n, xmm\n
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kxorw k\n, k\n, k\n
+    .endr
+.Ltiles\@:
+    test al, SCRUB_AMX
+    jz .Lclear\@
+    /* TILERELEASE, which older assemblers do not know. */
+    .byte 0xc4, 0xe2, 0x78, 0x49, 0xc0
+.Lclear\@:
+.endm
 /* clang-format on */
 
 #endif

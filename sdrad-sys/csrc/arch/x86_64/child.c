@@ -3,13 +3,14 @@
  *
  * The child keeps nothing of the host but its read-only segments, so this code
  * uses no libc, no TLS and no writable global. Each thread has a slot of shared
- * memory, with its channel at the start and its stack at the end. The first
- * thread makes system calls for the host. The others wait in a signal handler,
- * and run the domain by returning from it.
+ * memory, with its channel at the start and its stack at the end. A thread that
+ * has trapped waits in the signal handler, and goes on by returning from it.
+ * One whose function has returned waits in sdrad_child_idle.
  */
 #include "../../sdrad.h"
 
 #include <asm/prctl.h>
+#include <errno.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
 #include <sys/prctl.h>
@@ -18,10 +19,11 @@
 struct channel {
     atomic_uint turn;
     uint32_t spin;
-    int32_t id;
+    _Alignas(4) char padding[4];
     uint8_t fresh;
     uint8_t has_fsgsbase;
     uint8_t asks;
+    uint8_t waited;
     int32_t signal;
     int32_t code;
     uint32_t arch;
@@ -31,14 +33,19 @@ struct channel {
     long result;
     long call[7];
     greg_t regs[NGREG];
-    _Alignas(CHANNEL_XSAVE) char xsave[CHANNEL_SIZE - CHANNEL_XSAVE];
+    const void *patched_call;
+    struct channel *self;
+    greg_t return_address;
+    greg_t number;
+    char for_patched_calls[CHANNEL_XSAVE - CHANNEL_CALLS];
+    char xsave[CHANNEL_SIZE - CHANNEL_XSAVE];
 };
 AT(channel, turn, CHANNEL_TURN);
 AT(channel, spin, CHANNEL_SPIN);
-AT(channel, id, CHANNEL_ID);
 AT(channel, fresh, CHANNEL_FRESH);
 AT(channel, has_fsgsbase, CHANNEL_HAS_FSGSBASE);
 AT(channel, asks, CHANNEL_ASKS);
+AT(channel, waited, CHANNEL_WAITED);
 AT(channel, signal, CHANNEL_SIGNAL);
 AT(channel, code, CHANNEL_CODE);
 AT(channel, arch, CHANNEL_ARCH);
@@ -48,12 +55,19 @@ AT(channel, loaded_fs, CHANNEL_LOADED_FS);
 AT(channel, result, CHANNEL_RESULT);
 AT(channel, call, CHANNEL_CALL);
 AT(channel, regs, CHANNEL_REGS);
+AT(channel, patched_call, CHANNEL_PATCHED_CALL);
+AT(channel, self, CHANNEL_SELF);
+AT(channel, return_address, CHANNEL_RETURN);
+AT(channel, number, CHANNEL_NUMBER);
 AT(channel, xsave, CHANNEL_XSAVE);
 _Static_assert(sizeof(struct channel) == CHANNEL_SIZE, "channel size");
 
 HIDDEN long sdrad_child_syscall(const long call[7]);
-HIDDEN _Noreturn void sdrad_child_return(void);
-HIDDEN void sdrad_child_allowed(void);
+HIDDEN _Noreturn void sdrad_child_start(void);
+HIDDEN _Noreturn void sdrad_child_load(void);
+HIDDEN extern const char sdrad_child_allowed[], sdrad_child_allowed_end[], sdrad_child_made[],
+    sdrad_child_patched_call[], sdrad_child_patched_saved[], sdrad_child_patched_syscall[],
+    sdrad_child_patched_made[], sdrad_child_patched_refused[];
 
 #define SET_SYSCALL_USER_DISPATCH 59
 /* The `si_code` of a system call that a filter has trapped, and of one that dispatch has. */
@@ -70,59 +84,39 @@ static struct channel *own_channel(void)
     return (struct channel *)((uintptr_t)__builtin_frame_address(0) & -CHILD_SLOT);
 }
 
-/*
- * The kernel's signal at the host's death is not sent if the host has given up
- * its privileges meanwhile, so the first thread also checks its parent's id.
- */
-static void end_if_orphaned(long host)
+/* Gives the host its turn, and waits for the next. */
+static void exchange(struct channel *channel)
 {
-    if (host && call4(SYS_getppid, 0, 0, 0, 0) != host)
-        call4(SYS_exit_group, 1, 0, 0, 0);
-}
-
-/* Gives the host its turn, and waits for the next. `host` is 0 except in the first thread. */
-static void exchange(struct channel *channel, long host)
-{
-    volatile long second[2] = {1, 0};
-    uint64_t until = __builtin_ia32_rdtsc() + channel->spin;
+    uint32_t spin = channel->spin;
+    uint64_t until = spin ? __builtin_ia32_rdtsc() + spin : 0;
     if (atomic_exchange(&channel->turn, 0) & TURN_ASLEEP)
         call4(SYS_futex, (long)&channel->turn, FUTEX_WAKE, 1, 0);
     for (unsigned turn; !((turn = channel->turn) & TURN_CHILD);) {
-        if (__builtin_ia32_rdtsc() < until)
+        if (spin && __builtin_ia32_rdtsc() < until)
             __builtin_ia32_pause();
-        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP) &&
-                 call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP,
-                       host ? (long)second : 0) != 0)
-            end_if_orphaned(host);
+        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP))
+            call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP, 0);
     }
 }
 
-HIDDEN int sdrad_child_main(struct channel *channel)
+/* Makes the system calls that the host asks for, until it is time to run the domain. */
+static void await_work(struct channel *channel)
 {
-    call4(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0);
-    long host = channel->id;
-    end_if_orphaned(host);
-    for (;;) {
-        exchange(channel, host);
+    uint64_t kick = BIT(SIGURG), before = 0;
+    for (exchange(channel); channel->asks; exchange(channel)) {
+        call4(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&kick, (long)&before, sizeof kick);
         channel->result = sdrad_child_syscall(channel->call);
+        call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&before, 0, sizeof kick);
     }
 }
 
-HIDDEN _Noreturn void sdrad_child_thread(void)
+/* Lets a patched call, and the return from a function, find the channel. */
+static void anchor(struct channel *channel)
 {
-    char *slot = (char *)own_channel();
-    stack_t stack = {.ss_sp = slot + CHANNEL_SIZE, .ss_size = CHILD_SLOT - CHANNEL_SIZE};
-    uint64_t mask = ~OWN_SIGNALS;
-    /* Another thread may have had this slot. */
-    own_channel()->loaded_fs = ~(uintptr_t)0;
-    call4(SYS_sigaltstack, (long)&stack, 0, 0, 0);
-    call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
-    /*
-     * A filter of the host's that kills outranks the child's, and would kill for a
-     * hypercall. Dispatch, where the kernel has it, comes before every filter.
-     */
-    call4(SYS_prctl, SET_SYSCALL_USER_DISPATCH, 1, (long)sdrad_child_allowed, 1);
-    sdrad_child_return();
+    channel->self = channel;
+    channel->patched_call = sdrad_child_patched_call;
+    channel->loaded_fs = ~(uintptr_t)0;
+    call4(SYS_arch_prctl, ARCH_SET_GS, (long)channel - CHANNEL_GS_OFFSET, 0, 0);
 }
 
 static void load_fs(struct channel *channel)
@@ -131,6 +125,57 @@ static void load_fs(struct channel *channel)
         __asm__ volatile("wrfsbase %0" : : "r"(channel->fs));
     else if (channel->fs != channel->loaded_fs)
         call4(SYS_arch_prctl, ARCH_SET_FS, (long)(channel->loaded_fs = channel->fs), 0, 0);
+}
+
+HIDDEN _Noreturn void sdrad_child_idle(long result)
+{
+    struct channel *channel = own_channel();
+    channel->signal = CHILD_RETURNED;
+    channel->result = result;
+    await_work(channel);
+    if (!channel->fresh)
+        sdrad_child_load();
+    load_fs(channel);
+    sdrad_child_start();
+}
+
+HIDDEN _Noreturn void sdrad_child_thread(void)
+{
+    char *slot = (char *)own_channel();
+    stack_t stack = {.ss_sp = slot + CHANNEL_SIZE, .ss_size = CHILD_SLOT - CHANNEL_SIZE};
+    uint64_t mask = ~OWN_SIGNALS;
+    anchor(own_channel());
+    call4(SYS_sigaltstack, (long)&stack, 0, 0, 0);
+    call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
+    /*
+     * A filter of the host's that kills outranks the child's, and would kill for a
+     * hypercall. Dispatch, where the kernel has it, comes before every filter.
+     */
+    call4(SYS_prctl, SET_SYSCALL_USER_DISPATCH, 1, (long)sdrad_child_allowed,
+          sdrad_child_allowed_end - sdrad_child_allowed);
+    sdrad_child_idle(0);
+}
+
+/* Moves a thread that a signal has found in a patched call to before or after its call site. */
+static void leave_patched_call(struct channel *channel, greg_t *regs)
+{
+    const char *ip = (const char *)regs[REG_RIP];
+    if (ip < sdrad_child_patched_call || ip >= sdrad_child_allowed_end)
+        return;
+    if (ip < sdrad_child_patched_saved) {
+        regs[REG_RIP] = regs[REG_RCX] - 2;
+        return;
+    }
+    bool is_made = ip >= sdrad_child_patched_made && ip < sdrad_child_patched_refused;
+    if (is_made && regs[REG_RAX] != -EINTR) {
+        regs[REG_RIP] = channel->return_address;
+        return;
+    }
+    if (is_made || (ip == sdrad_child_patched_syscall && regs[REG_RCX]))
+        channel->waited = is_made ? WAITED_FAILS : WAITED_RESTARTS;
+    regs[REG_RIP] = channel->return_address - 2;
+    regs[REG_RAX] = channel->number;
+    regs[REG_RDX] = channel->regs[REG_RDX];
 }
 
 HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
@@ -142,21 +187,35 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
     size_t size = layout->magic1 == FP_XSTATE_MAGIC1 ? layout->xstate_size : XSAVE_HEADER;
     size = size < sizeof channel->xsave ? size : sizeof channel->xsave;
 
-    move_bytes(channel->regs, regs, sizeof channel->regs);
-    if (regs[REG_RIP] != (greg_t)sdrad_child_return)
+    bool is_sent = signal == SIGURG || info->si_code <= 0;
+    /* On its own stack the thread is not running the domain. The host repeats a kick. */
+    if (is_sent && (uintptr_t)regs[REG_RSP] - (uintptr_t)channel <= CHILD_SLOT) {
+        const char *ip = (const char *)regs[REG_RIP];
+        /* The kernel is about to start a wait that the host has asked for again. */
+        if (channel->asks && ip + 2 == sdrad_child_made && regs[REG_RCX] == (greg_t)sdrad_child_made &&
+            regs[REG_RAX] == channel->call[0] && regs[REG_RDI] == channel->call[1]) {
+            regs[REG_RIP] = (greg_t)sdrad_child_made;
+            regs[REG_RAX] = SYSCALL_INTERRUPTED;
+        }
+        return;
+    }
+    if (regs[REG_RIP] != (greg_t)sdrad_child_load || channel->signal) {
+        channel->waited = 0;
+        if (is_sent)
+            leave_patched_call(channel, regs);
+        move_bytes(channel->regs, regs, sizeof channel->regs);
         move_bytes(channel->xsave, floats, size);
-    if (channel->has_fsgsbase)
-        __asm__ volatile("rdfsbase %0" : "=r"(channel->fs));
-    channel->signal = signal;
-    channel->code = signal == SIGSYS && info->si_code == BY_DISPATCH ? BY_FILTER : info->si_code;
-    channel->arch = info->si_arch;
-    channel->address = (uintptr_t)info->si_addr;
-    /* The domain may have changed the FS base, so the next call must load it again. */
-    if (signal != SIGSYS && regs[REG_RIP] != (greg_t)sdrad_child_return)
-        channel->loaded_fs = ~(uintptr_t)0;
-
-    for (exchange(channel, 0); channel->asks; exchange(channel, 0))
-        channel->result = sdrad_child_syscall(channel->call);
+        if (channel->has_fsgsbase)
+            __asm__ volatile("rdfsbase %0" : "=r"(channel->fs));
+        channel->signal = signal;
+        channel->code = signal == SIGSYS && info->si_code == BY_DISPATCH ? BY_FILTER : info->si_code;
+        channel->arch = info->si_arch;
+        channel->address = (uintptr_t)info->si_addr;
+        /* The domain may have changed a base. */
+        if (signal != SIGSYS)
+            anchor(channel);
+        await_work(channel);
+    }
 
     move_bytes(regs, channel->regs, (REG_EFL + 1) * sizeof *regs);
     regs[REG_CSGSFS] = (greg_t)USER_SS << 48 | USER_CS;

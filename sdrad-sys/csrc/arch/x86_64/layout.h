@@ -95,10 +95,10 @@
 /* Offsets in `Channel`, and its size. */
 #define CHANNEL_TURN 0
 #define CHANNEL_SPIN 4
-#define CHANNEL_ID 8
 #define CHANNEL_FRESH 12
 #define CHANNEL_HAS_FSGSBASE 13
 #define CHANNEL_ASKS 14
+#define CHANNEL_WAITED 15
 #define CHANNEL_SIGNAL 16
 #define CHANNEL_CODE 20
 #define CHANNEL_ARCH 24
@@ -108,8 +108,43 @@
 #define CHANNEL_RESULT 56
 #define CHANNEL_CALL 64
 #define CHANNEL_REGS 120
-#define CHANNEL_XSAVE 512
+#define CHANNEL_PATCHED_CALL 304
+#define CHANNEL_SELF 312
+#define CHANNEL_RETURN 320
+#define CHANNEL_NUMBER 328
+#define CHANNEL_CALLS 336
+#define CHANNEL_CACHE (CHANNEL_REGS + CONTEXT_CACHE_CONTROL)
+#define CHANNEL_KINDS 472
+#define CHANNEL_XSAVE 576
 #define CHANNEL_SIZE (1 << 14)
+
+/* A child thread's GS base is so far below its channel, which gives patched calls their target. */
+#define CHANNEL_GS_OFFSET (GATE_PAGE_OFFSET + GATE_PAGE_PATCHED_CALL - CHANNEL_PATCHED_CALL)
+
+/* In `Channel::signal`: the function has returned. */
+#define CHILD_RETURNED -1 /* i32 */
+/* In `Channel::waited`: a kick has ended a wait that starts again after a handler with SA_RESTART. */
+#define WAITED_RESTARTS 1 /* u8 */
+/* In `Channel::waited`: a kick has ended a wait that fails after any handler. */
+#define WAITED_FAILS 2 /* u8 */
+
+/* Offsets in `Orders`, and its size. */
+#define ORDERS_NUMBER 0
+#define ORDERS_COUNT 4
+#define ORDERS_RECEIPT 8
+#define ORDERS_HOST 12
+#define ORDERS_REPLY 16
+#define ORDERS_FILTER 24
+#define ORDERS_SCRUB 32
+#define ORDERS_PATIENCE 40
+#define ORDERS_CALLS 56
+#define ORDERS_DATA 2048
+#define ORDERS_SIZE 4096
+/* How many system calls one order holds. */
+#define ORDERS_MOST 32
+/* A receipt is the order's number, shifted by this, above its result plus RECEIPT_BIAS. */
+#define RECEIPT_SHIFT 48
+#define RECEIPT_BIAS 4096
 
 /* The size and alignment of a child thread's shared memory: its `Channel`, then its stack. */
 #define CHILD_SLOT (1 << 16)

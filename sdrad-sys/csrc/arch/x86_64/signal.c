@@ -31,6 +31,16 @@ HIDDEN extern const char sdrad_gate_entering[],
     sdrad_gate_exit[], sdrad_signal_leave_end[];
 HIDDEN _Noreturn void sdrad_signal_leave(void);
 
+/* The kinds of wait that the host's handlers on this thread would have ended, as WAITED_ bits. */
+static __thread volatile uint8_t handlers_run;
+
+HIDDEN uint8_t sdrad_take_ended_waits(void)
+{
+    uint8_t kinds = handlers_run;
+    handlers_run = 0;
+    return kinds;
+}
+
 struct delivery {
     struct sdrad_thread *thread;
     /* The FS base to return to, if it was not the host's. */
@@ -121,6 +131,8 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
     struct action action = sdrad_action_get(signal);
     struct sdrad_thread *thread = how.thread;
     if (is_function(action.handler)) {
+        if (thread)
+            handlers_run |= action.flags & SA_RESTART ? WAITED_FAILS : WAITED_FAILS | WAITED_RESTARTS;
         if (action.flags & SA_RESETHAND)
             sdrad_action_swap(signal, &(struct action){0}, NULL);
         /* The handler may jump out and leave its mask behind. */

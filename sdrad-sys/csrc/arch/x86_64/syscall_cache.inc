@@ -10,19 +10,7 @@
  *   1. cache.control is not 0.
  *   2. The number is below CACHE_NUMBERS. The same 32 bits index
  *      sdrad_runtime.cache_kinds, and are then given to the kernel.
- *   3. The arguments pass the checks of that kind. Other kinds pass nothing.
- *        CACHE_SOURCE   edi is approved; rsi..rsi + rdx does not wrap, and lies
- *                       in cache.own.
- *        CACHE_SEND     As CACHE_SOURCE; r8 (the address) is null; r10d has no
- *                       MSG_ZEROCOPY.
- *        CACHE_TARGET   edi is approved; rsi..rsi + rdx does not wrap, and lies
- *                       in one of cache.targets.
- *        CACHE_RECEIVE  As CACHE_TARGET; r8 (the address) is null.
- *        CACHE_POLL     rsi is 1; rdi is cache.poll_entry, not null and aligned
- *                       to 4; the descriptor at rdi is approved.
- *      A descriptor is approved if cache.descriptors holds it, at its number
- *      modulo CACHE_DESCRIPTORS. So -1, which marks an empty slot, can pass: the
- *      kernel refuses or ignores it.
+ *   3. The arguments pass cache_checks.inc.
  *   4. No kick is pending, and no signal arrives just before the SYSCALL.
  *
  * No other argument is checked, and no policy is consulted. The monitor must
@@ -53,69 +41,7 @@
     jae sdrad_gate_exit_end
     lea rcx, [rip + sdrad_runtime + RUNTIME_CACHE_KINDS]
     movzx edx, byte ptr [rcx + r11]
-    cmp edx, CACHE_POLL
-    je .Lpoll
-
-    mov ecx, edi
-    and ecx, CACHE_DESCRIPTORS - 1
-    cmp edi, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * rcx]
-    jne sdrad_gate_exit_end
-    /* rcx = the end of the buffer. */
-    mov rcx, rsi
-    add rcx, [rax + CONTEXT_RDX]
-    jc sdrad_gate_exit_end
-    cmp edx, CACHE_SOURCE
-    je .Lsource
-    cmp edx, CACHE_SEND
-    je .Lsend
-    cmp edx, CACHE_TARGET
-    je .Ltarget
-    cmp edx, CACHE_RECEIVE
-    jne sdrad_gate_exit_end
-    test r8, r8
-    jnz sdrad_gate_exit_end
-.Ltarget:
-    .if CACHE_TARGETS != 4
-    .error "this loop must cover CACHE_TARGETS ranges"
-    .endif
-    .irp n, 0, 1, 2, 3
-    cmp rsi, [rax + CONTEXT_CACHE_TARGETS + 16 * \n]
-    jb 1f
-    cmp rcx, [rax + CONTEXT_CACHE_TARGETS + 16 * \n + 8]
-    jbe .Lapproved
-1:
-    .endr
-    jmp sdrad_gate_exit_end
-
-.Lpoll:
-    cmp rsi, 1
-    jne sdrad_gate_exit_end
-    test rdi, rdi
-    jz sdrad_gate_exit_end
-    cmp rdi, [rax + CONTEXT_CACHE_POLL_ENTRY]
-    jne sdrad_gate_exit_end
-    /* A misaligned load could fault, since the domain may have set AC. */
-    test dil, 3
-    jnz sdrad_gate_exit_end
-    mov ecx, [rdi]
-    and ecx, CACHE_DESCRIPTORS - 1
-    mov ecx, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * rcx]
-    cmp ecx, [rdi]
-    jne sdrad_gate_exit_end
-    jmp .Lapproved
-
-.Lsend:
-    test r8, r8
-    jnz sdrad_gate_exit_end
-    test r10d, LINUX_MSG_ZEROCOPY
-    jnz sdrad_gate_exit_end
-.Lsource:
-    cmp rsi, [rax + CONTEXT_CACHE_OWN]
-    jb sdrad_gate_exit_end
-    cmp rcx, [rax + CONTEXT_CACHE_OWN + 8]
-    ja sdrad_gate_exit_end
-
-.Lapproved:
+    cache_checks sdrad_gate_exit_end
     mov rdx, [rax + CONTEXT_RDX]
     /* The call may wait, so the thread lets the domain's key be evicted meanwhile. */
     mov rcx, [rax + CONTEXT_CACHE_CONTROL]

@@ -3,8 +3,12 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicU32;
 
-use crate::layout::{CHANNEL_REGS, CHANNEL_SIZE, CHANNEL_XSAVE, REGISTERS};
-pub use crate::layout::{CHILD_SLOT as SLOT, TURN_ASLEEP, TURN_CHILD};
+use crate::RawSyscallCache;
+use crate::layout::{
+    CACHE_NUMBERS, CHANNEL_KINDS, CHANNEL_SIZE, CHANNEL_XSAVE, ORDERS_CALLS, ORDERS_DATA,
+    ORDERS_MOST, ORDERS_SIZE, REGISTERS,
+};
+pub use crate::layout::{CHILD_RETURNED, CHILD_SLOT as SLOT, TURN_ASLEEP, TURN_CHILD};
 
 /// The size of [`Channel::xsave`].
 pub const XSAVE_ROOM: usize = CHANNEL_SIZE - CHANNEL_XSAVE;
@@ -17,15 +21,16 @@ pub struct Channel {
     pub turn: AtomicU32,
     /// For how many cycles the child polls before it sleeps.
     pub spin: u32,
-    /// For the first thread, the host's process id.
-    pub id: c_int,
+    _padding: [u8; 4],
     /// Nonzero if the thread continues with initial floating-point state, and not with `xsave`.
     pub fresh: u8,
     /// Nonzero if `WRFSBASE` works.
     pub has_fsgsbase: u8,
     /// Nonzero if a thread that runs the domain is to make `call`, and stay where it is.
     pub asks: u8,
-    /// The signal that stopped the thread.
+    /// Nonzero if the signal has ended the wait of a patched call. The thread is then back before it.
+    pub waited: u8,
+    /// The signal that stopped the thread, or [`CHILD_RETURNED`].
     pub signal: c_int,
     /// `si_code`.
     pub code: c_int,
@@ -36,13 +41,21 @@ pub struct Channel {
     /// The FS base.
     pub fs: usize,
     _loaded_fs: usize,
-    /// What the thread's system call for the host returned.
+    /// What the function, or the thread's system call for the host, has returned.
     pub result: isize,
     /// The number and arguments of that call.
     pub call: [usize; 7],
     /// Indexed by libc's `REG_*` constants.
     pub regs: [usize; REGISTERS],
-    _padding: [u8; CHANNEL_XSAVE - CHANNEL_REGS - size_of::<[usize; REGISTERS]>()],
+    _for_patched_calls: [usize; 4],
+    /// How many patched calls the thread has made by itself.
+    pub calls: u64,
+    _to_cache: [usize; 2],
+    /// Which it may make. This lies as far from `regs` as in a context.
+    pub cache: RawSyscallCache,
+    /// For each system call, the checks that it needs.
+    pub kinds: [u8; CACHE_NUMBERS],
+    _to_xsave: [u8; CHANNEL_XSAVE - CHANNEL_KINDS - CACHE_NUMBERS],
     /// The floating-point state, as in a signal frame.
     pub xsave: [u8; XSAVE_ROOM],
 }
@@ -50,10 +63,10 @@ pub struct Channel {
 assert_offsets!(Channel {
     turn: CHANNEL_TURN,
     spin: CHANNEL_SPIN,
-    id: CHANNEL_ID,
     fresh: CHANNEL_FRESH,
     has_fsgsbase: CHANNEL_HAS_FSGSBASE,
     asks: CHANNEL_ASKS,
+    waited: CHANNEL_WAITED,
     signal: CHANNEL_SIGNAL,
     code: CHANNEL_CODE,
     arch: CHANNEL_ARCH,
@@ -63,23 +76,65 @@ assert_offsets!(Channel {
     result: CHANNEL_RESULT,
     call: CHANNEL_CALL,
     regs: CHANNEL_REGS,
+    calls: CHANNEL_CALLS,
+    cache: CHANNEL_CACHE,
+    kinds: CHANNEL_KINDS,
     xsave: CHANNEL_XSAVE,
 });
 const _: () = assert!(size_of::<Channel>() == CHANNEL_SIZE);
 
+/// The system calls that a servant is to make. The child can only read it.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Orders {
+    /// A change makes the servant start. It is never 0 for an order, and has at most 15 bits.
+    pub number: AtomicU32,
+    /// How many of `calls` there are, at least one.
+    pub count: u32,
+    /// The descriptor whose offset is to tell the result, or -1.
+    pub receipt: c_int,
+    /// The id of the servant's parent, without which it ends its process, or 0.
+    pub host: c_int,
+    /// The address of the channel that gets the result.
+    pub reply: usize,
+    /// The address of a `sock_fprog` for the domain's threads, or 0.
+    pub filter: usize,
+    /// The registers that a new servant clears, as `SCRUB_` bits.
+    pub scrub: u8,
+    /// How often it looks for `host`.
+    pub patience: [u64; 2],
+    /// Each call's number and arguments.
+    pub calls: [[usize; 7]; ORDERS_MOST],
+    _padding: [u8; ORDERS_DATA - ORDERS_CALLS - ORDERS_MOST * size_of::<[usize; 7]>()],
+    /// Room for what the calls read.
+    pub data: [u64; (ORDERS_SIZE - ORDERS_DATA) / 8],
+}
+
+assert_offsets!(Orders {
+    number: ORDERS_NUMBER,
+    count: ORDERS_COUNT,
+    receipt: ORDERS_RECEIPT,
+    host: ORDERS_HOST,
+    reply: ORDERS_REPLY,
+    filter: ORDERS_FILTER,
+    scrub: ORDERS_SCRUB,
+    patience: ORDERS_PATIENCE,
+    calls: ORDERS_CALLS,
+    data: ORDERS_DATA,
+});
+const _: () = assert!(size_of::<Orders>() == ORDERS_SIZE);
+
 unsafe extern "C" {
-    /// The child's first thread. It makes the system calls in its channel.
-    pub fn sdrad_child_main(channel: *mut c_void) -> c_int;
-    /// The address after the one `syscall` that the child may run.
+    /// The child's first thread. It makes the system calls in its orders.
+    pub fn sdrad_child_serve(orders: *mut c_void) -> c_int;
+    /// The start of the code whose system calls are not trapped.
     pub fn sdrad_child_allowed();
-    /// The address to put on top of a new thread's stack.
-    pub fn sdrad_child_start();
+    /// Its end.
+    pub fn sdrad_child_allowed_end();
     /// The child's signal handler.
     pub fn sdrad_child_signal();
     /// Its `sa_restorer`.
     pub fn sdrad_child_restorer();
-    /// Calls r11, and then stops at [`sdrad_child_return`].
+    /// Calls r11, and then stops with [`CHILD_RETURNED`].
     pub fn sdrad_child_enter();
-    /// Where a thread stops that has left the domain.
-    pub fn sdrad_child_return();
 }

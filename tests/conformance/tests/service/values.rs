@@ -311,6 +311,12 @@ fn forged_values_that_serde_buffers_cannot_exhaust_the_memory() {
     let rows = |count| serde_wire(2, &[&[0x9f][..], &[0xbf, 0xff].repeat(count), &[0xff]].concat());
     let domain = &mut Domain::builder().stack_size(256 << 10).build().unwrap();
     refused::<Serde<Rows>>(domain, &rows(50_000), "larger than the domain's");
+    #[derive(Serialize, Deserialize)]
+    struct Row {
+        #[serde(skip)]
+        _large: Box<Large>,
+    }
+    refused::<Serde<Vec<Row>>>(domain, &rows(50_000), "larger than the domain's");
     let many = [500_usize.to_ne_bytes().to_vec(), rows(100).repeat(500)].concat();
     refused::<Vec<Serde<Rows>>>(domain, &many, "larger than the domain's");
 }

@@ -8,7 +8,7 @@ use cbor4ii::core::utils::SliceReader;
 use cbor4ii::core::{major, marker, types};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
-use super::{Refusal, SOME};
+use super::{MAX_UNREHEARSED, Refusal, SOME};
 use crate::transfer::stack::{self, FRAME, TOO_DEEP};
 use crate::transfer::{Invalid, Reader};
 
@@ -35,8 +35,8 @@ const DROP_MAP: usize = 17 * FRAME;
 /// the buffer, out of this module's sight.
 #[derive(Clone, Copy)]
 pub enum Buffering<'a> {
-    /// Fail, and set the flag.
-    Refused(&'a Cell<bool>),
+    /// Fail, as also when this count of parts passes [`MAX_UNREHEARSED`], and leave it above that.
+    Refused(&'a Cell<usize>),
     /// Go on. A rehearsal bounds the rest.
     Rehearsed,
     /// Go on, with stack set aside for each level that is to come. The sender is trusted.
@@ -85,6 +85,14 @@ impl<'r, 'de> Decoder<'_, 'r, 'de> {
 
     fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
         Ok(self.reader.charge(bytes.div_ceil(SLACK))?)
+    }
+
+    fn count_parts(&self, more: usize) -> Result<(), Refusal> {
+        let Buffering::Refused(parts) = self.buffering else { return Ok(()) };
+        parts.set(parts.get().saturating_add(more));
+        (parts.get() <= MAX_UNREHEARSED)
+            .then_some(())
+            .ok_or(Refusal(Invalid("it needs a rehearsal")))
     }
 
     /// What is larger than its place lies behind a pointer.
@@ -187,10 +195,7 @@ impl<'de> Deserializer<'de> for Decoder<'_, '_, 'de> {
         deserialize_identifier() deserialize_ignored_any());
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
-        if let Buffering::Refused(is_needed) = self.buffering {
-            is_needed.set(true);
-            return Err(Refusal(Invalid("it needs a rehearsal")));
-        }
+        self.count_parts(MAX_UNREHEARSED + 1)?;
         self.visit(false, visitor)
     }
 
@@ -234,6 +239,7 @@ struct Compound<'d, 'r, 'de> {
 impl<'r, 'de> Compound<'_, 'r, 'de> {
     /// The decoder of the next part, which goes to a place of `size` bytes.
     fn part(&mut self, size: usize) -> Result<Decoder<'_, 'r, 'de>, Refusal> {
+        self.decoder.count_parts(1)?;
         if !self.is_inline {
             self.decoder.charge(size)?;
         }

@@ -23,6 +23,8 @@ pub use rehearsal::{Allowance, Stage, Trial};
 
 /// How deeply sequences, maps, structs and variants may nest.
 const MAX_LEVELS: u32 = 4096;
+/// A part of two bytes can stand for a large default, so only so many parts of a wire go unrehearsed.
+const MAX_UNREHEARSED: usize = 1024;
 /// A CBOR tag with no assigned meaning. It marks a `Some` that would otherwise read as `None`.
 const SOME: u8 = 0xc6;
 
@@ -47,11 +49,15 @@ pub fn encode(value: &impl Serialize, writer: &mut Writer) -> Result<(), Invalid
     Ok(())
 }
 
-/// A value that serde may buffer is decoded on a stage `S` first, unless the sender is trusted.
+/// A value that is large, or that serde may buffer, is decoded on a stage `S` first, unless the sender is trusted.
 pub fn decode<T: DeserializeOwned, S: Stage>(reader: &mut Reader<'_>) -> Result<T, Invalid> {
     let (levels, items) = reader.temporary::<(u32, Vec<u8>)>()?;
     if levels > MAX_LEVELS {
         return Err(TOO_DEEP);
+    }
+    if !reader.is_inbound() {
+        // It is measured once, and must not be on a segment.
+        reader.drop_budget();
     }
     let room = decoder::BOXED_STACK.saturating_add(stack::frames_for::<T>().saturating_mul(2));
     stack::with_room(reader, room, |reader| build::<T, S>(&items, levels, reader))
@@ -67,14 +73,16 @@ fn build<T: DeserializeOwned, S: Stage>(
     if reader.is_inbound() {
         return decoder::decode(items, levels, reader, Buffering::Reserved);
     }
-    let (allocated, is_needed) = (reader.allocated, Cell::new(false));
-    let plain = decoder::decode(items, levels, reader, Buffering::Refused(&is_needed));
-    if !is_needed.get() {
-        return plain;
+    if reader.unrehearsed < MAX_UNREHEARSED {
+        let (allocated, parts) = (reader.allocated, Cell::new(reader.unrehearsed + 1));
+        let plain = decoder::decode(items, levels, reader, Buffering::Refused(&parts));
+        reader.unrehearsed = parts.get();
+        // Its `Deserialize` may have swallowed a refusal.
+        if parts.get() <= MAX_UNREHEARSED {
+            return plain;
+        }
+        reader.allocated = allocated;
     }
-    // Its `Deserialize` may have swallowed the refusal.
-    drop(plain);
-    reader.allocated = allocated;
     rehearsal::decode::<T, S>(items, levels, reader)
 }
 

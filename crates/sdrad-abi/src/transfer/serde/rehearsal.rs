@@ -1,7 +1,8 @@
 //! Host or domain: bounds the decoding of a value that the decoder cannot watch.
 //!
 //! For `untagged`, `tag` and `flatten`, serde reads a value into a buffer of its own, and builds the
-//! type from that. Forged input can make this step endless, or as large as it likes. So the same
+//! type from that. Forged input can make this step endless, or as large as it likes, and so it can
+//! with defaults. So the same
 //! bytes are first decoded in a domain with limits, and only what succeeds there is decoded here.
 
 use std::mem;

@@ -86,7 +86,9 @@ pub fn socket_option(call: &mut Call<'_>) -> Reply {
         // These hold pointers that the kernel reads, with the right to read key 0.
         (libc::SOL_SOCKET, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_REUSEPORT_CBPF)
         | (libc::IPPROTO_SCTP | SOL_MPTCP, _)
-            if !call.space().isolation.reads_host =>
+            if !call.space().isolation.reads_host
+                || call.space().isolation.code.is_hardened()
+                    && !call.space().features.confines_kernel =>
         {
             return Err(Stop::Errno(libc::ENOPROTOOPT));
         }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use libc::*;
 
-use super::{control, descriptors};
-use crate::task::{Call, Reply, Stop};
+use super::{control, descriptors, pass_through};
+use crate::task::{Call, Reply};
 
 const FIOSETOWN: u64 = 0x8901;
 const SIOCSPGRP: u64 = 0x8902;
@@ -41,7 +41,7 @@ pub fn ioctl(call: &mut Call<'_>) -> Reply {
         SIOCGIFNAME | SIOCGIFINDEX | SIOCGIFFLAGS | SIOCGIFADDR | SIOCGIFDSTADDR
         | SIOCGIFBRDADDR | SIOCGIFNETMASK | SIOCGIFMETRIC | SIOCGIFMTU | SIOCGIFHWADDR
         | SIOCGIFTXQLEN | SIOCGIFMAP => size_of::<ifreq>(),
-        _ => return Err(Stop::Errno(ENOTTY)),
+        _ => return pass_through::request(call),
     };
     call.target(call.args[2], written)?;
     call.forward()

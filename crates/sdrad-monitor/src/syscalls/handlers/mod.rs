@@ -14,6 +14,7 @@ mod mappings;
 pub mod open;
 mod own_proc;
 mod own_stack;
+pub mod pass_through;
 mod scheduling;
 mod service;
 mod signals;

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Instant;
 
 use libc::{mmsghdr, msghdr};
 use sdrad_abi::syscalls::SOCKET_ADDRESS;
@@ -171,9 +170,9 @@ pub fn receive_message(call: &mut Call<'_>) -> Reply {
 /// `sendmmsg` and `recvmmsg`, one message at a time.
 pub fn several_messages(call: &mut Call<'_>) -> Reply {
     let [_, first, count, flags, timeout, _] = call.args;
-    let timeout = super::timers::read_time(call, timeout)?.map(|it| (Instant::now(), it));
+    let timeout = super::timers::read_time(call, timeout)?;
     let count = (count as u32).min(libc::UIO_MAXIOV as u32) as usize;
-    call.pass_all(count, |call, index| {
+    call.pass_all(count, |call, index, start| {
         let address = first.wrapping_add(index * size_of::<mmsghdr>());
         call.target(address, size_of::<mmsghdr>())?;
         let length = if call.number() == libc::SYS_sendmmsg {
@@ -185,6 +184,6 @@ pub fn several_messages(call: &mut Call<'_>) -> Reply {
         }?;
         call.write(address + offset_of!(mmsghdr, msg_len), length as u32)?;
         // The kernel too looks at the time only after a message.
-        Ok(timeout.is_none_or(|(start, timeout)| start.elapsed() < timeout))
+        Ok(timeout.is_none_or(|timeout| start.elapsed() < timeout))
     })
 }

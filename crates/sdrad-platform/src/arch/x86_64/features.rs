@@ -58,8 +58,8 @@ pub fn pkru_offset() -> u32 {
 
 /// The components that XSAVE manages for programs here.
 fn enabled_components() -> u64 {
-    // SAFETY: every CPU with protection keys has XGETBV, and Linux enables it.
-    unsafe { std::arch::x86_64::_xgetbv(0) }
+    // SAFETY: only a CPU with XSAVE enabled has a larger area, and then it has XGETBV.
+    if xsave_size() > 512 + 64 { unsafe { std::arch::x86_64::_xgetbv(0) } } else { 3 }
 }
 
 /// The bits of `Context::scrub` that name this CPU's registers.

@@ -119,6 +119,12 @@ impl Registers {
         self.set_ip(self.ip().wrapping_sub(SYSCALL_LENGTH));
     }
 
+    /// Lets the thread go on after the system call that it is about to make.
+    pub(crate) fn skip_syscall(&mut self, result: usize) {
+        self.set_ip(self.ip().wrapping_add(SYSCALL_LENGTH));
+        self.set_result(result);
+    }
+
     /// Identifies the system call that the thread has just made.
     pub fn call_point(&self) -> [usize; 2] {
         [self.ip().wrapping_sub(SYSCALL_LENGTH), self.sp()]

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 
 use sdrad_base::os;
@@ -11,13 +10,14 @@ use sdrad_sys::child::{self as sys, SLOT, TURN_CHILD, XSAVE_ROOM};
 
 use crate::arch::{Registers, features};
 use crate::process::channel::{Channel, field};
+use crate::runtime::slots::cache_kind;
 
 const SA_RESTORER: c_int = 0x0400_0000;
 
 /// The kernel's `struct sigaction` for the child's handler.
 pub fn signal_action() -> Vec<u64> {
     let address = |function: unsafe extern "C" fn()| function as usize as u64;
-    let flags = (libc::SA_SIGINFO | libc::SA_ONSTACK | SA_RESTORER) as u64;
+    let flags = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | SA_RESTORER) as u64;
     vec![address(sys::sdrad_child_signal), flags, address(sys::sdrad_child_restorer), !0]
 }
 
@@ -25,16 +25,16 @@ impl Channel {
     /// The size of [`Channel::scratch`].
     pub const SCRATCH: usize = XSAVE_ROOM;
 
-    /// Makes a new slot ready for its thread, whose turn it then is. Returns its stack pointer.
-    pub fn open(&self, runs_domain: bool) -> usize {
-        field!(self, id = os::pid());
-        field!(self, has_fsgsbase = (runs_domain && features::has_fsgsbase()).into());
+    /// Makes a slot ready for a new thread of the domain, whose turn it then is.
+    pub fn open(&self) {
+        field!(self, has_fsgsbase = features::has_fsgsbase().into());
+        field!(self, kinds = std::array::from_fn(cache_kind));
+        field!(self, spin = 0);
         self.turn().store(TURN_CHILD, SeqCst);
-        let top = self.address() + SLOT - 16;
-        let start = (sys::sdrad_child_start as *const ()).addr();
-        // SAFETY: the word is in the slot.
-        unsafe { ptr::with_exposed_provenance_mut::<usize>(top).write_volatile(start) };
-        top
+    }
+
+    pub fn stack_top(&self) -> usize {
+        self.address() + SLOT
     }
 
     /// Room for the buffers of the system calls that the host asks for.
@@ -48,6 +48,8 @@ impl Channel {
         field!(self, fs = registers.raw.fs);
         field!(self, fresh = fresh.into());
         field!(self, asks = 0);
+        field!(self, cache = registers.raw.cache);
+        field!(self, calls = 0);
         if !fresh {
             let floats = registers.floats();
             // SAFETY: the length fits both, and no reference points into the slot.

@@ -1,5 +1,9 @@
 //! What only a domain in a child process has to get right.
 
+mod devices;
+mod hardened;
+mod own_calls;
+
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_long, c_void};
 use std::hint::{black_box, spin_loop};
@@ -353,21 +357,15 @@ fn protection_says_which_back_end_and_why() {
 }
 
 #[test]
-fn hardening_is_refused() {
-    let error = builder().hardened(true).build().unwrap_err();
-    assert!(error.kind() == Unsupported && error.to_string().contains("Backend::Pku"), "{error}");
-}
-
-#[test]
 fn limit_on_the_size_of_files_is_a_clear_error() {
     in_child(|| {
         let mut earlier = start();
         let limit = libc::rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 };
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
+        let error = builder().build().unwrap_err();
+        assert!(error.kind() == Unsupported && error.to_string().contains("ulimit"), "{error}");
         let captured = black_box(vec![1]);
-        for error in [builder().build().unwrap_err(), earlier.call(|| captured[0]).unwrap_err()] {
-            assert!(error.kind() == Unsupported && error.to_string().contains("ulimit"), "{error}");
-        }
+        assert_eq!(earlier.call(|| captured[0]).unwrap(), 1);
     })
     .assert_finished();
 }
