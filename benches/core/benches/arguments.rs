@@ -5,8 +5,6 @@ use std::hint::black_box;
 use sdrad::Domain;
 use sdrad_bench::{Side, Suite};
 
-const TARGET: &str = "at most 1";
-
 fn handle(suite: &mut Suite) {
     let [mut one, mut other] = [Domain::new(), Domain::new()];
     let [first, second] =
@@ -19,7 +17,7 @@ fn handle(suite: &mut Suite) {
     let tuple = Side::of("`call_using`", || {
         other.call_using((black_box(&second),), |(counter,)| *counter += 1).expect("it succeeds")
     });
-    suite.compare("Tuple of a handle", TARGET, by_hand, tuple);
+    suite.compare("Tuple of a handle", by_hand, tuple);
 }
 
 fn handle_and_buffer(suite: &mut Suite) {
@@ -41,7 +39,7 @@ fn handle_and_buffer(suite: &mut Suite) {
         let arguments = (black_box(&byte), &mut buffer);
         domain.call_using(arguments, |(byte, bytes)| bytes[0] = *byte).expect("it succeeds")
     });
-    suite.compare("Tuple of a handle and a buffer", TARGET, by_hand, tuple);
+    suite.compare("Tuple of a handle and a buffer", by_hand, tuple);
 }
 
 fn handle_and_copy(suite: &mut Suite) {
@@ -62,11 +60,11 @@ fn handle_and_copy(suite: &mut Suite) {
         let arguments = (black_box(&byte), &mut bytes[..]);
         domain.call_using(arguments, |(byte, bytes)| bytes[0] ^= *byte).expect("it succeeds")
     });
-    suite.compare("Tuple of a handle and 256 bytes that are written back", TARGET, by_hand, tuple);
+    suite.compare("Tuple of a handle and 256 bytes that are written back", by_hand, tuple);
 }
 
 fn main() {
-    let suite = &mut Suite::new("services");
+    let suite = &mut Suite::new("details");
     handle(suite);
     handle_and_buffer(suite);
     handle_and_copy(suite);

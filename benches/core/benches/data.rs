@@ -13,7 +13,7 @@ unsafe extern "C" {
 const MIB: usize = 1 << 20;
 
 fn main() {
-    let suite = &mut Suite::new("data");
+    let suite = &mut Suite::new("calls");
     let mut domain = Domain::new();
     let empty = || Side::empty_call(Domain::new());
 
@@ -26,7 +26,6 @@ fn main() {
     let source: Vec<u8> = vec![7; MIB];
     suite.compare(
         "Returning a 1 MiB `Vec`",
-        "at most 1.2",
         Side::of("allocating and copying it", || black_box(&source).clone()),
         Side::of("domain", || domain.call(make).expect("it succeeds")),
     );
@@ -38,10 +37,11 @@ fn main() {
             let callbacks = Side::looping("domain", |rounds| {
                 domain.call(|| (0..rounds).for_each(|n| callback.call(n))).expect("it succeeds")
             });
-            suite.compare("Callback with an integer", "at most 1.5", empty(), callbacks);
+            suite.compare("Callback with an integer", empty(), callbacks);
         },
     );
 
+    suite.table = "details";
     let mut libc = Libc::new();
     let by_hand = Side::of("the closure written by hand", || {
         let value = black_box(-1);
@@ -49,9 +49,10 @@ fn main() {
         domain.call(move || unsafe { abs(value) }).expect("it succeeds")
     });
     let method = Side::of("method", || libc.abs(black_box(-1)).expect("it succeeds"));
-    suite.compare("Method of `#[sdrad::library]`", "at most 1", by_hand, method);
+    suite.compare("Method of `#[sdrad::library]`", by_hand, method);
 
+    suite.table = "calls";
     let mut bytes: [u8; 256] = [0; 256];
     let update = || domain.call_mut(&mut bytes[..], |bytes| bytes[0] ^= 1).expect("it succeeds");
-    suite.compare("`call_mut` on 256 bytes", "", empty(), Side::of("domain", update));
+    suite.compare("`call_mut` on 256 bytes", empty(), Side::of("domain", update));
 }

@@ -3,5 +3,7 @@
 use sdrad_bench::launch;
 
 fn main() {
-    launch::examples(&["https-server"], "libssl-dev openssl pkg-config wrk");
+    if sdrad_bench::has_keys("HTTPS and AES-256-GCM") && launch::build("https", &["https-server"]) {
+        launch::with_filter("https-server");
+    }
 }

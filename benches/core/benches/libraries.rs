@@ -2,10 +2,9 @@
 
 use sdrad_bench::launch;
 
-const PACKAGES: &str = "g++ make pkg-config libjpeg-dev libleveldb-dev libpcre2-dev libpng-dev \
-    libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev zlib1g-dev";
-
 fn main() {
-    let programs = ["leveldb", "reset-jemalloc", "reset-linked", "snappy", "sqlite", "zstd"];
-    launch::libraries(&programs, PACKAGES);
+    if launch::build("libraries", &["bench-libraries"]) {
+        let programs = ["leveldb", "reset-jemalloc", "reset-linked", "snappy", "sqlite", "zstd"];
+        programs.into_iter().for_each(launch::with_arguments);
+    }
 }

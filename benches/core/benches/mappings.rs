@@ -33,14 +33,13 @@ fn making(name: &'static str, count: usize, builder: &Builder) -> Side<'static> 
 
 fn main() {
     sdrad_bench::pin();
-    let suite = &mut Suite::new("calls");
+    let suite = &mut Suite::new("details");
     let limited = Domain::builder().memory_limit(1 << 30);
     for (place, builder) in
         [("a domain", Domain::builder()), ("a domain with a memory limit", limited)]
     {
         suite.compare(
             &format!("Making 20,000 mappings in {place}"),
-            "at most 13",
             making("making 2,000", FEW, &builder),
             making("making 20,000", MANY, &builder),
         );

@@ -2,8 +2,11 @@
 
 use sdrad_bench::launch;
 
-const PACKAGES: &str = "libclang-dev libmemcached-dev libmemcached-tools memcached";
-
 fn main() {
-    launch::examples(&["memcached-client", "memcached-server"], PACKAGES);
+    if launch::build("memcached", &["memcached-client", "memcached-server"]) {
+        launch::with_arguments("memcached-client");
+        if std::env::var_os("SDRAD_BENCH_SERVER").is_none() {
+            launch::with_filter("memcached-server");
+        }
+    }
 }

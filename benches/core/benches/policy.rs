@@ -34,13 +34,12 @@ fn opening(suite: &mut Suite) {
     let open = || fs::File::open(&path).is_ok();
     suite.compare(
         "`open` under 1,000 rules",
-        "at most 1",
         calls(FEW, ruled(10), open),
         calls(MANY, ruled(1000), open),
     );
+    suite.table = "system calls";
     suite.compare(
-        "`open` under 10 rules",
-        "",
+        "`open` and `close` under a policy of 10 rules",
         calls("the standard policy", Domain::new(), open),
         calls(FEW, ruled(10), open),
     );
@@ -63,7 +62,7 @@ fn connecting(suite: &mut Suite) {
             (socket.connect(address).is_ok(), socket.into_raw_fd()).0
         })
     };
-    suite.compare("`connect` under 1,000 rules", "at most 1", side(FEW, 10), side(MANY, 1000));
+    suite.compare("`connect` under 1,000 rules", side(FEW, 10), side(MANY, 1000));
 }
 
 fn naming(suite: &mut Suite) {
@@ -79,29 +78,19 @@ fn naming(suite: &mut Suite) {
     // SAFETY: `path` is a live C string.
     let access = || unsafe { libc::syscall(libc::SYS_access, path.as_ptr(), 0_usize) == 0 };
     let name = "`access` under 1,000 `allow_syscall` rules";
-    suite.compare(
-        name,
-        "at most 1",
-        calls(FEW, ruled(10), access),
-        calls(MANY, ruled(1000), access),
-    );
+    suite.compare(name, calls(FEW, ruled(10), access), calls(MANY, ruled(1000), access));
 }
 
 fn main() {
-    let suite = &mut Suite::new("policy");
-    opening(suite);
+    let suite = &mut Suite::new("details");
     connecting(suite);
     naming(suite);
-
+    opening(suite);
+    suite.table = "modes";
     match Domain::builder().hardened(true).policy(Policy::deny_all()).build() {
         Ok(mut hardened) => {
             let subject = Side::of("hardened", || hardened.call(|| ()).expect("it succeeds"));
-            suite.compare(
-                "Hardened empty call",
-                "at most 1.15",
-                Side::empty_call(Domain::new()),
-                subject,
-            );
+            suite.compare("Empty call, hardened", Side::empty_call(Domain::new()), subject);
         }
         Err(error) => println!("no hardened empty call: {error}"),
     }

@@ -4,10 +4,10 @@ use sdrad::{Domain, Pool};
 use sdrad_bench::{Side, Suite};
 
 fn main() {
-    let suite = &mut Suite::new("services");
+    let suite = &mut Suite::new("calls");
     let pool = Pool::new();
     let call = || pool.call(|| ()).expect("this machine runs domains");
-    suite.compare("`Pool::call`", "", Side::empty_call(Domain::new()), Side::of("pool", call));
+    suite.compare("`Pool::call`", Side::empty_call(Domain::new()), Side::of("pool", call));
 
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("tokio starts");
     let blocking = Side::looping("tokio's `spawn_blocking`", |rounds| {
@@ -24,5 +24,5 @@ fn main() {
             }
         })
     });
-    suite.compare("`Pool::call_async`", "at most 1.5", blocking, awaited);
+    suite.compare("`Pool::call_async`", blocking, awaited);
 }

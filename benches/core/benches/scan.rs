@@ -11,8 +11,6 @@ use sdrad_scan::{FileScan, Source, find, scan_file};
 const WRPKRU: [u8; 3] = [0x0f, 0x01, 0xef];
 const MEMMEM: &str = "`memmem`";
 const TENTH: &str = "a tenth of the size";
-/// Ten times the size should take about ten times as long.
-const LINEAR: &str = "at most 11";
 const SIZE: usize = 1 << 20;
 
 /// The C library that this program runs with, which has a site to class.
@@ -42,7 +40,7 @@ fn lengthened(library: &[u8], code: &[u8], times: usize) -> Vec<u8> {
 }
 
 fn main() {
-    let suite = &mut Suite::new("scan");
+    let suite = &mut Suite::new("details");
     let finder = Finder::new(&WRPKRU);
     let memmem = |bytes: &[u8]| finder.find_iter(black_box(bytes)).count();
     let file = File::open(libc_path()).unwrap();
@@ -61,7 +59,6 @@ fn main() {
         let search = |bytes: &[u8]| find(black_box(bytes));
         suite.compare(
             &format!("`find` in {name}"),
-            "at most 3",
             Side::of(MEMMEM, || memmem(&small)),
             Side::of("find", || search(&small)),
         );
@@ -69,19 +66,13 @@ fn main() {
         let mut tenths = large.chunks(size).cycle();
         suite.compare(
             &format!("`find` in ten times {name}"),
-            LINEAR,
             Side::of(TENTH, || tenths.next().map(search)),
             Side::of("find", || search(&large)),
         );
     }
 
     let subject = Side::of("scan", || in_memory(&library));
-    suite.compare(
-        "`scan` of libc in memory",
-        "at most 3",
-        Side::of(MEMMEM, || memmem(code)),
-        subject,
-    );
+    suite.compare("`scan` of libc in memory", Side::of(MEMMEM, || memmem(code)), subject);
 
     let mut buffer: Vec<u8> = vec![0; code.len()];
     let baseline = Side::of("reading it, and `memmem`", || {
@@ -89,13 +80,12 @@ fn main() {
         memmem(&buffer)
     });
     let subject = Side::of("scan", || scan_file(Source::File(&file)).unwrap());
-    suite.compare("`scan` of libc's file", "at most 3", baseline, subject);
+    suite.compare("`scan` of libc's file", baseline, subject);
 
     // Both are too large for the processor's nearer caches, which would favour the smaller.
     let [small, large]: [Vec<u8>; 2] = [4, 40].map(|times| lengthened(&library, code, times));
     suite.compare(
         "`scan` of 40 times libc's code",
-        LINEAR,
         Side::of(TENTH, || in_memory(&small)),
         Side::of("scan", || in_memory(&large)),
     );

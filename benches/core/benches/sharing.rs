@@ -9,16 +9,17 @@ use sdrad_bench::{Side, Suite};
 const MIB: usize = 1 << 20;
 
 fn empty_call(builder: Builder) -> Side<'static> {
-    let mut domain = builder.build().expect("this machine has protection keys");
+    let mut domain = builder.build().expect("this machine runs domains");
     Side::of("domain", move || domain.call(|| ()).expect("it succeeds"))
 }
 
 fn calls(suite: &mut Suite) {
     let empty = || Side::empty_call(Domain::new());
-    let private = empty_call(Domain::builder().private(true));
-    suite.compare("Empty call, private", "", empty(), private);
+    if sdrad_bench::has_keys("a private domain") {
+        suite.compare("Empty call, private", empty(), empty_call(Domain::builder().private(true)));
+    }
     let blind = empty_call(Domain::builder().host_access(HostAccess::None));
-    suite.compare("Empty call, `HostAccess::None`", "", empty(), blind);
+    suite.compare("Empty call, `HostAccess::None`", empty(), blind);
 
     let mut parent = Domain::new();
     let child = parent.create(Domain::new).expect("it succeeds");
@@ -26,7 +27,7 @@ fn calls(suite: &mut Suite) {
         let calls = |child: &mut Domain| (0..rounds).all(|_| child.call(|| ()).is_ok());
         assert_eq!(parent.call_on(&child, calls).ok(), Some(true));
     });
-    suite.compare("Empty call of a child", "", empty(), nested);
+    suite.compare("Empty call of a child", empty(), nested);
 }
 
 fn data_domains(suite: &mut Suite) {
@@ -36,15 +37,15 @@ fn data_domains(suite: &mut Suite) {
     let grant = |data: &DataDomain| data.grant(&mut domain, Access::Write).expect("it fits");
     let grants: Vec<Grant> = all.iter().map(grant).collect();
     let granted = Side::of("domain", || domain.call(|| ()).expect("it succeeds"));
-    suite.compare("Empty call with 10,000 grants", "", Side::empty_call(Domain::new()), granted);
+    suite.compare("Empty call with 10,000 grants", Side::empty_call(Domain::new()), granted);
 
     let first = grants[0];
     let locks = Side::looping("domain", |rounds| {
         domain.call(|| (0..rounds).for_each(|_| drop(first.lock(0)))).expect("it succeeds")
     });
-    suite.compare("Lock and unlock, in a domain", "", Side::empty_call(Domain::new()), locks);
+    suite.compare("Lock and unlock, in a domain", Side::empty_call(Domain::new()), locks);
     let freeze = Side::of("host", || drop(all[0].freeze().expect("it succeeds")));
-    suite.compare("Freeze and thaw, with one writer", "", Side::empty_call(Domain::new()), freeze);
+    suite.compare("Freeze and thaw, with one writer", Side::empty_call(Domain::new()), freeze);
 }
 
 /// Only the hand-over counts, and not the making of the output.
@@ -64,13 +65,14 @@ fn hand_over<'a, T>(
 }
 
 fn main() {
-    let suite = &mut Suite::new("sharing");
+    let suite = &mut Suite::new("modes");
     calls(suite);
+    suite.table = "details";
     data_domains(suite);
+    suite.table = "calls";
     for size in [MIB, 64 * MIB] {
         suite.compare(
             &format!("`take_over` of {} MiB", size / MIB),
-            "",
             hand_over("returning the `Vec`", size, |domain, output| {
                 domain.call_on(&output, std::mem::take).expect("it succeeds")
             }),

@@ -55,20 +55,27 @@ fn inside<'a>(domain: &'a mut Domain, call: impl Fn(RawFd) + 'a, fd: RawFd) -> S
     })
 }
 
-fn all_three(suite: &mut Suite, place: &str, target: &str, domain: &mut Domain, fds: [RawFd; 2]) {
-    let [zero, null] = fds;
-    // The gate repeats approved reads and writes itself, but passes each `getppid` to the monitor.
-    let name = format!("`getppid`, which the gate does not repeat, in {place}");
-    suite.compare(&name, "", native(getppid, -1), inside(domain, getppid, -1));
-    let name = format!("`read` of {SIZE} bytes in {place}");
-    suite.compare(&name, target, native(read, zero), inside(domain, read, zero));
-    let name = format!("`write` of {SIZE} bytes in {place}");
-    suite.compare(&name, target, native(write, null), inside(domain, write, null));
+fn open_and_close(_: RawFd) {
+    // SAFETY: the path is a C string, and the descriptor is this function's.
+    assert_eq!(unsafe { libc::close(libc::open(c"/etc/passwd".as_ptr(), libc::O_RDONLY)) }, 0);
+}
+
+fn transfers(suite: &mut Suite, place: &str, domain: &mut Domain, [zero, null]: [RawFd; 2]) {
+    suite.compare(
+        &format!("`read` of {SIZE} bytes{place}"),
+        native(read, zero),
+        inside(domain, read, zero),
+    );
+    suite.compare(
+        &format!("`write` of {SIZE} bytes{place}"),
+        native(write, null),
+        inside(domain, write, null),
+    );
 }
 
 fn main() {
     sdrad_bench::pin();
-    let suite = &mut Suite::new("calls");
+    let suite = &mut Suite::new("system calls");
     let zero = Arc::new(File::open("/dev/zero").expect("/dev is mounted"));
     let null = Arc::new(File::options().write(true).open("/dev/null").expect("/dev is mounted"));
     let fds: [RawFd; 2] = [zero.as_raw_fd(), null.as_raw_fd()];
@@ -82,11 +89,17 @@ fn main() {
     });
 
     let mut domain = lending(Policy::standard()).build().expect("this machine runs domains");
-    all_three(suite, "a domain", "at most 1.35", &mut domain, fds);
-    let name = "`getppid` by a raw `syscall` instruction, trapped";
-    suite.compare(name, "", native(raw_getppid, -1), inside(&mut domain, raw_getppid, -1));
+    transfers(suite, "", &mut domain, fds);
+    suite.compare(
+        "`open` and `close`",
+        native(open_and_close, -1),
+        inside(&mut domain, open_and_close, -1),
+    );
+    suite.compare("`getppid` through libc", native(getppid, -1), inside(&mut domain, getppid, -1));
+    let name = "`getppid` by a raw `syscall` instruction";
+    suite.compare(name, native(raw_getppid, -1), inside(&mut domain, raw_getppid, -1));
     let name = "`getppid` in the host, on a thread that has used a domain";
-    suite.compare(name, "", native(getppid, -1), Side::of("host", || getppid(-1)));
+    suite.compare(name, native(getppid, -1), Side::of("host", || getppid(-1)));
 
     domain
         .call(|| {
@@ -97,13 +110,12 @@ fn main() {
             }))
         })
         .expect("it may start threads");
-    all_three(suite, "a domain with a second thread", "", &mut domain, fds);
+    transfers(suite, ", with a second thread", &mut domain, fds);
+    suite.table = "details";
     drop(domain);
 
     match lending(Policy::deny_all()).hardened(true).build() {
-        Ok(mut domain) => {
-            all_three(suite, "a hardened domain under `deny_all`", "", &mut domain, fds)
-        }
+        Ok(mut domain) => transfers(suite, ", hardened", &mut domain, fds),
         Err(error) => println!("no system calls in a hardened domain: {error}"),
     }
 }

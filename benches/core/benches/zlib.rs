@@ -33,7 +33,6 @@ fn main() {
 
     Suite::new("libraries").compare(
         "zlib on 64 KiB",
-        "at most 1.02",
         Side::of("the direct call", || compress(&input)),
         Side::of("domain", || domain.call(|| compress(&input)).expect("the call succeeds")),
     );

@@ -1,13 +1,13 @@
 //! Host: measures a subject beside its baseline, and reports their ratio.
 
 pub mod launch;
+pub mod packages;
 pub mod resets;
 mod side;
 
 use std::time::{Duration, Instant};
 
-use criterion::Criterion;
-use sdrad_measure::{Estimate, Row, time};
+use sdrad_measure::{Absolute, Estimate, Row, Session, time};
 
 pub use side::Side;
 
@@ -23,42 +23,46 @@ pub struct Pace {
     pub patience: Duration,
 }
 
-/// Gives the rows of one table to criterion, which filters them, and to the report.
+/// Measures rows, and reports them when it is dropped.
 pub struct Suite {
-    criterion: Criterion,
-    table: &'static str,
+    absolute: Absolute,
+    session: Session,
+    /// The table of docs/performance.md that the next rows go to, or `details` for none.
+    pub table: &'static str,
     pub pace: Pace,
 }
 
 impl Suite {
     pub fn new(table: &'static str) -> Suite {
-        // The ratios come from the turns, so criterion gets little time unless asked for more.
-        let criterion: Criterion = Criterion::default()
-            .warm_up_time(Duration::from_millis(50))
-            .measurement_time(Duration::from_millis(250))
-            .sample_size(10)
-            .nresamples(2000)
-            .configure_from_args();
         let pace = Pace {
             turn: Duration::from_millis(2),
-            max_turns: 400,
-            patience: Duration::from_secs(3),
+            max_turns: 300,
+            patience: Duration::from_secs(2),
         };
-        Suite { criterion, table, pace }
+        Suite { absolute: Absolute::default(), session: Session::default(), table, pace }
     }
 
-    /// Reports `subject / baseline`. `target` is `at most X`, `at least X` or empty.
-    pub fn compare(&mut self, name: &str, target: &str, baseline: Side<'_>, subject: Side<'_>) {
+    pub fn add(&mut self, row: Row) {
+        self.session.add(row);
+    }
+
+    /// Reports `subject / baseline`.
+    pub fn compare(&mut self, name: &str, baseline: Side<'_>, subject: Side<'_>) {
         if let Some(turns) = self.take_turns(name, [baseline, subject]) {
-            turns.row(target, |[_, subject]| subject).report();
+            self.add(turns.row(|[_, subject]| subject));
         }
     }
 
-    /// As [`Suite::compare`], for operations that take seconds. It takes five turns, and leaves
-    /// criterion out. A filter must be a part of `name`.
-    pub fn compare_long(&self, name: &str, target: &str, mut sides: [Side<'_>; 2]) {
-        let filter = std::env::args().skip(1).find(|it| !it.starts_with('-'));
-        if filter.is_some_and(|filter| !name.contains(&filter)) {
+    /// Whether to measure a row that is too slow for criterion. A filter must be a part of `name`.
+    pub fn wants_long(name: &str) -> bool {
+        let is_wanted =
+            sdrad_measure::is_measuring() && launch::filter().is_none_or(|it| name.contains(&it));
+        is_wanted.then(|| Session::announce(name)).is_some()
+    }
+
+    /// As [`Suite::compare`], for operations that take seconds. It takes five turns.
+    pub fn compare_long(&mut self, name: &str, mut sides: [Side<'_>; 2]) {
+        if !Suite::wants_long(name) {
             return;
         }
         let turn = |number: usize| {
@@ -68,33 +72,23 @@ impl Suite {
             }
             turn
         };
-        let times = (0..if sdrad_measure::is_measuring() { 5 } else { 1 }).map(turn).collect();
+        let times = (0..5).map(turn).collect();
         let turns = Turns { table: self.table, name: name.into(), baseline: sides[0].name, times };
-        if sdrad_measure::is_measuring() {
-            turns.row(target, |[_, subject]| subject).report();
-        }
+        self.add(turns.row(|[_, subject]| subject));
     }
 
-    /// Runs each side under criterion, and then all in turns. The first is the baseline.
+    /// Runs the second side under criterion, and then all in turns. The first is the baseline.
     /// Returns nothing if the row is filtered out, or this run only tests the benchmarks.
     pub fn take_turns<const N: usize>(
         &mut self,
         name: &str,
         mut sides: [Side<'_>; N],
     ) -> Option<Turns<N>> {
-        let mut selected = false;
-        let mut group = self.criterion.benchmark_group(name);
-        for side in &mut sides {
-            group.bench_function(side.name, |bencher| {
-                selected = true;
-                bencher.iter_custom(|rounds| side.time(rounds));
-            });
-        }
-        group.finish();
-        if !selected || !sdrad_measure::is_measuring() {
+        if !self.absolute.measure(name, |rounds| sides[1].time(rounds))
+            || !sdrad_measure::is_measuring()
+        {
             return None;
         }
-
         let Pace { turn, max_turns, patience } = self.pace;
         let rounds = sides.each_mut().map(|side| side.rounds_in(turn));
         let (mut times, start) = (Vec::new(), Instant::now());
@@ -125,19 +119,27 @@ impl<const N: usize> Turns<N> {
     }
 
     /// The row that compares the time which `subject` works out with the baseline's.
-    pub fn row(&self, target: &str, subject: impl Fn([f64; N]) -> f64) -> Row {
-        Row {
-            table: self.table,
-            name: self.name.clone(),
-            ratio: self.estimate(|turn| subject(turn) / turn[0]),
-            target: target.to_owned(),
-            columns: vec![
-                ("Time", time(self.estimate(&subject).median)),
-                ("Baseline", self.baseline.to_owned()),
-                ("Its time", time(self.estimate(|turn| turn[0]).median)),
-            ],
-        }
+    pub fn row(&self, subject: impl Fn([f64; N]) -> f64) -> Row {
+        let results =
+            [self.estimate(&subject), self.estimate(|turn| turn[0])].map(|it| time(it.median));
+        Row::new(
+            self.table,
+            &self.name,
+            self.baseline,
+            results,
+            self.estimate(|turn| subject(turn) / turn[0]),
+        )
     }
+}
+
+/// Whether domains get protection keys here. If not, it says that `rows` are left out.
+pub fn has_keys(rows: &str) -> bool {
+    let has_keys =
+        sdrad::Domain::new().protection().is_ok_and(|it| it.backend == sdrad::Backend::Pku);
+    if !has_keys {
+        eprintln!("Left out, for want of protection keys: {rows}");
+    }
+    has_keys
 }
 
 /// Keeps this thread, and the threads and processes that it starts, on its present CPU.

@@ -10,7 +10,7 @@ use sdrad_fixtures::fx_store;
 
 use super::{Side, Suite};
 
-/// The pages that the closure of a row with a target dirties, its stack's included.
+/// The pages that the closure of a small call dirties, its stack's included.
 const BUDGET: usize = 8;
 /// Enough resets for the pages that are no longer written to leave the hot set.
 const SETTLE: usize = 3 * 1024;
@@ -59,8 +59,11 @@ fn hot_pages(work: impl Fn() -> bool) -> usize {
     writable.iter().filter(|it| it.1 == key).map(|it| it.0.len() / size_of::<Page>()).sum()
 }
 
-/// The two rows with targets. The closure runs `extra`, and dirties the rest of the budget.
-pub fn against_targets(suite: &mut Suite, program: &str, extra: impl Fn()) {
+/// A throwaway domain and a crash. The closure runs `extra`, and dirties the rest of the budget.
+pub fn small_calls(suite: &mut Suite, program: &str, extra: impl Fn()) {
+    if !crate::has_keys("resets by the page") {
+        return;
+    }
     let dirtying = |pages: usize| {
         extra();
         dirty(pages)
@@ -69,18 +72,20 @@ pub fn against_targets(suite: &mut Suite, program: &str, extra: impl Fn()) {
     let pages = BUDGET.saturating_sub(used).max(1);
     let work = || dirtying(pages);
     let restored = hot_pages(work);
-    let mut report = |name: &str, target: &str, subject: Side<'_>| {
-        let sides: [Side<'_>; 2] = [Side::bare_signal(), subject];
-        if let Some(turns) = suite.take_turns(&format!("{name}: {program}"), sides) {
-            let mut row = turns.row(target, |[_, subject]| subject);
-            row.columns
-                .push(("Note", format!("dirties {} pages, restores {restored}", pages + used)));
-            row.report();
+    let mut report = |name: &str, subject: Side<'_>| {
+        if let Some(turns) =
+            suite.take_turns(&format!("{name}, with {program}"), [Side::bare_signal(), subject])
+        {
+            suite.add(
+                turns
+                    .row(|[_, subject]| subject)
+                    .with("pages dirtied/restored", format!("{}/{restored}", pages + used)),
+            );
         }
     };
 
     let throwaway = || assert!(Domain::new().call(work).expect("it succeeds"));
-    report("Warm `Domain::new().call(..)` and drop", "at most 0.75", Side::of("domain", throwaway));
+    report("A throwaway domain and its call", Side::of("domain", throwaway));
     let mut domain = Domain::new();
     let cycle = || {
         let crash = || {
@@ -91,15 +96,15 @@ pub fn against_targets(suite: &mut Suite, program: &str, extra: impl Fn()) {
         assert!(domain.call(crash).is_err());
         assert!(domain.call(work).expect("it succeeds"));
     };
-    report("Fault, `Err`, next call done", "at most 2", Side::of("domain", cycle));
+    report("A crash and the next call", Side::of("domain", cycle));
 }
 
 /// A call that fills a fresh block, in a domain of its own.
 pub fn large_allocation(suite: &mut Suite, program: &str) {
     let fill = || drop(black_box(vec![7_u8; 1 << 20]));
     let throwaway = Side::of("domain", || Domain::new().call(fill).expect("it succeeds"));
-    let name = format!("Throwaway call that fills 1 MiB of heap: {program}");
-    suite.compare(&name, "", Side::of("the direct call", fill), throwaway);
+    let name = format!("A throwaway domain that fills 1 MiB, with {program}");
+    suite.compare(&name, Side::of("the direct call", fill), throwaway);
 }
 
 /// The slope of a call and its reset, within the hot set's 1,024 pages and beyond them.
@@ -110,10 +115,11 @@ pub fn further_pages(suite: &mut Suite) {
         Side::of(name, move || then_reset(&mut domain, || dirty(pages)))
     };
     for (few, many) in [(BUDGET, 128), (1152, PAGES.len())] {
-        let name = format!("Each further dirty page, from {few} to {many}");
-        let sides: [Side<'_>; 3] = [Side::bare_signal(), side("few", few), side("many", many)];
+        let name =
+            format!("Each page that a call writes and a reset restores, from {few} to {many}");
+        let sides: [Side<'_>; 3] = [Side::bare_signal(), side("many", many), side("few", few)];
         if let Some(turns) = suite.take_turns(&name, sides) {
-            turns.row("", |[_, less, more]| (more - less) / (many - few) as f64).report();
+            suite.add(turns.row(|[_, more, less]| (more - less) / (many - few) as f64));
         }
     }
 }

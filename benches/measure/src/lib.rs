@@ -2,14 +2,23 @@
 
 #![deny(unsafe_code)]
 
+mod absolute;
 mod machine;
 pub mod report;
+mod results;
+mod terminal;
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
-use std::{fmt, fs};
+
+use serde::{Deserialize, Serialize};
+
+pub use absolute::Absolute;
+pub use results::{Results, Session};
 
 /// A median, with its 95% confidence interval.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
     /// The lower end.
     pub low: f64,
@@ -34,65 +43,72 @@ impl Estimate {
     }
 }
 
-/// As a ratio, in the form that the chart reads from a row's `Helper process` column.
+/// As a ratio, with how far its interval reaches.
 impl fmt::Display for Estimate {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:.3}× ({:.3} to {:.3})", self.median, self.low, self.high)
+        let decimals = [100.0, 10.0, 2.0].into_iter().filter(|bound| self.median < *bound).count();
+        let reach = (self.high - self.median).max(self.median - self.low) / self.median.abs();
+        let precision = usize::from(reach < 0.0995);
+        write!(formatter, "{:.decimals$} ±{:.precision$}%", self.median, 100.0 * reach)
     }
 }
 
-/// One row of a table in docs/performance.md.
-#[derive(Clone, Debug)]
+/// One comparison.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
-    /// The table: `client`, `server`, `libraries`, `studies`, `calls`, `data`, `sharing`,
-    /// `policy`, `scan` or `process`.
-    pub table: &'static str,
+    /// The group that it is shown in.
+    pub table: String,
     /// What was measured.
     pub name: String,
-    /// The subject over its baseline, from the same run.
+    /// Its result, with the unit.
+    pub result: String,
+    /// What it is compared with.
+    pub baseline: String,
+    /// The result of that.
+    pub baselines_result: String,
+    /// The first result over the second, turn by turn.
     pub ratio: Estimate,
-    /// Such as `at least 0.97` or `at most 1.35`. Empty if there is none.
-    pub target: String,
-    /// Further columns, each with its heading. A row may leave out some of its table's.
-    pub columns: Vec<(&'static str, String)>,
+    /// The same for a helper process in the place of the domain.
+    pub helper: Option<Estimate>,
+    /// Further figures, by their names.
+    pub details: BTreeMap<String, String>,
 }
 
 impl Row {
-    /// Prints the row, and stores it in place of the last one of its name. It records the
-    /// machine too.
-    pub fn report(&self) {
-        let Estimate { low, median, high } = self.ratio;
-        let columns = || self.columns.iter();
-        let target = if self.target.is_empty() { "none" } else { &self.target };
-        let rest: String =
-            columns().map(|(heading, value)| format!(", {heading} {value}")).collect();
-        println!(
-            "ratio {}: {median:.3} ({low:.3} to {high:.3}), target {target}{rest}\n",
-            self.name
-        );
-
-        let rest: String =
-            columns().map(|(heading, value)| format!("\t{heading}\t{value}")).collect();
-        let line = format!("{}\t{low}\t{median}\t{high}\t{}{rest}", self.name, self.target);
-        let path = folder().join(format!("{}.tsv", self.table));
-        let old = fs::read_to_string(&path).unwrap_or_default();
-        let mut lines: Vec<&str> = old.lines().collect();
-        match lines.iter().position(|it| it.split('\t').next() == Some(&self.name)) {
-            Some(index) => lines[index] = &line,
-            None => lines.push(&line),
+    /// `results` are the subject's and the baseline's.
+    pub fn new(
+        table: &str,
+        name: &str,
+        baseline: &str,
+        results: [String; 2],
+        ratio: Estimate,
+    ) -> Row {
+        let [result, baselines_result] = results;
+        let (table, name, baseline) = (table.into(), name.into(), baseline.into());
+        Row {
+            table,
+            name,
+            result,
+            baseline,
+            baselines_result,
+            ratio,
+            helper: None,
+            details: BTreeMap::new(),
         }
-        fs::create_dir_all(folder())
-            .and_then(|()| fs::write(folder().join(machine::FILE), machine::describe()))
-            .and_then(|()| fs::write(&path, lines.join("\n") + "\n"))
-            .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+    }
+
+    /// Adds a further figure.
+    pub fn with(mut self, name: &str, figure: String) -> Row {
+        self.details.insert(name.into(), figure);
+        self
     }
 }
 
-/// Where the rows are kept: `results` in the folder of the profile that built this program.
-pub fn folder() -> PathBuf {
+/// The folder of the profile that built this program.
+fn profile_folder() -> PathBuf {
     let program = std::env::current_exe().expect("/proc is mounted");
     let is_profile = |folder: &&std::path::Path| folder.join("deps").is_dir();
-    program.ancestors().find(is_profile).expect("Cargo built this program").join("results")
+    program.ancestors().find(is_profile).expect("Cargo built this program").to_owned()
 }
 
 /// Whether `cargo bench` started this program to measure, and not to test or list its rows.
@@ -103,7 +119,7 @@ pub fn is_measuring() -> bool {
 
 /// The folder that holds Cargo's profiles, this program's among them.
 pub fn target_folder() -> PathBuf {
-    folder().ancestors().nth(2).expect("a profile's folder has a parent").to_owned()
+    profile_folder().parent().expect("a profile's folder has a parent").to_owned()
 }
 
 /// A time in nanoseconds, to three digits and in the unit that suits it.
@@ -129,6 +145,12 @@ mod tests {
     fn interval_of_few_samples_spans_them_all() {
         assert_eq!(Estimate::of([2.0]), Estimate { low: 2.0, median: 2.0, high: 2.0 });
         assert_eq!(Estimate::of([3.0, 1.0, 2.0]), Estimate { low: 1.0, median: 2.0, high: 3.0 });
+    }
+
+    #[test]
+    fn ratio_shows_the_longer_side_of_its_interval() {
+        let show = |low, median, high| Estimate { low, median, high }.to_string();
+        assert_eq!([show(0.98, 1.0, 1.005), show(20.0, 25.0, 26.0)], ["1.000 ±2.0%", "25.0 ±20%"]);
     }
 
     #[test]

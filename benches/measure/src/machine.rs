@@ -5,9 +5,6 @@
 use std::ffi::{CStr, c_char};
 use std::fs;
 
-/// The description's file, beside the rows.
-pub const FILE: &str = "machine.txt";
-
 unsafe extern "C" {
     safe fn gnu_get_libc_version() -> *const c_char;
 }

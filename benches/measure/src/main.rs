@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
+use sdrad_measure::Results;
 use sdrad_measure::report::{self, Report};
 
 fn main() -> ExitCode {
@@ -21,7 +22,7 @@ fn run() -> Result<(), String> {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let old = fs::read_to_string(docs.join("performance.md"))
         .map_err(|error| format!("cannot read docs/performance.md: {error}"))?;
-    let results = sdrad_measure::target_folder().join("release/results");
+    let results = Results::read(&Results::path())?;
     let Report { page, chart } = report::render(&old, &results)?;
     for (name, text) in [("performance.svg", chart), ("performance.md", page)] {
         fs::write(docs.join(name), text)

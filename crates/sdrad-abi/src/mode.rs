@@ -12,8 +12,8 @@ pub enum Backend {
     Auto,
     /// Protection keys, in the host's own process.
     Pku,
-    /// A child process for each domain. It needs no special CPU, is much slower, and cannot be
-    /// [hardened](struct.Builder.html#method.hardened) or [private](struct.Builder.html#method.private).
+    /// A child process for each domain. It needs no special CPU, each call is much slower, and it
+    /// cannot be [private](struct.Builder.html#method.private).
     Process,
 }
 

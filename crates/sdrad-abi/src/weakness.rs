@@ -49,6 +49,8 @@ pub enum Weakness {
     UnscannedLoads,
     /// The CPU has registers and encodings that this version does not know.
     UnknownRegisters,
+    /// The domain [shares its key](struct.Builder.html#method.share_key) with the others of its pool.
+    SharedKey,
 }
 
 impl fmt::Display for Weakness {
@@ -82,6 +84,10 @@ impl fmt::Display for Weakness {
                 f,
                 "an instruction in {file} now raises SIGILL, which the runtime handles; do not run \
                  it on a thread that had blocked that signal before the first hardened domain"
+            ),
+            Weakness::SharedKey => f.write_str(
+                "the domains of this pool share one key, so each can read and damage the others' memory, \
+                 buffers and grants unnoticed; do without `share_key`",
             ),
             Weakness::UnscannedLoads => f.write_str(
                 "what a static program loads with `dlopen` is not scanned; link it dynamically",

@@ -15,6 +15,7 @@ use sdrad_base::os;
 use sdrad_sys::layout;
 
 use crate::elsewhere::Elsewhere;
+use crate::stall::Stalls;
 
 /// How long a thread sleeps between two polls of another's state.
 pub const POLL: Duration = Duration::from_micros(50);
@@ -79,6 +80,7 @@ pub struct ThreadControl {
     kicking: Mutex<()>,
     /// The control block of the child domain that this thread is running.
     inner: Mutex<Option<Arc<ThreadControl>>>,
+    pub(crate) stalls: Stalls,
 }
 
 const _: () = {
@@ -163,8 +165,11 @@ impl ThreadControl {
         self.expire_inner_if(|| self.call() == Some(call));
     }
 
-    pub fn set_inner(&self, inner: Option<Arc<ThreadControl>>) {
-        *os::lock(&self.inner) = inner;
+    pub fn set_inner(self: &Arc<Self>, inner: Option<Arc<ThreadControl>>) {
+        let mut slot = os::lock(&self.inner);
+        slot.as_ref().inspect(|old| old.stalls.set_outer(None));
+        inner.as_ref().inspect(|new| new.stalls.set_outer(Some(self)));
+        *slot = inner;
     }
 
     /// Ends the call of the child domain that this thread is running. It misses a call that is just
@@ -227,11 +232,7 @@ impl ThreadControl {
     pub fn request_interrupt(&self, least: State) -> bool {
         let _kicking = os::lock(&self.kicking);
         self.flag();
-        if os::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_err() {
-            // A filter installed since the start has taken the barrier away. A
-            // store leaves the other CPU's buffer in far less time than this.
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
+        barrier();
         let busy = self.state.load(Acquire) >= least as u8;
         if busy {
             sdrad_sys::sdrad_kick(self.host_tid.load(Relaxed));
@@ -247,6 +248,15 @@ impl ThreadControl {
         drop(kicking);
         // Pending signals are delivered on the way back from any system call.
         os::tid();
+    }
+}
+
+/// Afterwards each other thread has seen this one's stores, or this one sees that thread's state.
+pub(crate) fn barrier() {
+    if os::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_err() {
+        // A filter installed since the start has taken the barrier away. A
+        // store leaves the other CPU's buffer in far less time than this.
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 

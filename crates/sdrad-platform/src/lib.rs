@@ -32,6 +32,7 @@ pub mod runtime;
 pub mod seam;
 pub mod secret;
 mod space;
+mod stall;
 pub mod watchdog;
 pub mod worker;
 

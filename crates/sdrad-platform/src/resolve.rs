@@ -32,6 +32,11 @@ enum Reason {
 }
 
 impl Selection {
+    /// Whether nobody has asked for its platform.
+    pub fn is_the_machines(&self) -> bool {
+        matches!(self.reason, Reason::Machine(_))
+    }
+
     pub fn reason(&self) -> String {
         match self.reason {
             Reason::Asked => "the program asked for it".into(),

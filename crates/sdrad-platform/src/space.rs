@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::num::NonZero;
 use std::ops::{Deref, Range};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -117,6 +118,11 @@ impl Space {
         self.inner.check()
     }
 
+    /// See [`AddressSpace::share_key`].
+    pub fn share_key(&self, group: Option<NonZero<u64>>) -> Result<(), Error> {
+        Arc::clone(&self.inner).share_key(group)
+    }
+
     /// See [`AddressSpace::halt`].
     #[inline]
     pub fn halt(&self) {
@@ -187,6 +193,17 @@ impl Space {
             Some(platform) => platform.protect(&pages, protection),
             None => pages.protect(protection, self.monitor_key),
         }
+    }
+
+    /// See [`AddressSpace::protect_pristine`].
+    pub fn protect_pristine(&self, range: &Range<usize>, protection: c_int) -> Result<(), Errno> {
+        assert_eq!(protection & libc::PROT_WRITE, 0);
+        self.inner.protect_pristine(&self.arena.pages(range), protection)
+    }
+
+    /// See [`AddressSpace::note_pristine`].
+    pub fn note_pristine(&self, range: &Range<usize>) {
+        self.inner.note_pristine(&self.arena.pages(range));
     }
 
     /// See [`AddressSpace::protect_for_monitor`].

@@ -58,7 +58,7 @@ struct Watch {
     limit: Limit,
     /// The call in progress, and when it was first seen.
     seen: Option<(u64, Instant)>,
-    /// The first reading of its CPU time.
+    /// The first reading of its CPU time, or of the time that it has waited for a key.
     used: Option<Duration>,
 }
 
@@ -191,7 +191,13 @@ impl Watch {
         let since = self.seen.filter(|seen| seen.0 == call).map(|seen| seen.1);
         (self.seen, self.used) = (Some((call, since.unwrap_or(now))), since.and(self.used));
         let left = match &mut self.limit {
-            Limit::Timeout(limit) => limit.saturating_sub(now - since.unwrap_or(now)),
+            Limit::Timeout(limit) => match self.control.stalls.total() {
+                Some(all) => {
+                    let stalled = all.saturating_sub(*self.used.get_or_insert(all));
+                    limit.saturating_add(stalled).saturating_sub(now - since.unwrap_or(now))
+                }
+                None => Duration::from_millis(1),
+            },
             Limit::CpuTime(..) if since.is_none() => pause,
             Limit::CpuTime(limit, clock) => {
                 let used = clock();
@@ -207,7 +213,8 @@ impl Watch {
             self.control.expire(call, self.limit.expiry());
             return pause;
         }
-        left.min(pause)
+        // A call that stalls just short of its limit must not keep this thread busy.
+        left.clamp(Duration::from_micros(200).min(pause), pause)
     }
 }
 

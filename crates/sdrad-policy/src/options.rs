@@ -1,5 +1,6 @@
 //! Host or domain: the options of a domain, and how a parent sends those of its child.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use sdrad_abi::mode::{Backend, HostAccess, Mode};
@@ -66,6 +67,8 @@ pub struct Options {
     pub forwards_logs: Option<bool>,
     /// For standard output and standard error.
     pub streams: [Stdio; 2],
+    /// The domains with the same number share one protection key.
+    pub key_group: Option<NonZero<u64>>,
 }
 
 sdrad_abi::record! {
@@ -95,6 +98,7 @@ impl Options {
         rewind_depth: 1,
         forwards_logs: None,
         streams: [Stdio::Inherit; 2],
+        key_group: None,
     };
 
     /// In a parent: the options as the monitor takes them.
@@ -114,6 +118,10 @@ impl Options {
                 "a child cannot have streams of its own",
             )
             .help("capture or discard those of the outermost domain"));
+        }
+        if self.key_group.is_some() {
+            return Err(Error::new(ErrorKind::Unsupported, "children cannot share a key")
+                .help("make that pool in the host"));
         }
         let policy = self.policy.as_ref().map(|it| TermsWire::new(it.terms())).transpose()?;
         let wire = OptionsWire {
@@ -149,6 +157,7 @@ impl Options {
             rewind_depth: wire.rewind_depth.max(1),
             forwards_logs: wire.forwards_logs,
             streams: [Stdio::Inherit; 2],
+            key_group: None,
         })
     }
 }

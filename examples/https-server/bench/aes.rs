@@ -8,7 +8,7 @@ use sdrad_https_server::vault::{Key, Nonce, Vault};
 
 use crate::{Bench, Pair};
 
-const SIZES: [usize; 8] = [16, 64, 256, 1 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10];
+const SIZES: [usize; 4] = [64, 1 << 10, 16 << 10, 64 << 10];
 const STARTS: usize = 40;
 const TURNS: usize = 40;
 
@@ -19,8 +19,7 @@ pub fn measure(bench: &Bench) {
         if bench.wants(&name) {
             let samples: Vec<Pair> =
                 (0..bench.count(STARTS)).map(|_| sample(bench, size)).collect();
-            let target = if size >= 32 << 10 { "at most 1.02" } else { "" };
-            bench.report(name, target, &samples, sdrad_measure::time, None);
+            bench.report(name, "secrets", &samples, sdrad_measure::time, None);
         }
     }
 }

@@ -49,9 +49,8 @@ pub fn measure(bench: &Bench) {
         let busy = rates.iter().zip(&costs).map(|(rate, cost)| rate.unprotected * cost.unprotected);
         let note = format!("the server is {:.0}% busy", Estimate::of(busy).median / 1e7);
         let [throughput, cpu] = names;
-        let target = if load.keep_alive { "at least 0.97" } else { "" };
-        bench.report(throughput, target, &rates, |it| format!("{:.2}k/s", it / 1e3), Some(note));
-        bench.report(cpu, "", &costs, sdrad_measure::time, Some("for each request".into()));
+        bench.report(throughput, "secrets", &rates, |it| format!("{:.2}k/s", it / 1e3), Some(note));
+        bench.report(cpu, "details", &costs, sdrad_measure::time, Some("for each request".into()));
     }
 }
 

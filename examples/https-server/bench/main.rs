@@ -8,13 +8,15 @@
 mod aes;
 mod https;
 
+use std::cell::RefCell;
 use std::env;
 
-use sdrad_measure::{Estimate, Row};
+use sdrad_measure::{Estimate, Row, Session};
 
 struct Bench {
     filter: String,
     quick: bool,
+    session: RefCell<Session>,
 }
 
 /// Two values of one measure.
@@ -26,7 +28,7 @@ struct Pair {
 
 impl Bench {
     fn wants(&self, name: &str) -> bool {
-        name.contains(&self.filter)
+        name.contains(&self.filter).then(|| Session::announce(name)).is_some()
     }
 
     fn count(&self, full: usize) -> usize {
@@ -37,22 +39,22 @@ impl Bench {
     fn report(
         &self,
         name: String,
-        target: &str,
+        table: &str,
         samples: &[Pair],
         show: fn(f64) -> String,
         note: Option<String>,
     ) {
         let estimate = |of: fn(&Pair) -> f64| Estimate::of(samples.iter().map(of));
         let ratio = estimate(|it| it.protected / it.unprotected);
-        let mut columns = vec![
-            ("Protected", show(estimate(|it| it.protected).median)),
-            ("Unprotected", show(estimate(|it| it.unprotected).median)),
-        ];
-        columns.extend(note.map(|note| ("Note", note)));
         if self.quick {
             return println!("checked {name}: {ratio}");
         }
-        Row { table: "studies", name, ratio, target: target.into(), columns }.report();
+        let results =
+            [show(estimate(|it| it.protected).median), show(estimate(|it| it.unprotected).median)];
+        let row = Row::new(table, &name, "no protection", results, ratio);
+        self.session
+            .borrow_mut()
+            .add(note.into_iter().fold(row, |row, note| row.with("note", note)));
     }
 }
 
@@ -80,6 +82,7 @@ fn main() {
         env::args().skip(1).partition(|argument| argument.starts_with("--"));
     let bench = Bench {
         filter: filters.into_iter().next().unwrap_or_default(),
+        session: RefCell::default(),
         quick: flags.iter().any(|flag| flag == "--quick"),
     };
     https::measure(&bench);

@@ -1,106 +1,113 @@
 //! Compares libmemcached called directly, in a domain, and in a helper process.
 //!
-//! `cargo run --release -p sdrad-memcached-client --bin memcached-client-bench -- [FILTER] [--quick]`
-//!
-//! It runs the rows whose names contain `FILTER`. `--quick` only shows that they work, and
-//! stores nothing.
+//! `cargo bench --bench memcached` runs it, with criterion's arguments. docs/performance.md lists the
+//! variables that choose the server and the workload. `--check [FILTER]` only shows that the rows whose
+//! names contain `FILTER` work, and stores nothing.
 
 #![deny(unsafe_code)]
 
 mod helper;
 mod os;
+mod settings;
 mod turns;
 mod workload;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sdrad::Backend;
+use sdrad_measure::{Absolute, Session};
 use sdrad_memcached_client::{Direct, Protocol, Server};
 
+use settings::Settings;
 use turns::Case;
 use workload::{Mix, Records};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
-const USAGE: &str = "usage: memcached-client-bench [FILTER] [--quick]";
-
-/// If loading the records is slow, the rows are shortened so that the run still fits in this.
-const BUDGET: Duration = Duration::from_secs(140);
-
-/// The name, the mix, the target, and the seconds for each protocol.
-const WORKLOADS: [(&str, Mix, &str, u64); 4] = [
-    ("YCSB A", Mix::Reads(0.5), "", 8),
-    ("YCSB B", Mix::Reads(0.95), "at least 0.97", 20),
-    ("YCSB C", Mix::Reads(1.0), "", 8),
-    ("Multi-get", Mix::MultiGet, "", 10),
-];
-
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let outcome: Result<()> = match arguments.iter().map(String::as_str).collect::<Vec<&str>>()[..]
-    {
+    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<&str>>()[..] {
         [helper::FLAG, address, protocol] => helper::serve(address, protocol),
-        [] => run("", false),
-        ["--quick"] => run("", true),
-        [filter, "--quick"] | ["--quick", filter] => run(filter, true),
-        [filter] if !filter.starts_with("--") => run(filter, false),
-        _ => Err(USAGE.into()),
+        ["--check"] => run(Some("")),
+        ["--check", filter] => run(Some(filter)),
+        _ => run(None),
     };
     outcome
-        .inspect_err(|error| eprintln!("{error}"))
+        .inspect_err(|error| eprintln!("error: {error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn cases(quick: bool) -> impl Iterator<Item = Case> {
-    let duration = move |seconds: u64| Duration::from_secs(if quick { 0 } else { seconds });
-    let in_process: Case = Case {
-        name: "YCSB B, text, process back end".into(),
-        target: "",
-        mix: Mix::Reads(0.95),
-        protocol: Protocol::Text,
-        backend: Backend::Process,
-        duration: duration(8),
-    };
-    let usual = WORKLOADS.into_iter().flat_map(move |(name, mix, target, seconds)| {
-        [Protocol::Text, Protocol::Binary].map(|protocol| Case {
-            name: format!("{name}, {}", helper::name_of(protocol)),
-            target,
+fn cases(settings: &Settings) -> Vec<Case> {
+    // Each has its name, its mix, and its seconds for each protocol. The second is the main one.
+    let mut workloads = vec![
+        ("YCSB A".to_owned(), Mix::Reads(0.5), 10),
+        ("YCSB B".into(), Mix::Reads(0.95), 10),
+        ("YCSB C".into(), Mix::Reads(1.0), 5),
+    ];
+    workloads.extend(settings.fits_multi_get().then(|| ("Multi-get".into(), Mix::MultiGet, 5)));
+    let own =
+        settings.reads.map(|share| (format!("{:.1}% reads", 100.0 * share), Mix::Reads(share), 10));
+    let main = own.clone().unwrap_or_else(|| workloads[1].clone());
+    let case =
+        |(name, mix, seconds): (String, Mix, u64), protocol: Protocol, backend: Backend| Case {
+            table: if settings.is_custom() { "custom" } else { "client" },
+            name: format!(
+                "{name}, {}{}",
+                helper::name_of(protocol),
+                if backend == Backend::Process { ", process back end" } else { "" }
+            ),
             mix,
             protocol,
-            backend: Backend::Auto,
-            duration: duration(seconds),
-        })
-    });
-    usual.chain([in_process])
+            backend,
+            duration: Duration::from_secs(seconds),
+        };
+    let both = |workload: (String, Mix, u64)| {
+        [Protocol::Text, Protocol::Binary].map(|it| case(workload.clone(), it, Backend::Auto))
+    };
+    let usual = own.map_or(workloads, |own| vec![own]).into_iter().flat_map(both);
+    usual.chain([case(main, Protocol::Text, Backend::Process)]).collect()
 }
 
-fn run(filter: &str, quick: bool) -> Result<()> {
-    let start = Instant::now();
-    let cases: Vec<Case> = cases(quick).filter(|case| case.name.contains(filter)).collect();
-    if cases.is_empty() {
-        // Not an error, since `cargo bench` gives one filter to every benchmark.
-        eprintln!("no row of the client's has {filter:?} in its name");
-        return Ok(());
-    }
-
-    // The helper shares the client's CPU, where a switch to it needs no interrupt.
+/// With a filter to `check`, it measures nothing.
+fn run(check: Option<&str>) -> Result<()> {
+    let settings = Settings::read()?;
+    // The helper and a domain's process share the client's CPU, where a switch needs no interrupt.
     let cpus = os::cpus()?;
     os::pin(cpus[0])?;
-    let server = Server::start()?;
+    let server = settings.server.is_none().then(Server::start).transpose()?;
+    let address =
+        settings.server.or(server.as_ref().map(Server::address)).ok_or("there is no server")?;
     os::pin(cpus[1 % cpus.len()])?;
 
-    let count = if quick { 500 } else { 100_000 };
-    let mut records = Records::load(&mut Direct::new(server.address(), Protocol::Text), count)?;
-    let planned: Duration = cases.iter().map(|case| case.duration).sum();
-    let share = BUDGET.saturating_sub(start.elapsed()).div_duration_f64(planned).min(1.0);
-    for mut case in cases {
-        case.duration = case.duration.mul_f64(share);
-        let row = turns::measure(&case, server.address(), &mut records)?;
-        if quick {
+    let count = settings.keys.unwrap_or(if check.is_some() { 500 } else { 100_000 });
+    let load = || {
+        Records::load(
+            &mut Direct::new(address, Protocol::Text),
+            count,
+            settings.value_size.unwrap_or(1024),
+        )
+    };
+    let mut records =
+        load().map_err(|error| format!("cannot fill the server at {address}: {error}"))?;
+    if let Some(filter) = check {
+        for case in cases(&settings).into_iter().filter(|case| case.name.contains(filter)) {
+            let row =
+                turns::measure(&Case { duration: Duration::ZERO, ..case }, address, &mut records)?;
             println!("{}: every value verified", row.name);
-        } else {
-            row.report();
+        }
+        return Ok(());
+    }
+    let (mut absolute, mut session) = (Absolute::default(), Session::default());
+    for case in cases(&settings) {
+        if turns::measure_alone(&mut absolute, &case, address, &mut records)?
+            && sdrad_measure::is_measuring()
+        {
+            Session::announce(&format!(
+                "{} beside direct calls, for {:?}",
+                case.name, case.duration
+            ));
+            session.add(turns::measure(&case, address, &mut records)?);
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use sdrad_measure::{Estimate, Row, time};
+use sdrad_measure::{Absolute, Estimate, Row, time};
 use sdrad_memcached_client::{Client, Direct, Isolated, Protocol};
 
 use crate::helper::Helper;
@@ -57,7 +57,7 @@ impl Side {
 
     /// Over all turns, so it includes the rare slow ones that a median leaves out.
     fn per_second(&self) -> String {
-        format!("{:.0}", 1e9 * self.elapsed.len() as f64 / self.elapsed.iter().sum::<f64>())
+        format!("{:.1}k/s", 1e6 * self.elapsed.len() as f64 / self.elapsed.iter().sum::<f64>())
     }
 
     fn percentiles(&mut self) -> String {
@@ -73,8 +73,8 @@ impl Side {
 
 /// What one row measures.
 pub struct Case {
+    pub table: &'static str,
     pub name: String,
-    pub target: &'static str,
     pub mix: Mix,
     pub protocol: Protocol,
     pub backend: sdrad::Backend,
@@ -106,20 +106,35 @@ pub fn measure(case: &Case, address: SocketAddr, records: &mut Records) -> Resul
     }
 
     let [mut direct, mut domain, mut helper] = sides;
-    Ok(Row {
-        table: "client",
-        name: case.name.clone(),
-        ratio: domain.throughput_over(&direct),
-        target: case.target.into(),
-        columns: vec![
-            ("Direct ops/s", direct.per_second()),
-            ("Domain ops/s", domain.per_second()),
-            ("Helper process", helper.throughput_over(&direct).to_string()),
-            ("Direct p50/p99/p99.9", direct.percentiles()),
-            ("Domain p50/p99/p99.9", domain.percentiles()),
-            ("Helper p50/p99/p99.9", helper.percentiles()),
-            ("Direct CPU/op", direct.cpu_per_operation()),
-            ("Domain CPU/op", domain.cpu_per_operation()),
-        ],
-    })
+    let results = [domain.per_second(), direct.per_second()];
+    let row =
+        Row::new(case.table, &case.name, "direct calls", results, domain.throughput_over(&direct));
+    Ok(Row { helper: Some(helper.throughput_over(&direct)), ..row }
+        .with("p50/p99/p99.9, direct", direct.percentiles())
+        .with("p50/p99/p99.9, domain", domain.percentiles())
+        .with("p50/p99/p99.9, helper", helper.percentiles())
+        .with(
+            "host's CPU per operation, domain/direct",
+            format!("{}/{}", domain.cpu_per_operation(), direct.cpu_per_operation()),
+        ))
+}
+
+/// Has criterion time the domain's operations. Returns whether its filter has chosen the case.
+pub fn measure_alone(
+    absolute: &mut Absolute,
+    case: &Case,
+    address: SocketAddr,
+    records: &mut Records,
+) -> Result<bool> {
+    let (mut client, mut outcome) = (Isolated::on(case.backend, address, case.protocol)?, Ok(()));
+    let mut operations = workload::operations(case.mix, records.count());
+    let is_chosen = absolute.measure(&case.name, |rounds| {
+        let (plan, start) =
+            (operations.by_ref().take(rounds as usize).collect::<Vec<_>>(), Instant::now());
+        if outcome.is_ok() {
+            outcome = plan.iter().try_for_each(|operation| records.apply(&mut client, operation));
+        }
+        start.elapsed()
+    });
+    outcome.map(|()| is_chosen)
 }

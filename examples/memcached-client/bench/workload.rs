@@ -11,7 +11,6 @@ use crate::Result;
 
 /// The keys in a multi-get.
 pub const BATCH: usize = 16;
-const VALUE_SIZE: usize = 1024;
 /// YCSB's constant.
 const SKEW: f64 = 0.99;
 /// Odd, so that multiplying by it scatters numbers and keeps them distinct.
@@ -47,14 +46,20 @@ pub fn operations(mix: Mix, records: usize) -> impl Iterator<Item = Operation> {
 pub struct Records {
     keys: Vec<String>,
     versions: Vec<u32>,
+    /// Room for one value.
+    value: Vec<u8>,
 }
 
 impl Records {
     /// Stores `count` records in the server.
-    pub fn load(client: &mut dyn Client, count: usize) -> Result<Records> {
-        let key = |record: usize| format!("user{:020}", (record as u64).wrapping_mul(SCATTER));
-        let mut records: Records =
-            Records { keys: (0..count).map(key).collect(), versions: vec![0; count] };
+    pub fn load(client: &mut dyn Client, count: usize, value_size: usize) -> Result<Records> {
+        let key =
+            |record: usize| format!("sdrad-bench:{:016x}", (record as u64).wrapping_mul(SCATTER));
+        let mut records: Records = Records {
+            keys: (0..count).map(key).collect(),
+            versions: vec![0; count],
+            value: vec![0; value_size],
+        };
         (0..count).try_for_each(|record| records.apply(client, &Operation::Update(record)))?;
         Ok(records)
     }
@@ -69,7 +74,8 @@ impl Records {
             Operation::Read(record) => self.verify(record, client.get(self.key(record))?),
             Operation::Update(record) => {
                 self.versions[record] += 1;
-                Ok(client.set(self.key(record), self.value(record).as_flattened())?)
+                self.make_value(record);
+                Ok(client.set(self.key(record), &self.value)?)
             }
             Operation::ReadMany(records) => client
                 .get_many(&records.map(|record| self.key(record)))?
@@ -83,17 +89,27 @@ impl Records {
     }
 
     /// Cheap to make, so that checking does not dilute the difference between the sides.
-    fn value(&self, record: usize) -> [[u8; 8]; VALUE_SIZE / 8] {
+    fn make_value(&mut self, record: usize) {
         let identity = (record as u64) << 32 | u64::from(self.versions[record]);
         let seed = identity.wrapping_mul(SCATTER);
-        array::from_fn(|word| seed.wrapping_add(word as u64).to_ne_bytes())
+        let (words, rest) = self.value.as_chunks_mut::<8>();
+        words
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(word, at)| *word = seed.wrapping_add(at).to_ne_bytes());
+        rest.copy_from_slice(&seed.to_ne_bytes()[..rest.len()]);
     }
 
-    fn verify(&self, record: usize, value: Option<&[u8]>) -> Result<()> {
-        if value == Some(self.value(record).as_flattened()) {
+    fn verify(&mut self, record: usize, value: Option<&[u8]>) -> Result<()> {
+        self.make_value(record);
+        if value == Some(&self.value) {
             return Ok(());
         }
-        let got = if value.is_some() { "another value" } else { "a miss" };
+        let got = if value.is_some() {
+            "another value"
+        } else {
+            "a miss; the server needs room for all values"
+        };
         let (key, version) = (&self.keys[record], self.versions[record]);
         Err(format!("expected version {version} of {key}, and got {got}").into())
     }

@@ -276,17 +276,49 @@ const BENCH: &str = env!("CARGO_BIN_EXE_memcached-client-bench");
 
 #[test]
 fn quick_benchmark_runs_every_row_and_stores_nothing() {
-    let stored = || fs::read(sdrad_measure::folder().join("client.tsv")).ok();
+    let stored = || fs::read(sdrad_measure::Results::path()).ok();
     let before = stored();
-    let (code, rows, message) = run(BENCH, &["--quick"]);
+    let (code, rows, message) = run(BENCH, &["--check"]);
     assert_eq!((code, rows.lines().count()), (Some(0), 9), "{rows}{message}");
-    assert_eq!(run(BENCH, &["B, bin", "--quick"]).1, "YCSB B, binary: every value verified\n");
+    assert_eq!(run(BENCH, &["--check", "B, bin"]).1, "YCSB B, binary: every value verified\n");
     assert_eq!(stored(), before);
 }
 
 #[test]
+fn benchmark_takes_the_users_server_and_workload() {
+    let server = Server::start().unwrap();
+    let run = |reads: &str| {
+        let variables = [
+            ("SERVER", &*server.address().to_string()),
+            ("KEYS", "7"),
+            ("VALUE_SIZE", " 100003 "),
+            ("READS", reads),
+        ];
+        let variables =
+            variables.map(|(name, value)| (format!("SDRAD_BENCH_{name}"), value.to_owned()));
+        Command::new(BENCH)
+            .args(["--check", "text"])
+            .envs(variables)
+            .env("PATH", "/nonexistent")
+            .output()
+            .unwrap()
+    };
+    let rows = String::from_utf8(run("0.25").stdout).unwrap();
+    assert_eq!(
+        rows,
+        "25.0% reads, text: every value verified\n25.0% reads, text, process back end: every value verified\n"
+    );
+    let mut client = Direct::new(server.address(), Protocol::Text);
+    assert_eq!(client.get(b"sdrad-bench:0000000000000000").unwrap().unwrap().len(), 100_003);
+    assert!(
+        String::from_utf8_lossy(&run("95%").stderr)
+            .contains("SDRAD_BENCH_READS is \"95%\"; give a number from 0 to 1")
+    );
+}
+
+#[test]
 fn benchmark_says_how_to_install_the_server() {
-    let output = Command::new(BENCH).arg("--quick").env("PATH", "/nonexistent").output().unwrap();
+    let output = Command::new(BENCH).arg("--check").env("PATH", "/nonexistent").output().unwrap();
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("apt install memcached"));
 }

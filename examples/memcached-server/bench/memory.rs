@@ -1,13 +1,11 @@
 //! Host: resident memory with a full cache.
 
-use std::array;
-
-use sdrad_measure::Estimate;
+use sdrad_measure::{Estimate, Row};
 use sdrad_memcached_server::{Load, Protocol, Server, VALUE_SIZE};
 
 use crate::Bench;
 
-pub fn measure(bench: &Bench) -> (Estimate, [String; 9]) {
+pub fn measure(bench: &Bench) -> Row {
     let items = bench.choose((1 << 30) / VALUE_SIZE as u32, 500);
     // One at a time, so that neither's Pss is lowered by sharing pages with the other.
     let sample = |mode: &str| {
@@ -21,12 +19,11 @@ pub fn measure(bench: &Bench) -> (Estimate, [String; 9]) {
     let mebibytes = |side: usize, field: usize| {
         Estimate::of(pairs.iter().map(|pair| pair[side][field])).median / f64::from(1 << 20)
     };
-    let mut values = array::from_fn(|_| String::new());
-    values[0] = format!("{:.1} MiB", mebibytes(0, 0));
-    values[1] = format!("{:.1} MiB", mebibytes(1, 0));
-    values[8] = format!("{:.1}/{:.1} MiB", mebibytes(0, 1), mebibytes(1, 1));
-    (
-        Estimate::of(pairs.iter().map(|[protected, unprotected]| protected[0] / unprotected[0])),
-        values,
+    let results = [0, 1].map(|side| format!("{:.1} MiB", mebibytes(side, 0)));
+    let ratio =
+        Estimate::of(pairs.iter().map(|[protected, unprotected]| protected[0] / unprotected[0]));
+    Row::new("server", "", "no protection", results, ratio).with(
+        "Pss, protected/unprotected",
+        format!("{:.1}/{:.1} MiB", mebibytes(0, 1), mebibytes(1, 1)),
     )
 }

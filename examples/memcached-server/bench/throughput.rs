@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use sdrad_measure::{Estimate, time};
+use sdrad_measure::{Estimate, Row, time};
 use sdrad_memcached_server::{Load, Operation, Protocol, Server, os, workload_b};
 
 use crate::Bench;
@@ -36,7 +36,7 @@ struct Side {
     operations: usize,
 }
 
-pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, [String; 9]) {
+pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> Row {
     let cpus = os::cpus();
     let share = threads.min(cpus.len() / 2).max(1);
     // From opposite ends. With one CPU they are the same.
@@ -83,7 +83,7 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> (Estimate, 
         helper_ratios.push(ratio(HELPER));
     }
     os::pin(&cpus);
-    (Estimate::of(ratios), columns(tallies, Estimate::of(helper_ratios), share))
+    row(tallies, [ratios, helper_ratios].map(Estimate::of), share)
 }
 
 impl Side {
@@ -139,7 +139,8 @@ impl Side {
     }
 }
 
-fn columns(mut tallies: [Tally; 3], helper_ratio: Estimate, server_cpus: usize) -> [String; 9] {
+/// `ratios` are the protected server's and the helper's.
+fn row(mut tallies: [Tally; 3], ratios: [Estimate; 2], server_cpus: usize) -> Row {
     let [first, second, third] = tallies.each_mut().map(|Tally { latencies, .. }| {
         latencies.sort_unstable();
         let at = |thousandths: usize| latencies[latencies.len() * thousandths / 1000] / 1000;
@@ -148,17 +149,17 @@ fn columns(mut tallies: [Tally; 3], helper_ratio: Estimate, server_cpus: usize) 
     let rate = |mode: usize| format!("{:.1}k/s", median(tallies[mode].launch_rates.clone()) / 1e3);
     let cpu = |mode: usize| time(median(tallies[mode].cpu_per_operation.clone()));
     let busy = tallies[UNPROTECTED].cpu.div_duration_f64(tallies[UNPROTECTED].wall);
-    [
-        rate(PROTECTED),
-        rate(UNPROTECTED),
-        helper_ratio.to_string(),
-        first,
-        second,
-        third,
-        format!("{}/{}", cpu(PROTECTED), cpu(UNPROTECTED)),
-        format!("{:.0}%", 100.0 * busy / server_cpus as f64),
-        String::new(),
-    ]
+    let row =
+        Row::new("server", "", "no protection", [rate(PROTECTED), rate(UNPROTECTED)], ratios[0]);
+    Row { helper: Some(ratios[1]), ..row }
+        .with("p50/p99/p99.9, protected", first)
+        .with("p50/p99/p99.9, unprotected", second)
+        .with("p50/p99/p99.9, helper", third)
+        .with(
+            "CPU per operation, protected/unprotected",
+            format!("{}/{}", cpu(PROTECTED), cpu(UNPROTECTED)),
+        )
+        .with("server busy", format!("{:.0}%", 100.0 * busy / server_cpus as f64))
 }
 
 fn median(samples: impl IntoIterator<Item = f64>) -> f64 {

@@ -79,15 +79,11 @@ impl Load<'_> {
         let Some(turns) = turns else {
             return;
         };
-        let each = |side: usize| time(turns.estimate(|turn| turn[side]).median / threads as f64);
-        let row = Row {
-            table: "studies",
-            name,
-            ratio: turns.estimate(|[plain, secret]| plain / secret),
-            target: if threads > 2 { "" } else { "at least 0.98" }.to_owned(),
-            columns: vec![("Protected", each(1)), ("Unprotected", each(0))],
+        let each = |side: usize| {
+            format!("{:.0}k/s", 1e6 * threads as f64 / turns.estimate(|turn| turn[side]).median)
         };
-        row.report();
+        let ratio = turns.estimate(|[plain, secret]| plain / secret);
+        suite.add(Row::new("secrets", &name, "no protection", [each(1), each(0)], ratio));
     }
 }
 
@@ -102,7 +98,7 @@ fn main() {
     let floor = Side::looping("two `WRPKRU` and two `WRFSBASE`", |rounds| unsafe {
         sdrad_fixtures::baseline_switch(rounds)
     });
-    Suite::new("calls").compare("An empty scope of a `Secret`", "", floor, scope);
+    Suite::new("details").compare("An empty scope of a `Secret`", floor, scope);
 
     let folder = tempfile::tempdir().expect("the temporary folder is writable");
     let db = Db::open(folder.path()).expect("the folder is new");

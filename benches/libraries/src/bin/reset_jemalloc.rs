@@ -8,7 +8,7 @@ use sdrad_bench::{Suite, resets};
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() {
-    let suite = &mut Suite::new("libraries");
-    resets::against_targets(suite, "jemalloc", || drop(black_box(vec![7_u8; 64])));
+    let suite = &mut Suite::new("details");
+    resets::small_calls(suite, "jemalloc", || drop(black_box(vec![7_u8; 64])));
     resets::large_allocation(suite, "jemalloc");
 }

@@ -30,9 +30,8 @@ fn main() {
     ]);
     black_box([xml::to_utf8 as *const (), leveldb::Store::open as *const ()]);
     let libraries = loaded();
-    println!("{} libraries are loaded beside libc: {libraries:?}", libraries.len());
     assert!(libraries.len() >= FEWEST, "the benchmark needs {FEWEST}; link more above");
 
     let program = format!("{} libraries", libraries.len());
-    resets::against_targets(&mut Suite::new("libraries"), &program, || ());
+    resets::small_calls(&mut Suite::new("details"), &program, || ());
 }

@@ -35,8 +35,9 @@ fn main() {
         domain.view(&buffer).expect("it has no threads")[size - 1]
     });
     let name = "What a domain adds to snappy on 256 bytes, into a `Buffer`";
-    let sides: [Side<'_>; 3] = [Side::empty_call(Domain::new()), direct, inside];
-    if let Some(turns) = Suite::new("data").take_turns(name, sides) {
-        turns.row("at most 1.3", |[_, direct, inside]| inside - direct).report();
+    let sides: [Side<'_>; 3] = [Side::empty_call(Domain::new()), inside, direct];
+    let mut suite = Suite::new("details");
+    if let Some(turns) = suite.take_turns(name, sides) {
+        suite.add(turns.row(|[_, inside, direct]| inside - direct));
     }
 }

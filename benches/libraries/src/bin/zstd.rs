@@ -39,7 +39,7 @@ impl Write for Count {
     }
 }
 
-fn compare(suite: &Suite, what: &str, block: &[u8], work: impl Work) {
+fn compare(suite: &mut Suite, what: &str, block: &[u8], work: impl Work) {
     let name = format!("zstd {what} 1 GiB in streams");
     row(suite, &name, Backend::Auto, block, work);
     row(suite, &format!("{name}, process back end"), Backend::Process, block, work);
@@ -49,8 +49,8 @@ trait Work: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy {}
 
 impl<F: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy> Work for F {}
 
-fn row(suite: &Suite, name: &str, backend: Backend, block: &[u8], work: impl Work) {
-    let times = if sdrad_measure::is_measuring() { (1 << 30) / BLOCK } else { 1 };
+fn row(suite: &mut Suite, name: &str, backend: Backend, block: &[u8], work: impl Work) {
+    let times = (1 << 30) / BLOCK;
     let (input, expected) = (|| Repeat { block, rest: &[], times }, Cell::new(0));
     let direct = Side::of("the direct call", || {
         let mut output = Count(0);
@@ -66,7 +66,7 @@ fn row(suite: &Suite, name: &str, backend: Backend, block: &[u8], work: impl Wor
         outcome.expect("the call succeeds").expect("zstd succeeds");
         assert_eq!(output.0, expected.get());
     });
-    suite.compare_long(name, "at most 1.05", [direct, isolated]);
+    suite.compare_long(name, [direct, isolated]);
 }
 
 fn main() {
@@ -76,7 +76,7 @@ fn main() {
     };
     let text = (0..).flat_map(line).take(BLOCK).collect::<Vec<_>>();
     let packed = zstd::encode_all(&text[..], 3).expect("zstd succeeds");
-    let suite = &Suite::new("services");
+    let suite = &mut Suite::new("libraries");
     compare(suite, "compresses", &text, |from: &mut dyn Read, to: &mut dyn Write| {
         zstd::stream::copy_encode(from, to, 3)
     });

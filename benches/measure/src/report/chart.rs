@@ -1,12 +1,8 @@
 //! Host: Memcached's throughput in a domain and through a helper process, as SVG.
 
-use super::stored::Stored;
-use crate::Estimate;
+use crate::{Estimate, Row};
 
 const HELPER: &str = "Helper process";
-/// Either column holds the helper's ratio, with or without an interval.
-const HELPER_HEADINGS: [&str; 2] = [HELPER, "Helper's ratio"];
-const TARGET: f64 = 0.97;
 
 const WIDTH: f64 = 800.0;
 /// The edges of the plot.
@@ -16,22 +12,24 @@ const TOP: f64 = 96.0;
 const BAR: f64 = 13.0;
 
 const INK: &str = "#1f2328";
-const RED: &str = "#b3261e";
 /// A dark and a light colour, which differ for the colour-blind too.
 const SERIES: [(&str, &str); 2] = [("Domain", "#3f83d4"), (HELPER, "#f2b45c")];
 
 type Bars<'a> = (&'a str, [Estimate; 2]);
 
-pub fn render(tables: &[(&str, Vec<Stored>)]) -> Result<String, String> {
+/// It draws the rows that have a helper's ratio.
+pub fn render(tables: &[(&str, Vec<&Row>)]) -> String {
     let groups: Vec<(&str, Vec<Bars<'_>>)> = tables
         .iter()
-        .map(|(title, rows)| (*title, rows.iter().filter_map(bars).collect()))
+        .map(|(title, rows)| {
+            (
+                *title,
+                rows.iter()
+                    .filter_map(|row| Some((&*row.name, [row.ratio, row.helper?])))
+                    .collect(),
+            )
+        })
         .collect();
-    if let Some((title, _)) = groups.iter().find(|(_, rows)| rows.is_empty()) {
-        return Err(format!(
-            "no {title} row has a ratio under `{HELPER}`; run `cargo bench --bench memcached`"
-        ));
-    }
     let estimates = groups.iter().flat_map(|(_, rows)| rows).flat_map(|(_, pair)| pair);
     let most = estimates.fold(1.0, |most, estimate| estimate.high.max(most));
     let x = |ratio: f64| LEFT + (RIGHT - LEFT) * ratio / most;
@@ -58,22 +56,7 @@ pub fn render(tables: &[(&str, Vec<Stored>)]) -> Result<String, String> {
         grid += &upright(x(tick), y, r##"stroke="#d0d7de""##);
         grid += &text(x(tick), y + 16.0, r#"text-anchor="middle""#, &format!("{tick:.1}"));
     }
-    plot += &upright(x(TARGET), y, &format!(r#"stroke="{RED}" stroke-dasharray="5 3""#));
-    let style = format!(r#"text-anchor="middle" fill="{RED}""#);
-    plot += &text(x(TARGET), TOP - 6.0, &style, &format!("target {TARGET}"));
-    Ok(frame(y + 32.0, &(grid + &plot)))
-}
-
-fn bars(row: &Stored) -> Option<Bars<'_>> {
-    let cell = HELPER_HEADINGS.iter().find_map(|heading| row.column(heading))?;
-    let words = cell.split([' ', '×', '(', ')']);
-    let helper: Estimate = match words.filter_map(|it| it.parse().ok()).collect::<Vec<f64>>()[..] {
-        [median] => Estimate { low: median, median, high: median },
-        [median, low, high] => Estimate { low, median, high },
-        _ => return None,
-    };
-    // A ratio with an upper bound is a cost, such as memory.
-    (!row.target.starts_with("at most")).then_some((&row.name, [row.ratio, helper]))
+    frame(y + 32.0, &(grid + &plot))
 }
 
 /// It has its own background, so the page's theme does not matter.
@@ -119,36 +102,25 @@ fn upright(x: f64, bottom: f64, style: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::stored::parse;
     use super::*;
 
-    fn chart(rows: &str) -> Result<String, String> {
-        render(&[("Server", parse("server", rows).unwrap())])
-    }
-
     #[test]
-    fn bars_intervals_and_target_are_to_scale() {
-        let helper = Estimate { low: 0.2, median: 0.4, high: 0.6 };
-        let svg = chart(&format!("a < b\t0.7\t0.8\t1\t\t{HELPER}\t{helper}")).unwrap();
-        let span = RIGHT - LEFT;
+    fn bars_and_intervals_are_to_scale_and_need_a_helper() {
+        let ratio = Estimate { low: 0.7, median: 0.8, high: 1.0 };
+        let row = |name: &str| Row::new("server", name, "direct", Default::default(), ratio);
+        let drawn =
+            Row { helper: Some(Estimate { low: 0.2, median: 0.4, high: 0.6 }), ..row("a < b") };
+        let (svg, span) = (render(&[("Server", vec![&drawn, &row("Memory")])]), RIGHT - LEFT);
         for part in [
             format!("width=\"{:.1}\"", span * 0.8),
             format!("width=\"{:.1}\"", span * 0.4),
             format!("M{:.1} ", LEFT + span * 0.2),
             format!("H{:.1}m", LEFT + span * 0.6),
             format!("H{RIGHT:.1}m"),
-            format!("x1=\"{:.1}\"", LEFT + span * 0.97),
             "a &lt; b".to_owned(),
         ] {
             assert!(svg.contains(&part), "{part} is not in {svg}");
         }
-    }
-
-    #[test]
-    fn only_throughput_is_drawn() {
-        let memory = format!("Memory\t1\t1\t1\tat most 1.004\t{HELPER}\t1.1×");
-        assert!(chart(&memory).unwrap_err().contains("no Server row"));
-        let svg = chart(&format!("{memory}\nGets\t1\t1\t1\t\t{HELPER}\t0.5×")).unwrap();
-        assert!(svg.contains("Gets") && !svg.contains("Memory"));
+        assert!(!svg.contains("Memory"));
     }
 }

@@ -1,13 +1,9 @@
 //! Host: turns the stored rows into the generated parts of a page, and its chart.
 
 mod chart;
-mod stored;
 mod table;
 
-use std::fs;
-use std::path::Path;
-
-use crate::machine;
+use crate::{Results, Row};
 
 const END: &str = "<!-- end -->";
 
@@ -21,31 +17,27 @@ pub struct Report {
 }
 
 /// Fills what lies between each `<!-- table: NAME -->` or `<!-- machine -->` in `page` and the
-/// next `<!-- end -->`, from the folder `results`.
+/// next `<!-- end -->`.
 ///
 /// # Errors
-/// If a result is missing or damaged, or the markers are not in pairs.
-pub fn render(page: &str, results: &Path) -> Result<Report, String> {
-    render_from(page, &|name| {
-        let path = results.join(name);
-        fs::read_to_string(&path).map_err(|error| {
-            format!("cannot read {}: {error}; run `cargo bench` first", path.display())
-        })
-    })
-}
-
-fn render_from(
-    page: &str,
-    read: &dyn Fn(&str) -> Result<String, String>,
-) -> Result<Report, String> {
-    let rows = |table: &str| stored::parse(table, &read(&format!("{table}.tsv"))?);
+/// If a table has no rows, or the markers are not in pairs.
+pub fn render(page: &str, results: &Results) -> Result<Report, String> {
+    let rows = |table: &str| -> Result<Vec<&Row>, String> {
+        let rows: Vec<&Row> = results.rows.iter().filter(|row| row.table == table).collect();
+        let missing = || {
+            format!(
+                "the table `{table}` has no rows; run all of `cargo bench` with protection keys"
+            )
+        };
+        Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(missing)
+    };
     let mut filled = String::new();
     let mut lines = page.lines();
     while let Some(line) = lines.next() {
         filled.extend([line, "\n"]);
         let part = match marker(line) {
-            Some(Marker::Machine) => read(machine::FILE)?,
-            Some(Marker::Table(name)) => table::render(&rows(name)?)?,
+            Some(Marker::Machine) => results.machine.clone(),
+            Some(Marker::Table(name)) => table::render(&rows(name)?),
             Some(Marker::End) => return Err(format!("an `{END}` has no start; remove it")),
             None => continue,
         };
@@ -55,7 +47,7 @@ fn render_from(
         }
         filled.extend(["\n", &part, "\n", END, "\n"]);
     }
-    let chart = chart::render(&[("Client", rows("client")?), ("Server", rows("server")?)])?;
+    let chart = chart::render(&[("Client", rows("client")?), ("Server", rows("server")?)]);
     Ok(Report { page: filled, chart })
 }
 
@@ -80,38 +72,38 @@ mod tests {
     const PAGE: &str = "Before.\n<!-- machine -->\nstale\n<!-- end -->\nBetween.\n\
                         <!-- table: client -->\nstale\n<!-- end -->\nAfter.\n";
 
-    fn read(name: &str) -> Result<String, String> {
-        match name {
-            "machine.txt" => Ok("A machine.\n".into()),
-            "client.tsv" | "server.tsv" => {
-                Ok("B\t0.98\t0.99\t1\tat least 0.97\tHelper process\t0.5×\n".into())
-            }
-            _ => Err(format!("no {name}")),
-        }
+    fn results() -> Results {
+        let row = |table: &str| {
+            Row::new(table, "B", "direct", ["1".into(), "2".into()], crate::Estimate::of([0.5]))
+        };
+        Results { machine: "A machine.\n".into(), rows: vec![row("client"), row("server")] }
     }
 
     #[test]
     fn only_the_marked_parts_change_and_only_once() {
-        let page = render_from(PAGE, &read).unwrap().page;
+        let page = render(PAGE, &results()).unwrap().page;
         assert!(
             page.starts_with("Before.\n<!-- machine -->\n\nA machine.\n\n<!-- end -->\nBetween.")
         );
-        assert!(page.ends_with("| yes | 0.5× |\n\n<!-- end -->\nAfter.\n"), "{page}");
+        assert!(page.ends_with("| 0.500 ±0.0% |\n\n<!-- end -->\nAfter.\n"), "{page}");
         assert!(!page.contains("stale"));
-        assert_eq!(render_from(&page, &read).unwrap().page, page);
+        assert_eq!(render(&page, &results()).unwrap().page, page);
     }
 
     #[test]
     fn missing_results_are_an_error() {
-        assert_eq!(render_from(&PAGE.replace("client", "scan"), &read).unwrap_err(), "no scan.tsv");
-        let error = render(PAGE, Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap_err();
-        assert!(error.contains("machine.txt") && error.contains("run `cargo bench`"), "{error}");
+        assert!(
+            render(&PAGE.replace("client", "scan"), &results()).unwrap_err().contains("`scan`")
+        );
+        let error =
+            Results::read(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml").as_ref()).unwrap_err();
+        assert!(error.contains("Cargo.toml") && error.contains("run `cargo bench`"), "{error}");
     }
 
     #[test]
     fn unpaired_markers_are_an_error() {
         for page in [&PAGE.replacen(END, "", 1), "<!-- machine -->\nProse.\n", END] {
-            assert!(render_from(page, &read).unwrap_err().contains(END));
+            assert!(render(page, &results()).unwrap_err().contains(END));
         }
     }
 }

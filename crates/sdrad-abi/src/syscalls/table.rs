@@ -102,7 +102,7 @@ pub static TABLE: &[Row] = table! {
     SYS_eventfd2 | SYS_timerfd_create: [Int, Int] Forward, Whole, CREATES;
     SYS_inotify_init: [] Forward, Whole, CREATES;
     SYS_memfd_create: [Text, Int] Forward, Whole, CREATES;
-    SYS_timerfd_settime: [OwnFd, Int, Ptr, TIMER] Forward, Free, 0;
+    SYS_timerfd_settime: [OwnFd, Int, In(2 * TIME), TIMER] Forward, Free, 0;
     SYS_timerfd_gettime: [Fd, TIMER] Forward, Free, 0;
     SYS_inotify_add_watch: [OwnFd, Text, Int] Forward, Object(Plain(1), Read, Mask), 0;
     SYS_inotify_rm_watch: [OwnFd, Int] Forward, Free, 0;
@@ -126,7 +126,7 @@ pub static TABLE: &[Row] = table! {
     SYS_fgetxattr: [Fd, Text, OutBytes(3), Int] Forward, Free, 0;
     SYS_fchmod: [OwnFd, Int] Forward, Attribute, FORKED;
     SYS_fchown: [OwnFd, Int, Int] Forward, Attribute, 0;
-    SYS_fsetxattr: [OwnFd, Text, Ptr, Int, Int] Forward, Attribute, 0;
+    SYS_fsetxattr: [OwnFd, Text, InBytes, Int, Int] Forward, Attribute, 0;
     SYS_fremovexattr: [OwnFd, Text] Forward, Attribute, 0;
 
     // Paths.
@@ -151,8 +151,8 @@ pub static TABLE: &[Row] = table! {
     SYS_getxattr: [Text, Text, OutBytes(3), Int] Forward, Object(Plain(0), Read, Follows), 0;
     SYS_lgetxattr: [Text, Text, OutBytes(3), Int]
         Forward, Object(Plain(0), Read, Unlike(SYS_getxattr)), 0;
-    SYS_setxattr: [Text, Text, Ptr, Int, Int] Forward, Object(Plain(0), Write, Follows), 0;
-    SYS_lsetxattr: [Text, Text, Ptr, Int, Int]
+    SYS_setxattr: [Text, Text, InBytes, Int, Int] Forward, Object(Plain(0), Write, Follows), 0;
+    SYS_lsetxattr: [Text, Text, InBytes, Int, Int]
         Forward, Object(Plain(0), Write, Unlike(SYS_setxattr)), 0;
     SYS_removexattr: [Text, Text] Forward, Object(Plain(0), Write, Follows), 0;
     SYS_lremovexattr: [Text, Text] Forward, Object(Plain(0), Write, Unlike(SYS_removexattr)), 0;
@@ -162,9 +162,10 @@ pub static TABLE: &[Row] = table! {
     SYS_chown: [Text, Int, Int] Forward, Object(Plain(0), Write, Follows), 0;
     SYS_lchown: [Text, Int, Int] Forward, Object(Plain(0), Write, Unlike(SYS_chown)), 0;
     SYS_fchownat: [Dir, Text, Int, Int, Int] Forward, Object(At(1), Write, Flags(4)), 0;
-    SYS_utime | SYS_utimes: [Text, Ptr] Forward, Object(Plain(0), Write, Follows), 0;
-    SYS_futimesat: [Dir, Text, Ptr] Forward, Object(At(1), Write, Follows), 0;
-    SYS_utimensat: [Dir, Text, Ptr, Int] Forward, Object(At(1), Write, Flags(3)), 0;
+    SYS_utime: [Text, In(TIME)] Forward, Object(Plain(0), Write, Follows), 0;
+    SYS_utimes: [Text, In(2 * TIME)] Forward, Object(Plain(0), Write, Follows), 0;
+    SYS_futimesat: [Dir, Text, In(2 * TIME)] Forward, Object(At(1), Write, Follows), 0;
+    SYS_utimensat: [Dir, Text, In(2 * TIME), Int] Forward, Object(At(1), Write, Flags(3)), 0;
     SYS_mkdir: [Text, Mode] Handle(H::Make), Make(Plain(0)), FORKED;
     SYS_mkdirat: [Dir, Text, Mode] Handle(H::Make), Make(At(1)), FORKED;
     SYS_mknod: [Text, Mode, Int] Handle(H::Make), Make(Plain(0)), 0;

@@ -34,6 +34,7 @@ pub enum Rank {
     SealedKeys,
     DomainKeys,
     KeyQueue,
+    KeyGroups,
     Launcher,
     Nursery,
     ThreadSlots,
@@ -83,6 +84,11 @@ impl<T> ForkLock<T> {
     #[inline]
     pub fn lock(&self) -> ForkGuard<'_, T> {
         ForkGuard { held: lock(&SLOTS[self.rank as usize].0), lock: self, value: PhantomData }
+    }
+
+    pub fn try_lock(&self) -> Option<ForkGuard<'_, T>> {
+        let held = SLOTS[self.rank as usize].0.try_lock().ok()?;
+        Some(ForkGuard { held, lock: self, value: PhantomData })
     }
 }
 

@@ -49,6 +49,12 @@ impl Duplicates {
         self.0.insert(number, Entry::Granted(duplicate));
     }
 
+    pub fn disown(&mut self, number: RawFd) {
+        if let Some(Entry::Granted(mut duplicate)) = self.0.remove(&number) {
+            duplicate.disown();
+        }
+    }
+
     /// Call this before the descriptor itself is closed, so that the last `close` is the monitor's.
     #[inline]
     pub fn remove(&mut self, number: RawFd) {

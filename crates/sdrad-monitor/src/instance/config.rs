@@ -1,6 +1,7 @@
 //! Host: a domain's resolved options, and what a child domain inherits from its ancestors.
 
 use std::mem;
+use std::num::NonZero;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -32,6 +33,7 @@ pub struct Config {
     /// `None` for a domain of the host's.
     pub lineage: Option<Arc<Lineage>>,
     pub streams: Streams,
+    pub key_group: Option<NonZero<u64>>,
 }
 
 impl Config {
@@ -44,6 +46,7 @@ impl Config {
             rules: None,
             lineage: None,
             streams: Streams::default(),
+            key_group: None,
         }
     }
 
@@ -53,6 +56,7 @@ impl Config {
             && self.rules.is_none()
             && self.lineage.is_none()
             && self.streams.are_hosts()
+            && self.key_group.is_none()
     }
 }
 

@@ -112,6 +112,9 @@ impl Runner {
             .write(gate_sp, &stack_top.wrapping_sub(arch::CALL_FRAME).to_ne_bytes())?;
         self.coverage = Coverage::start(instance, guard)?;
         instance.vm.memory(guard).take_snapshot().map_err(Error::no_mapping)?;
+        if !instance.process().entropy.is_seeded() {
+            instance.vm.memory(guard).note_boot();
+        }
         hooks::lull_all(instance.subject(guard)).map_err(Error::no_mapping)?;
         instance.needs_audit.store(false, Relaxed);
         task.cpu.control().end_call();

@@ -143,6 +143,9 @@ impl Runner {
         let (instance, Config { limits, rules, lineage, .. }) = (&self.task.instance, config);
         let (space, guard) = (instance.space(), instance.space().open()?);
         self.unwatch();
+        if self.config.key_group != config.key_group {
+            space.share_key(config.key_group)?;
+        }
         self.config = config.clone();
         limits.timeout.map(|it| watchdog::watch(&space.caller, Limit::Timeout(it))).transpose()?;
         if let Some(limit) = limits.cpu_time {

@@ -134,7 +134,11 @@ impl Runner {
         // It counts as a call, so that a `fork` meanwhile does not copy half a reset.
         self.task.cpu.control().begin_call(guard.thread().tid());
         self.stop_threads();
-        self.space().halt();
+        if self.space().features.may_run_on {
+            self.space().halt();
+            // A device goes on writing pages until it is closed.
+            self.instance().resources().descriptors.clear();
+        }
         if self.task.state.touched {
             self.task.supervisor.end_children();
         }

@@ -70,20 +70,29 @@ Error::new(ErrorKind::ResourceLimit, format!("cannot map a buffer of {length} by
         self.protect_buffers(WRITABLE)
     }
 
-    /// Whether threads of the domain run between calls, so that a view needs frozen buffers.
+    /// Whether its memory may be written between calls, so that a view needs frozen buffers.
     #[inline]
-    pub fn has_threads(&self) -> Result<bool, Error> {
+    pub fn may_change(&self) -> Result<bool, Error> {
         // After a `fork` the pages belong to the original process. Arming the thread finds that
         // out.
         thread::armed()?;
         match self.instance() {
             Some(it) if it.space().is_orphaned() => Err(Error::orphaned()),
+            // A wild store by another domain with the same key would reach the buffer too.
+            Some(_) if self.options.key_group.is_some() => Ok(true),
             it => Ok(it.is_some_and(|it| it.space().features.may_run_on || it.threads.any_live())),
         }
     }
 
     /// Fails if the kernel may still write a frozen buffer, as in a direct read.
     pub fn check_frozen(&self) -> Result<(), Error> {
+        if self.instance().is_some_and(|it| it.resources().descriptors.is_mirrored) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a device or an io_uring may still write the domain's buffers",
+            )
+            .help("copy the bytes with `Domain::read_slice`, or return them from the call"));
+        }
         if self.instance().is_none_or(|it| it.threads.buffer_writers.load(SeqCst) == 0) {
             return Ok(());
         }

@@ -22,6 +22,7 @@ use sdrad_abi::nesting::Counters;
 use sdrad_abi::objects::{Object, Objects};
 use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
+use sdrad_abi::weakness::Weakness;
 use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::setup::Step;
 use sdrad_platform::seam::Strength;
@@ -221,6 +222,12 @@ impl Sandbox {
             // Twice the limit leaves room for gaps, up to what a process can reserve.
             None => limits.memory.unwrap_or(0).saturating_mul(2).clamp(ADDRESS_SPACE, 4 << 40),
         };
+        if self.options.key_group.is_some() && (mode.hardened || mode.private) {
+            let what = "a hardened or private domain cannot share its key";
+            return Err(
+                Error::new(ErrorKind::Unsupported, what).help("do without `Builder::share_key`")
+            );
+        }
         let isolation = sdrad_platform::resolve(mode, needs_of(rules.as_deref()))?.isolation;
         let forwards_logs = self.options.forwards_logs.unwrap_or(!mode.private);
         Ok(Config {
@@ -228,6 +235,7 @@ impl Sandbox {
             limits,
             rules,
             lineage: self.lineage.clone(),
+            key_group: self.options.key_group,
             streams: self.terms.as_ref().map(|it| it.streams.clone()).unwrap_or_default(),
         })
     }
@@ -295,12 +303,11 @@ impl Sandbox {
         let unfixed_code = instance.map(|it| it.mappings().unfixed_code()).unwrap_or_default();
         let (mode, needs) = (self.options.mode, needs_of(self.rules()?.as_deref()));
         let selection = sdrad_platform::resolve(mode, needs)?;
-        Ok(Protection {
-            strength: selection.isolation.platform.strength(&selection.isolation),
-            selection,
-            mode,
-            unfixed_code,
-        })
+        let mut strength = selection.isolation.platform.strength(&selection.isolation);
+        strength.weaknesses.extend(
+            self.options.key_group.filter(|_| strength.keys > 0).map(|_| Weakness::SharedKey),
+        );
+        Ok(Protection { strength, selection, mode, unfixed_code })
     }
 
     /// Adds to its set-up, as of the next call.

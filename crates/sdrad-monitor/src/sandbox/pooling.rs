@@ -59,6 +59,14 @@ fn has_leftovers(instance: &Instance) -> bool {
 }
 
 impl Sandbox {
+    /// How many domains of its kind have a key at a time, or 0 unless the machine has chosen keys for it.
+    pub fn keys_of_choice(&self) -> usize {
+        self.protection()
+            .ok()
+            .filter(|it| it.selection.is_the_machines())
+            .map_or(0, |it| it.strength.keys)
+    }
+
     pub fn shares_memory(&self) -> bool {
         self.own_instance()
             .is_some_and(|it| it.grantee.has_grants.load(SeqCst) || it.mappings().has_buffers())

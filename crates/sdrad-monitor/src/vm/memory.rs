@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use sdrad_base::os::{self, Errno, WRITABLE};
 use sdrad_platform::{Arena, OwnedPages, Source};
 
@@ -199,6 +199,13 @@ impl Memory<'_> {
         }
         // Pages that should be inaccessible already are.
         let mut accessible = wanted.iter().filter(|(_, protection)| **protection != PROT_NONE);
-        accessible.try_for_each(|(piece, protection)| self.space.protect(piece, *protection))
+        accessible.try_for_each(|(piece, protection)| {
+            let is_read_only = protection & PROT_WRITE == 0;
+            let pristine = RangeSet::from_iter(
+                self.snapshot.pristine(piece).into_iter().filter(|_| is_read_only),
+            );
+            pristine.iter().try_for_each(|run| self.space.protect_pristine(run, *protection))?;
+            pristine.gaps(piece).try_for_each(|run| self.space.protect(&run, *protection))
+        })
     }
 }

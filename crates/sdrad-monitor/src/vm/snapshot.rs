@@ -43,6 +43,8 @@ pub struct Snapshot {
     /// regions.
     free: RangeSet<usize>,
     pub free_regions: usize,
+    /// The pages that are in it as the boot left them.
+    boot: RangeSet<usize>,
     /// The pages whose contents are recorded: in `copies`, or else as zeros.
     saved: RangeSet<usize>,
     /// From a page to its copy in the store.
@@ -72,6 +74,7 @@ impl Snapshot {
             remapped: RangeSet::new(),
             free: RangeSet::new(),
             free_regions: 0,
+            boot: RangeSet::new(),
             saved: RangeSet::new(),
             copies: BTreeMap::new(),
             spare_store: os::span(arena.store.start, 0),
@@ -82,6 +85,14 @@ impl Snapshot {
 
     pub fn cold<'a>(&'a self, range: &'a Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
         within(&self.cold, range)
+    }
+
+    /// The parts of `range` that are now as the boot left them.
+    pub fn pristine(&self, range: &Range<usize>) -> Vec<Range<usize>> {
+        let without = |runs: Vec<Range<usize>>, set: &RangeSet<usize>| {
+            runs.iter().flat_map(|it| set.gaps(it)).collect()
+        };
+        without(without(within(&self.boot, range).collect(), &self.hot), &self.remapped)
     }
 
     fn is_too_hot(&self, limit: Option<usize>) -> bool {
@@ -175,6 +186,7 @@ impl Memory<'_> {
         let old = mem::replace(&mut self.snapshot, fresh);
         let Mappings { layout, snapshot, .. } = &mut *self.mappings;
         snapshot.layout = layout.clone();
+        snapshot.boot.extend(old.pristine(&(0..usize::MAX)));
         snapshot.cold.extend(
             layout
                 .regions
@@ -189,6 +201,13 @@ impl Memory<'_> {
         };
         let _ = self.account();
         self.snapshot.cold.iter().try_for_each(|run| self.apply(run))
+    }
+
+    /// Call this after the first snapshot, if that holds no secret.
+    pub fn note_boot(&mut self) {
+        let Mappings { layout, snapshot, .. } = &mut *self.mappings;
+        snapshot.boot.extend(layout.regions.iter().map(|(range, _)| range.clone()));
+        self.snapshot.boot.iter().for_each(|run| self.space.note_pristine(run));
     }
 
     /// Drops every mapping of the domain's own, and the snapshot, for another boot.

@@ -57,8 +57,12 @@ impl Lease {
 
 /// What a key guards: an instance, or a secret.
 pub trait KeyUser: Send + Sync {
+    /// Where the cache notes [`CLOCK`] when it lends a key.
+    fn lent_at(&self) -> &AtomicU64;
     /// [`CLOCK`] at the last use.
-    fn last_used(&self) -> &AtomicU64;
+    fn last_used(&self) -> u64 {
+        self.lent_at().load(Relaxed)
+    }
     /// Whether a thread has this user's key open. The answer may be out of date.
     fn is_busy(&self) -> bool;
     /// Whether this user can be evicted while busy.
@@ -123,25 +127,28 @@ impl KeyCache {
         LockedCache { cache: self, list: self.slots.lock() }
     }
 
-    /// Returns the key that `user` has, or leases one to it. The caller then tags its pages,
-    /// before it drops the lock.
+    /// Returns the key that `user` has, or leases one to it, in the order of asking. The caller then tags
+    /// its pages, before it drops the lock. `user` is called under the lock, and `is_scope` if it is a secret.
     pub fn lend(
         &self,
-        user: &Arc<impl KeyUser + 'static>,
+        is_scope: bool,
+        user: impl Fn() -> Arc<dyn KeyUser>,
     ) -> Result<(LockedCache<'_>, Key), Error> {
-        if self.queue.is_empty() {
-            let mut slots = self.lock();
-            if let Some(key) = slots.lend(user, &[])? {
+        if self.queue.is_empty()
+            && let Some(list) = self.slots.try_lock()
+        {
+            let mut slots = LockedCache { cache: self, list };
+            if let Some(key) = slots.lend(user(), &[])? {
                 return Ok((slots, key));
             }
         }
         // The monitor opens every key for a private domain, which does not count as holding one.
-        let holds_keys = !user.is_interruptible()
-            && self.keys.iter().any(|key| self.seal.current().0 & read_bit(key.0) == 0);
+        let holds_keys =
+            is_scope && self.keys.iter().any(|key| self.seal.current().0 & read_bit(key.0) == 0);
         let mut place = self.queue.join(holds_keys);
         while place.wait() {
             let mut slots = self.lock();
-            if let Some(key) = slots.lend(user, &[])? {
+            if let Some(key) = slots.lend(user(), &[])? {
                 place.is_served = true;
                 return Ok((slots, key));
             }
@@ -160,10 +167,10 @@ impl LockedCache<'_> {
     /// As [`KeyCache::lend`], but evicts no user in `spared`. `None` if no other can be evicted.
     pub fn lend(
         &mut self,
-        user: &Arc<impl KeyUser + 'static>,
-        spared: &[&dyn KeyUser],
+        user: Arc<dyn KeyUser>,
+        spared: &[Arc<dyn KeyUser>],
     ) -> Result<Option<Key>, Error> {
-        let is_users = |slot: &Option<Slot>| slot.as_ref().is_some_and(|it| it.is_held_by(&**user));
+        let is_users = |slot: &Option<Slot>| slot.as_ref().is_some_and(|it| it.is_held_by(&*user));
         if let Some(index) = self.list.iter().position(is_users) {
             return Ok(Some(self.cache.keys[index].0));
         }
@@ -172,24 +179,24 @@ impl LockedCache<'_> {
         };
         // Record the holder before the tagging, since even a failed tagging may leave pages with
         // the key.
-        self.list[index] = Some(Slot { holder: Arc::clone(user) as _, since: Instant::now() });
-        user.last_used().store(CLOCK.fetch_add(2, Relaxed) + 1, Relaxed);
+        self.list[index] = Some(Slot { holder: Arc::clone(&user), since: Instant::now() });
+        user.lent_at().store(CLOCK.fetch_add(2, Relaxed) + 1, Relaxed);
         Ok(Some(self.cache.keys[index].0))
     }
 
     /// Frees a key: an unused one, or else the one used least recently. If all
     /// are busy, evicts the user that has held its key longest.
-    fn vacate(&mut self, spared: &[&dyn KeyUser]) -> Result<Option<usize>, Error> {
+    fn vacate(&mut self, spared: &[Arc<dyn KeyUser>]) -> Result<Option<usize>, Error> {
         if let Some(index) = self.list.iter().position(Option::is_none) {
             return Ok(Some(index));
         }
         loop {
             let slots = || {
                 let all = self.list.iter().flatten().enumerate();
-                all.filter(|(_, slot)| !spared.iter().any(|user| slot.is_held_by(*user)))
+                all.filter(|(_, slot)| !spared.iter().any(|user| slot.is_held_by(&**user)))
             };
             let idle = (slots().filter(|(_, slot)| !slot.holder.is_busy()))
-                .min_by_key(|(_, slot)| (slot.holder.last_used().load(Relaxed), slot.since));
+                .min_by_key(|(_, slot)| (slot.holder.last_used(), slot.since));
             let oldest = || {
                 let busy = slots().filter(|(_, slot)| slot.holder.is_interruptible());
                 busy.min_by_key(|(_, slot)| slot.since)

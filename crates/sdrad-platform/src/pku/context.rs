@@ -57,18 +57,51 @@ impl KeyContext {
     }
 
     /// Handles a fault that the platform itself has caused. Returns whether it was one.
-    fn mend(&self, registers: &mut Registers, fault: &Fault) -> bool {
-        if (fault.cause, fault.access) == (Cause::Foreign, Some(Access::Read))
-            && self.space.parts.visibility.has_ancestors()
-        {
+    fn mend(&self, registers: &mut Registers, fault: &Fault) -> Result<bool, Error> {
+        let (parts, address) = (&self.space.parts, fault.address);
+        let is_own = parts.arena.owns(&os::span(address, 1));
+        let is_ancestors = fault.access == Some(Access::Read) && parts.visibility.has_ancestors();
+        if fault.cause == Cause::Foreign && (is_own || is_ancestors) {
             // After a `fork` in a handler, the space's locks may be held for good. The monitor sees
             // the fork next.
-            return thread::if_armed().is_none() || self.space.want(fault.address);
+            return match thread::if_armed() {
+                None => Ok(true),
+                Some(_) if is_own => self.space.reach_around(address),
+                Some(_) => Ok(self.space.want(address)),
+            };
         }
         // SAFETY: the thread has just got `SIGILL` at this address.
         let redirect = || unsafe { host::redirect(registers.ip()) };
         let next = (fault.signal == libc::SIGILL).then(redirect).flatten();
-        next.map(|ip| registers.set_ip(ip)).is_some()
+        Ok(next.map(|ip| registers.set_ip(ip)).is_some())
+    }
+
+    /// Makes a call that does not wait with the rights `pkru`, when some pages may lack the key.
+    ///
+    /// # Safety
+    /// As for [`Context::forward`], and the key is pinned.
+    #[cold]
+    unsafe fn forward_sparsely(
+        &self,
+        call: &[usize; 7],
+        pointers: u8,
+        pkru: u32,
+    ) -> Result<isize, Error> {
+        let arguments =
+            || call[1..].iter().enumerate().map(|(at, it)| (pointers >> at & 1 != 0, *it));
+        let lengths = arguments().filter(|(points, it)| !points && *it <= i32::MAX as usize);
+        let longest = lengths.fold(libc::PATH_MAX as usize, |most, (_, length)| most.max(length));
+        for (_, address) in arguments().filter(|it| it.0) {
+            self.space
+                .reach(&(os::page_down(address)..os::page_up(address.saturating_add(longest))))?;
+        }
+        // SAFETY: passed on to the caller.
+        let make = || unsafe { sdrad_sys::sdrad_syscall(call, pkru) };
+        match make() {
+            // A pointer within a buffer may lead anywhere.
+            result if result == -libc::EFAULT as isize => self.space.reach_all().map(|()| make()),
+            result => Ok(result),
+        }
     }
 }
 
@@ -135,12 +168,18 @@ impl Context for KeyContext {
                     call[1..].iter().for_each(|value| _ = self.space.want(*value));
                 }
                 // The monitor's copies, and the dispatch selector, are in key 0.
-                self.space.pin(&self.control)?.0 & !read_bit(Key::DEFAULT)
+                let pkru = self.space.pin(&self.control)?.0 & !read_bit(Key::DEFAULT);
+                if !self.space.is_whole.load(Relaxed) {
+                    // SAFETY: passed on to the caller.
+                    return unsafe { self.forward_sparsely(&call, pointers, pkru) };
+                }
+                pkru
             }
             // TOCTOU: by the time that the kernel reads it, a host address could be another
             // domain's.
             Pointers::CheckedInHost if parts.isolation.code.is_hardened() => {
-                self.space.pin(&self.control)?.0
+                let pkru = self.space.pin(&self.control)?.0;
+                self.space.reach_all().map(|()| pkru)?
             }
             // With the host's rights the call pins no key, so it keeps no other domain from
             // running.
@@ -174,7 +213,11 @@ impl Context for KeyContext {
                     "domain ran code of the host's that changes its rights",
                 ))
             }
-            Exit::Fault(fault) if self.mend(registers, &fault) => Exit::Interrupted,
+            Exit::Fault(fault) => match self.mend(registers, &fault) {
+                Ok(true) => Exit::Interrupted,
+                Ok(false) => Exit::Fault(fault),
+                Err(error) => Exit::Violation(error),
+            },
             exit => exit,
         }
     }

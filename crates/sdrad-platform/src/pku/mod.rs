@@ -1,8 +1,10 @@
 //! Host: the platform that runs an instance in the host's own process, behind an MPK key.
 
 mod context;
+mod group;
 mod rights;
 mod space;
+mod tags;
 mod touched;
 
 use std::sync::Arc;

@@ -9,9 +9,10 @@ use sdrad_base::Error;
 use sdrad_base::os::{self, Key};
 
 use crate::arch::pkru::{Pkru, read_bit};
-use crate::interrupt::{POLL, State, ThreadControl};
+use crate::interrupt::{self, POLL, State, ThreadControl};
 use crate::keys;
-use crate::keys::cache::{KeyUser, LockedCache};
+use crate::keys::cache::{CLOCK, KeyUser, LockedCache};
+use crate::pku::group::Group;
 use crate::pku::space::KeySpace;
 
 #[derive(Default)]
@@ -59,7 +60,9 @@ impl KeySpace {
             return false;
         };
         let rights = ancestor.key().zip(self.lease.rights(Relaxed));
-        if rights.is_none_or(|(key, pkru)| pkru.0 & read_bit(key) != 0) {
+        if rights.is_none_or(|(key, pkru)| pkru.0 & read_bit(key) != 0)
+            || !ancestor.is_whole.load(Relaxed)
+        {
             self.lease.set(None);
         }
         if own.wanted[0] != index {
@@ -68,10 +71,38 @@ impl KeySpace {
         true
     }
 
+    /// What holds its key in the cache, whose lock the caller holds.
+    fn user(self: &Arc<Self>) -> Arc<dyn KeyUser> {
+        os::lock(&self.group).clone().map_or_else(|| Arc::clone(self) as _, |group| group as _)
+    }
+
+    /// None of its threads runs.
+    pub fn join_group(
+        self: &Arc<Self>,
+        slots: &mut LockedCache<'_>,
+        group: Option<Arc<Group>>,
+    ) -> Result<(), Error> {
+        if self.key().is_some() || os::lock(&self.group).is_some() {
+            self.evict(self.cache.parked())?;
+        }
+        self.leave_group(slots);
+        slots.release(&**self);
+        group.as_ref().inspect(|group| group.add(Arc::clone(self)));
+        *os::lock(&self.group) = group;
+        Ok(())
+    }
+
+    /// No page of its own carries the group's key.
+    pub fn leave_group(&self, slots: &mut LockedCache<'_>) {
+        if let Some(group) = os::lock(&self.group).take().filter(|it| !it.remove(self)) {
+            slots.release(&*group);
+        }
+    }
+
     /// Call this under the lock of the cache that has lent `key`.
     fn tag(&self, key: Key) -> Result<(), Error> {
         if self.key() != Some(key) {
-            self.retag(key)?;
+            self.change_key(Some(key))?;
             self.key_misses.fetch_add(1, Relaxed);
         }
         Ok(())
@@ -87,7 +118,8 @@ impl KeySpace {
     #[cold]
     fn obtain_rights(self: &Arc<Self>, control: &ThreadControl) -> Result<Pkru, Error> {
         control.set_state(State::InMonitor);
-        let (mut slots, key) = self.cache.lend(self)?;
+        let _stall = self.parts.caller.stall();
+        let (mut slots, key) = self.cache.lend(false, || self.user())?;
         self.tag(key)?;
         let mut readable = if self.parts.isolation.reads_host { read_bit(Key::DEFAULT) } else { 0 };
         // No visible ancestor is private. The lock of the sealed keys comes first.
@@ -97,6 +129,7 @@ impl KeySpace {
         if has_ancestors {
             readable |= self.open_ancestors(others.as_mut().unwrap_or(&mut slots))?;
         }
+        self.lease.last_used.store(CLOCK.load(Relaxed).saturating_sub(1), Relaxed);
         let pkru = Pkru(self.keys.rights(key).0 & !readable);
         self.lease.set(Some(pkru));
         control.set_state(State::Running);
@@ -104,24 +137,25 @@ impl KeySpace {
     }
 
     /// Returns the PKRU bits to clear for reading each ancestor that has a key.
-    fn open_ancestors(&self, slots: &mut LockedCache<'_>) -> Result<u32, Error> {
+    fn open_ancestors(self: &Arc<Self>, slots: &mut LockedCache<'_>) -> Result<u32, Error> {
         const HELP: &str =
             "a child that reads its ancestors needs three for domains; or use `HostAccess::None`";
         let own = os::lock(&self.relatives);
         let (ancestors, wanted) = (own.ancestors.clone(), own.wanted);
         drop(own);
-        let mut spared: Vec<&dyn KeyUser> = vec![self];
+        let mut spared = vec![self.user()];
         for ancestor in wanted.map(|index| &ancestors[index]) {
-            let key = slots.lend(ancestor, &spared)?.ok_or_else(|| keys::taken(HELP))?;
+            let key = slots.lend(ancestor.user(), &spared)?.ok_or_else(|| keys::taken(HELP))?;
             ancestor.tag(key)?;
-            spared.push(&**ancestor);
+            ancestor.reach_all()?;
+            spared.push(ancestor.user());
         }
         Ok(ancestors.iter().filter_map(|it| it.key()).fold(0, |bits, key| bits | read_bit(key)))
     }
 }
 
 impl KeyUser for KeySpace {
-    fn last_used(&self) -> &AtomicU64 {
+    fn lent_at(&self) -> &AtomicU64 {
         &self.lease.last_used
     }
 
@@ -133,16 +167,17 @@ impl KeyUser for KeySpace {
         true
     }
 
-    fn evict(&self, parked: Key) -> Result<bool, Error> {
-        for user in self.viewers().iter().map(Arc::as_ref).chain([self]) {
-            user.lease.set(None);
-            // Without a lease no thread can start to run, so they can be stopped one by one.
-            for control in user.controls() {
-                while control.request_interrupt(State::Running) {
-                    std::thread::sleep(POLL);
-                }
+    fn evict(&self, _: Key) -> Result<bool, Error> {
+        let viewers = self.viewers();
+        let users = || viewers.iter().map(Arc::as_ref).chain([self]);
+        users().for_each(|user| user.lease.set(None));
+        // From here no thread can start to run, so they can be stopped one by one.
+        interrupt::barrier();
+        for control in users().flat_map(KeySpace::controls) {
+            while control.is_running() && control.request_interrupt(State::Running) {
+                std::thread::sleep(POLL);
             }
         }
-        self.retag(parked).map(|()| true)
+        self.change_key(None).map(|()| true)
     }
 }

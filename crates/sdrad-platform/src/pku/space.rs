@@ -1,16 +1,16 @@
-//! Host: an instance's mappings, all of which carry the one key that it has at the moment.
+//! Host: an instance's mappings, behind the one key that it has at the moment.
 
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::ffi::c_int;
+use std::num::NonZero;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use libc::PROT_NONE;
-use rangemap::RangeMap;
 use sdrad_base::Error;
 use sdrad_base::os::{self, Errno, Key, WRITABLE};
 
@@ -21,7 +21,9 @@ use crate::interrupt::{State, ThreadControl};
 use crate::keys::Keys;
 use crate::keys::cache::{KeyCache, Lease};
 use crate::pku::context::KeyContext;
+use crate::pku::group::Group;
 use crate::pku::rights::Relatives;
+use crate::pku::tags::Tags;
 use crate::pku::touched;
 use crate::seam::{AddressSpace, Context, Features, Parts};
 
@@ -31,73 +33,85 @@ pub struct KeySpace {
     pub cache: &'static KeyCache,
     pub lease: Arc<Lease>,
     tags: Mutex<Tags>,
+    /// Whether it has a key, and no page is parked.
+    pub is_whole: AtomicBool,
     pub threads: Mutex<Vec<Arc<ThreadControl>>>,
     pub relatives: Mutex<Relatives>,
+    /// It is locked only under the lock of the key cache.
+    pub group: Mutex<Option<Arc<Group>>>,
     pub key_misses: AtomicU64,
     /// Set in the child of a `fork`, where a vanished thread may hold the locks above.
     pub is_abandoned: AtomicBool,
 }
 
-/// No page gets the key but under this lock, so none is missed when the key changes.
-struct Tags {
-    key: Key,
-    /// Whether all pages have `key`, and the cache has leased it to the instance.
-    is_lent: bool,
-    /// The protection of each page that carries `key` and may be accessible.
-    pages: RangeMap<usize, c_int>,
-}
-
-impl Tags {
-    fn record(&mut self, range: &Range<usize>, protection: c_int) {
-        match protection {
-            _ if range.is_empty() => {}
-            PROT_NONE => self.pages.remove(range.clone()),
-            _ => self.pages.insert(range.clone(), protection),
+impl KeySpace {
+    pub fn new(parts: Parts, keys: &'static Keys, cache: &'static KeyCache) -> KeySpace {
+        let tags = Mutex::new(Tags::new(cache.parked()));
+        let (lease, threads, relatives, key_misses, is_abandoned, is_whole, group) =
+            Default::default();
+        KeySpace {
+            parts,
+            keys,
+            cache,
+            lease,
+            tags,
+            is_whole,
+            threads,
+            relatives,
+            group,
+            key_misses,
+            is_abandoned,
         }
     }
 
-    /// The kernel may have given any of `range` the key and `protection` before it failed.
-    fn record_failure(&mut self, range: &Range<usize>, protection: c_int) {
-        let old: Vec<_> = self
-            .pages
-            .overlapping(range)
-            .map(|(run, old)| (os::overlap(run, range), *old))
-            .collect();
-        self.pages.insert(range.clone(), PROT_NONE);
-        self.pages.extend(old.into_iter().map(|(run, old)| (run, old & protection)));
-    }
-}
-
-impl KeySpace {
-    pub fn new(parts: Parts, keys: &'static Keys, cache: &'static KeyCache) -> KeySpace {
-        let tags = Mutex::new(Tags { key: cache.parked(), is_lent: false, pages: RangeMap::new() });
-        let (lease, threads, relatives, key_misses, is_abandoned) = Default::default();
-        KeySpace { parts, keys, cache, lease, tags, threads, relatives, key_misses, is_abandoned }
+    /// Key 0 would be no use to an instance that cannot read the host, and would show a hardened one's
+    /// canary and a private one's addresses.
+    fn shares_boot(&self) -> bool {
+        let isolation = self.parts.isolation;
+        isolation.reads_host && isolation.secrecy.discloses() && !isolation.code.is_hardened()
     }
 
-    /// The key that all of its pages carry, or `None` while it is parked.
+    /// The key that it has been lent, or `None` while it is parked.
     pub fn key(&self) -> Option<Key> {
-        let tags = os::lock(&self.tags);
-        tags.is_lent.then_some(tags.key)
+        os::lock(&self.tags).lent()
     }
 
     pub fn is_readable(&self, address: usize) -> bool {
-        os::lock(&self.tags).pages.get(&address).is_some_and(|protection| *protection != PROT_NONE)
+        os::lock(&self.tags).protection(address) != PROT_NONE
     }
 
-    /// Gives every accessible page `key`. Call this under the lock of the key cache.
-    pub fn retag(&self, key: Key) -> Result<(), Error> {
-        let tags = &mut *os::lock(&self.tags);
-        (tags.key, tags.is_lent) = (key, false);
-        for (run, protection) in tags.pages.iter() {
-            self.parts
-                .arena
-                .pages(run)
-                .protect(*protection, Some(key))
-                .map_err(Error::no_mapping)?;
+    /// Takes `key`, or with `None` gives its own up. Call this under the lock of the key cache.
+    pub fn change_key(&self, key: Option<Key>) -> Result<(), Error> {
+        let (mut tags, arena) = (os::lock(&self.tags), &self.parts.arena);
+        self.is_whole.store(false, Relaxed);
+        let is_whole = match key {
+            Some(key) => tags.acquire(arena, key),
+            None => tags.park(arena).map(|()| false),
+        };
+        is_whole.map(|it| self.is_whole.store(it, Relaxed)).map_err(Error::no_mapping)
+    }
+
+    /// Lets its own rights reach `range`, for as long as it has its key.
+    pub fn reach(&self, range: &Range<usize>) -> Result<(), Error> {
+        os::lock(&self.tags).tag(&self.parts.arena, range).map_err(Error::no_mapping)
+    }
+
+    pub fn reach_all(&self) -> Result<(), Error> {
+        if !self.is_whole.load(Relaxed) {
+            let mut tags = os::lock(&self.tags);
+            tags.tag(&self.parts.arena, &(0..usize::MAX)).map_err(Error::no_mapping)?;
+            self.is_whole.store(tags.lent().is_some(), Relaxed);
         }
-        tags.is_lent = key != self.cache.parked();
         Ok(())
+    }
+
+    /// Answers a fault for want of a key. Returns whether the page is its own.
+    pub fn reach_around(&self, address: usize) -> Result<bool, Error> {
+        let mut tags = os::lock(&self.tags);
+        if tags.protection(address) == PROT_NONE {
+            return Ok(false);
+        }
+        tags.tag_around(&self.parts.arena, address).map(|()| true).map_err(Error::no_mapping)
     }
 }
 
@@ -107,10 +121,23 @@ unsafe impl AddressSpace for KeySpace {
     fn protect(&self, pages: &Pages<'_>, protection: c_int) -> Result<(), Errno> {
         let mut tags = os::lock(&self.tags);
         pages
-            .protect(protection, Some(tags.key))
+            .protect(protection, Some(tags.key()))
             .inspect_err(|_| tags.record_failure(pages, protection))?;
         tags.record(pages, protection);
         Ok(())
+    }
+
+    fn protect_pristine(&self, pages: &Pages<'_>, protection: c_int) -> Result<(), Errno> {
+        match self.shares_boot() {
+            true => os::lock(&self.tags).protect_pristine(&self.parts.arena, pages, protection),
+            false => self.protect(pages, protection),
+        }
+    }
+
+    fn note_pristine(&self, pages: &Pages<'_>) {
+        if self.shares_boot() {
+            os::lock(&self.tags).note_pristine(pages);
+        }
     }
 
     fn protect_for_monitor(&self, pages: &Pages<'_>, protection: c_int) -> Result<(), Errno> {
@@ -133,18 +160,23 @@ unsafe impl AddressSpace for KeySpace {
 
     fn map(&self, pages: &Pages<'_>, source: &Source<'_>, protection: c_int) -> Result<(), Errno> {
         let mut tags = os::lock(&self.tags);
-        pages.map(source, protection, Some(tags.key)).map(|()| tags.record(pages, protection))
+        pages.map(source, protection, Some(tags.key())).map(|()| tags.record(pages, protection))
     }
 
     fn alias(&self, from: &Pages<'_>, to: &Pages<'_>) -> Result<(), Errno> {
         let mut tags = os::lock(&self.tags);
-        let protection = tags.pages.get(&from.start).copied().unwrap_or(PROT_NONE);
+        tags.tag(&self.parts.arena, from)?;
+        let protection = tags.protection(from.start);
         to.alias(from).map(|()| tags.record(to, protection))
     }
 
     fn move_file(&self, from: &Pages<'_>, to: &Pages<'_>) -> Result<(), Errno> {
         let mut tags = os::lock(&self.tags);
-        let protection = tags.pages.get(&from.start).copied().unwrap_or(PROT_NONE);
+        // To the kernel it must be one mapping, with the key that is recorded for `to`.
+        let protection = tags.protection(from.start);
+        from.protect(protection, Some(tags.key()))
+            .inspect_err(|_| tags.record_failure(from, protection))?;
+        tags.record(from, protection);
         to.move_from(from).map(|()| tags.record(to, protection))
     }
 
@@ -172,6 +204,10 @@ unsafe impl AddressSpace for KeySpace {
             (Arc::clone(it) as Arc<dyn Any + Send + Sync>).downcast().ok()
         };
         self.join_relatives(ancestors.iter().map_while(own).collect());
+    }
+
+    fn share_key(self: Arc<Self>, group: Option<NonZero<u64>>) -> Result<(), Error> {
+        self.join_group(&mut self.cache.lock(), group.map(Group::named))
     }
 
     fn features(&self) -> Features {
@@ -203,7 +239,9 @@ unsafe impl AddressSpace for KeySpace {
         self.is_abandoned.store(true, Relaxed);
         self.lease.set(None);
         if self.parts.arena.all_pages().filter(|pages| pages.clear().is_err()).count() == 0 {
-            self.cache.lock().release(self);
+            let mut slots = self.cache.lock();
+            self.leave_group(&mut slots);
+            slots.release(self);
         }
     }
 
@@ -213,7 +251,8 @@ unsafe impl AddressSpace for KeySpace {
         // If pages still carry the key, the instance keeps its slot in the cache until it is
         // evicted.
         if self.parts.arena.all_pages().all(|pages| self.clear(&pages).is_ok()) {
-            let _ = self.retag(self.cache.parked());
+            let _ = self.change_key(None);
+            self.leave_group(&mut slots);
             slots.release(self);
         }
         drop(slots);

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Uid};
 use sdrad_base::Error;
 use sdrad_base::kept::Kept;
 use sdrad_base::os::{self, Errno, Key, PAGE, WRITABLE};
@@ -34,7 +35,9 @@ pub const WINDOW: usize = 256 << 20;
 pub const ANNEX: usize = (SLOTS + 1) * SLOT + 2 * PAGE + WINDOW;
 /// How often a wait checks that the child is alive.
 pub const CHECK: Duration = Duration::from_millis(20);
-/// A child that takes this long over one order is stopped, or has damaged its channel.
+/// A thread of the domain that takes this long to answer is stopped, or has a damaged channel.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// As that, for an order, which may free much memory.
 const TIMEOUT: Duration = Duration::from_secs(60);
 pub const GONE: Errno = Errno(libc::ESRCH);
 
@@ -59,6 +62,8 @@ impl Lives {
 pub struct Child {
     /// The parent's process id. A `fork` of the host must leave the child alone.
     owner: c_int,
+    /// The host's user and group when the child got them.
+    ids: (Uid, Gid),
     pub(super) isolation: Isolation,
     pub(super) lives: Mutex<Lives>,
     pub(super) arena: Arc<Arena>,
@@ -106,6 +111,7 @@ impl Child {
         let (desk, crew, generation) = Default::default();
         let child = Child {
             owner: os::pid(),
+            ids: (Uid::effective(), Gid::effective()),
             isolation,
             lives: Mutex::new(Lives { main, crew: None }),
             arena: Arc::clone(arena),
@@ -147,10 +153,16 @@ impl Child {
         self.owner == os::pid()
     }
 
+    /// If the host has given up privileges since, the child must do nothing with them.
+    pub fn has_hosts_ids(&self) -> bool {
+        self.ids == (Uid::effective(), Gid::effective())
+    }
+
     /// Waits until `is_done` has an answer. It is asked when the turn is back, and now and then.
     pub(super) fn wait_for<T>(
         &self,
         channel: &Channel,
+        limit: Duration,
         wake: impl Fn(),
         is_done: impl Fn() -> Option<T>,
     ) -> Result<T, Errno> {
@@ -160,7 +172,7 @@ impl Child {
             if let Some(answer) = is_done() {
                 return Ok(answer);
             }
-            if start.elapsed() > TIMEOUT {
+            if start.elapsed() > limit {
                 self.end();
             }
             self.check().map_err(|_| GONE)?;
@@ -208,7 +220,8 @@ impl Child {
                 None => servant.reply.is_back().then(|| os::check(servant.reply.result())),
             };
             // An order whose fate is unknown must not be followed by another.
-            self.wait_for(&servant.reply, || servant.wake(), result).inspect_err(|_| self.end())?
+            self.wait_for(&servant.reply, TIMEOUT, || servant.wake(), result)
+                .inspect_err(|_| self.end())?
         })
     }
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use sdrad_base::os::{self, Errno};
 use sdrad_base::{Access, Error, ErrorKind, reserved};
+use sdrad_sys::layout::WAITED_RESTARTS;
 use sdrad_sys::{INTERRUPTED, child as sys};
 
-use super::child::CHECK;
+use super::child::{CHECK, PATIENCE};
 use super::threads::Idle;
 use crate::arch::Registers;
 use crate::exit::{Cause, Exit, Fault};
@@ -25,8 +26,6 @@ use crate::runtime;
 use crate::seam::{AddressSpace, Context, Parts, Pointers, Start, Store};
 
 const SYS_SECCOMP: c_int = 1;
-/// A thread that ignores a kick for this long is stopped, or has damaged its channel.
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// It is longer than a tick of the kernel's, so that a wait need not set the timer's hardware.
 const FIRST_PAUSE: Duration = Duration::from_millis(12);
@@ -85,6 +84,12 @@ impl Context for ChildContext {
 
     fn pass_through(&mut self, guard: &MemoryGuard, call: [usize; 7]) -> Result<isize, Error> {
         assert!(self.space.parts.isolation.reaches_kernel);
+        if !self.space.child.has_hosts_ids() {
+            return Err(Error::stale(
+                "the host has changed its user since the domain's process started",
+            )
+            .help("make the domain afterwards"));
+        }
         // It is the thread that has trapped, since a ring belongs to the one that uses it.
         let thread = self.thread.take().map_or_else(|| self.take_thread(guard), Ok)?;
         thread.channel.ask(call);
@@ -92,7 +97,9 @@ impl Context for ChildContext {
         self.polling.note_return();
         let result = thread.channel.result();
         self.thread = Some(thread);
-        turn.map(|_| result)
+        let is_ended =
+            |ended: u8| result == sdrad_sys::SYSCALL_INTERRUPTED && ended & WAITED_RESTARTS != 0;
+        turn.map(|ended| if is_ended(ended) { -libc::EINTR as isize } else { result })
     }
 }
 
@@ -157,7 +164,7 @@ impl ChildContext {
         registers: &mut Registers,
         ended: u8,
     ) -> Result<Exit, Error> {
-        self.control.cached_calls.fetch_add(field!(channel, calls), Relaxed);
+        self.control.cached_calls.fetch_add(field!(channel, calls).min(u32::MAX.into()), Relaxed);
         if field!(channel, signal) == sys::CHILD_RETURNED {
             registers.raw.signal = 0;
             self.space.trim().map_err(|errno| self.explain(errno))?;
@@ -237,7 +244,8 @@ impl ChildContext {
             if channel.is_back() {
                 return Ok(ended);
             }
-            if kicked.is_some_and(|at| at.elapsed() > TIMEOUT) || self.space.renew_if_due().is_err()
+            if kicked.is_some_and(|at| at.elapsed() > PATIENCE)
+                || self.space.renew_if_due().is_err()
             {
                 child.end();
             }

@@ -56,9 +56,8 @@ impl Child {
 
     fn start_steward(&self) -> Result<Table, Errno> {
         let (ours, theirs) = UnixDatagram::pair()?;
-        let is_apart = self.has_crew_apart();
-        self.steward
-            .open(is_apart, self.isolation.code.is_hardened().then(filter::hardened).as_deref());
+        let (is_apart, receipt) = (self.has_crew_apart(), self.receipt.as_ref().map(Kept::number));
+        self.steward.open(is_apart, receipt.map(filter::hardened).as_deref());
         // With no `CLONE_FILES`, it gets a copy of the host's table.
         let sharing = match is_apart {
             true => libc::CLONE_PARENT,
@@ -70,7 +69,7 @@ impl Child {
             os::lock(&self.lives).crew = Some(Status::Alive(id as c_int));
         }
 
-        let (given, receipt) = (theirs.as_raw_fd(), self.receipt.as_ref().map(Kept::number));
+        let given = theirs.as_raw_fd();
         // A library that chooses a number takes a low one.
         let end = os::limit(os::Resource::RLIMIT_NOFILE).min(libc::FD_SETSIZE) as RawFd;
         let inlet =
@@ -96,23 +95,29 @@ impl Child {
         let status = fs::read_to_string("/proc/thread-self/status")?;
         let size =
             status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok());
-        let open = self.open_numbers(size.ok_or(Errno(libc::ENOSYS))?)?;
-        let others = open.into_iter().filter(|it| !kept.contains(it));
-        let closes: Vec<Order> = others.map(|it| order(libc::SYS_close, &[it as usize])).collect();
-        self.carry_out(&self.steward, &closes, &[]).map(drop)
+        let others =
+            (0..size.ok_or(Errno(libc::ENOSYS))?).filter(|it| !kept.contains(&(*it as RawFd)));
+        let limit = os::limit(os::Resource::RLIMIT_NOFILE);
+        let (low, high): (Vec<usize>, Vec<usize>) = others.partition(|it| *it < limit);
+        high.into_iter().for_each(|it| {
+            _ = self.carry_out(&self.steward, &[order(libc::SYS_close, &[it])], &[])
+        });
+        // An order stops at a call that fails, so each number is filled first.
+        let any = kept.first().copied().unwrap_or(-1) as usize;
+        let close = |it: usize| [order(libc::SYS_dup3, &[any, it]), order(libc::SYS_close, &[it])];
+        self.carry_out(&self.steward, &low.into_iter().flat_map(close).collect::<Vec<_>>(), &[])
+            .map(drop)
     }
 
-    /// Ends a crew that is apart, and with it whatever its threads were doing or held open.
-    pub(super) fn dismiss_crew(&self) {
-        if !self.has_crew_apart() {
-            return;
-        }
+    /// Ends a crew that is apart, and with it whatever its threads were doing or held open. Returns
+    /// whether there was one.
+    pub(super) fn dismiss_crew(&self) -> bool {
         let mut crew = os::lock(&self.crew);
         let mut lives = os::lock(&self.lives);
-        if let Some(status @ Status::Alive(_)) = &mut lives.crew {
-            status.end(&self.steward);
-            (lives.crew, *crew) = (None, Crew::default());
-            self.generation.fetch_add(1, Relaxed);
-        }
+        let Some(status @ Status::Alive(_)) = &mut lives.crew else { return false };
+        status.end(&self.steward);
+        (lives.crew, *crew) = (None, Crew::default());
+        self.generation.fetch_add(1, Relaxed);
+        true
     }
 }

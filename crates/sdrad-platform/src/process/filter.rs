@@ -62,22 +62,24 @@ pub fn by_address() -> Vec<u64> {
 
 /// For the threads of a hardened domain, which can jump to that code. What is left reaches only the
 /// thread itself, the instance's memory, and the descriptors that it has been granted.
-pub fn hardened() -> Vec<u64> {
+pub fn hardened(receipt: libc::c_int) -> Vec<u64> {
     use libc::*;
     let test =
         |index: usize, values: &[u32]| [vec![argument(index, false)], one_of(values)].concat();
     let no_address = [test(4, &[0]), vec![argument(4, true)], one_of(&[0])].concat();
     let no_zero_copy =
         vec![argument(3, false), step(BPF_JMP | BPF_JSET, [0, 1], MSG_ZEROCOPY as u32), TRAP];
-    let calls: [(&[c_long], Vec<u64>); 5] = [
+    // Even a read of nothing writes the offset back.
+    let not_receipt =
+        vec![argument(0, false), step(BPF_JMP | BPF_JEQ, [0, 1], receipt as u32), TRAP];
+    let calls: [(&[c_long], Vec<u64>); 6] = [
+        (&[SYS_read, SYS_write], not_receipt),
         (
             &[
-                SYS_read,
-                SYS_write,
-                SYS_pread64,
-                SYS_pwrite64,
                 SYS_recvfrom,
                 SYS_poll,
+                SYS_pread64,
+                SYS_pwrite64,
                 SYS_restart_syscall,
                 SYS_rt_sigreturn,
             ],

@@ -37,6 +37,10 @@ impl Duplicate for Granted {
     fn is_open(&self) -> bool {
         self.space().is_some()
     }
+
+    fn disown(&mut self) {
+        self.space = Weak::new();
+    }
 }
 
 impl Drop for Granted {
@@ -69,6 +73,14 @@ fn is_stream(fd: RawFd) -> bool {
     os::status(fd).is_ok_and(|it| kinds.contains(&(it.st_mode & libc::S_IFMT)))
 }
 
+/// Whether the receiver of each message is likely to learn the sender's process id.
+fn names_sender(fd: RawFd) -> bool {
+    match os::socket_option(fd, libc::SO_DOMAIN) {
+        Ok(libc::AF_UNIX) => os::socket_option(fd, libc::SO_TYPE) != Ok(libc::SOCK_STREAM),
+        family => family == Ok(libc::AF_NETLINK),
+    }
+}
+
 impl OwnTable for Arc<ChildSpace> {
     fn grant(
         &self,
@@ -79,10 +91,9 @@ impl OwnTable for Arc<ChildSpace> {
         let child = &self.child;
         let mut crew = child.crew().map_err(|_| GONE)?;
         let table = crew.table.as_mut().ok_or(GONE)?;
-        if table.is_spoilt
-            || table.open.contains(&number)
-            || child.isolation.code.is_hardened() && !is_stream(fd)
-        {
+        let is_fit = child.isolation.reaches_kernel
+            || !names_sender(fd) && (!child.isolation.code.is_hardened() || is_stream(fd));
+        if table.is_spoilt || table.open.contains(&number) || !is_fit || !child.has_hosts_ids() {
             return Err(Errno(libc::EBUSY));
         }
         let socket = table.socket.get().ok_or(Errno(libc::EBADF))?.as_raw_fd();
@@ -95,8 +106,8 @@ impl OwnTable for Arc<ChildSpace> {
     }
 
     fn numbers(&self, _: &MemoryGuard) -> Result<Vec<RawFd>, Errno> {
-        let crew = self.child.crew().map_err(|_| GONE)?;
-        let table = crew.table.as_ref().ok_or(GONE)?;
+        let mut crew = self.child.crew().map_err(|_| GONE)?;
+        let table = crew.table.as_mut().ok_or(GONE)?;
         let highest = table.open.iter().rfind(|it| **it != table.inlet);
         // The kernel gives out the lowest free number, so a long gap ends the search.
         let mut end = highest.map_or(0, |it| *it as usize) + 32;
@@ -104,9 +115,25 @@ impl OwnTable for Arc<ChildSpace> {
             let mut open = self.child.open_numbers(end)?;
             open.retain(|it| *it != table.inlet);
             if open.last().is_none_or(|last| *last as usize + 16 < end) {
+                table.open = open.iter().copied().chain([table.inlet]).collect();
                 return Ok(open);
             }
             end *= 2;
+        }
+    }
+
+    fn is_same(&self, fd: RawFd, number: RawFd) -> Result<bool, Errno> {
+        const KCMP_FILE: usize = 0;
+        // SAFETY: the call takes no pointer.
+        let compare = |pid: c_int| unsafe {
+            os::syscall(
+                libc::SYS_kcmp,
+                &[os::tid() as usize, pid as usize, KCMP_FILE, fd as usize, number as usize],
+            )
+        };
+        match self.child.while_alive(compare).ok_or(GONE)? {
+            Err(Errno(libc::EBADF)) => Ok(false),
+            order => order.map(|it| it == 0),
         }
     }
 

@@ -365,7 +365,11 @@ unsafe impl AddressSpace for ChildSpace {
     }
 
     fn halt(&self) {
-        self.child.dismiss_crew();
+        // Nothing that its threads have left in their slots may reach the next crew.
+        let slots = self.child.steward.reply.address()..self.child.slots.end;
+        if self.child.dismiss_crew() && self.punch(&slots).is_err() {
+            self.child.end();
+        }
     }
 
     fn show(&self, range: &Range<usize>) -> Result<(), Errno> {

@@ -11,7 +11,7 @@ use sdrad_base::{Error, ErrorKind};
 use sdrad_sys::child::SLOT;
 
 use super::channel::Channel;
-use super::child::{Child, GONE, SLOTS};
+use super::child::{Child, GONE, PATIENCE, SLOTS};
 use super::servant::{Order, order};
 use crate::guard::MemoryGuard;
 use crate::seam::Life;
@@ -74,7 +74,7 @@ impl Child {
     }
 
     fn await_turn(&self, channel: &Channel) -> Result<(), Errno> {
-        self.wait_for(channel, || channel.wake(), || channel.is_back().then_some(()))
+        self.wait_for(channel, PATIENCE, || channel.wake(), || channel.is_back().then_some(()))
     }
 
     /// Has a stopped thread make a system call, with `data` at [`Channel::scratch`].

@@ -7,6 +7,7 @@ mod visibility;
 
 use std::any::Any;
 use std::ffi::c_int;
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
@@ -68,6 +69,15 @@ pub unsafe trait AddressSpace: Any + Send + Sync {
         self.protect(pages, protection)
     }
 
+    /// As `protect`, with no right to write, for pages that are as the boot left them. Those hold nothing
+    /// of a user's, so the platform may let other instances read them.
+    fn protect_pristine(&self, pages: &Pages<'_>, protection: c_int) -> Result<(), Errno> {
+        self.protect(pages, protection)
+    }
+
+    /// Says the same of pages that have their protection already. It holds until they get another.
+    fn note_pristine(&self, _pages: &Pages<'_>) {}
+
     fn advise(&self, pages: &Pages<'_>, advice: c_int) -> Result<(), Errno>;
 
     /// Turns `pages` back into inaccessible zeros.
@@ -116,6 +126,11 @@ pub unsafe trait AddressSpace: Any + Send + Sync {
     /// Lets the instance read `ancestors`, nearest first, which are of the same platform. None of
     /// its threads runs.
     fn set_ancestors(self: Arc<Self>, _ancestors: &[Arc<dyn AddressSpace>]) {}
+
+    /// Has the instance use the same key as all others of that `group`. None of its threads runs.
+    fn share_key(self: Arc<Self>, _group: Option<NonZero<u64>>) -> Result<(), Error> {
+        Ok(())
+    }
 
     fn features(&self) -> Features;
 
@@ -171,6 +186,9 @@ pub trait OwnTable: Send + Sync {
     /// The numbers that are open, in order.
     fn numbers(&self, guard: &MemoryGuard) -> Result<Vec<RawFd>, Errno>;
 
+    /// Whether `number` is the same open file as the host's `fd`.
+    fn is_same(&self, fd: RawFd, number: RawFd) -> Result<bool, Errno>;
+
     /// Gives the host a duplicate of a descriptor that the kernel has made there.
     fn adopt(
         &self,
@@ -183,6 +201,9 @@ pub trait OwnTable: Send + Sync {
 pub trait Duplicate: Send {
     /// It is not after a [halt](AddressSpace::halt).
     fn is_open(&self) -> bool;
+
+    /// Leaves its number open, since that is another file's by now.
+    fn disown(&mut self);
 }
 
 /// What the monitor may rely on. It never asks which platform it has.

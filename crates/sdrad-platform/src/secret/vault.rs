@@ -166,7 +166,7 @@ impl Vault {
             if let Some(scope) = self.try_enter(mode, ASKED) {
                 return Ok(scope);
             }
-            let (mut slots, key) = self.cache.lend(self)?;
+            let (mut slots, key) = self.cache.lend(true, || Arc::clone(self) as _)?;
             let state = self.state.fetch_and(!ASKED, AcqRel);
             if state & KEY == 0 {
                 check_owned(state).inspect_err(|_| slots.release(&**self))?;
@@ -233,7 +233,7 @@ impl Vault {
 }
 
 impl KeyUser for Vault {
-    fn last_used(&self) -> &AtomicU64 {
+    fn lent_at(&self) -> &AtomicU64 {
         &self.last_used
     }
 

@@ -179,7 +179,7 @@ impl Core {
     fn quiet_start(&mut self, buffer: &Buffer) -> Result<*mut u8, Error> {
         self.check_owner(&buffer.drops, "buffer")?;
         self.is_viewed = true;
-        if self.engine.for_sharing()?.has_threads()? {
+        if self.engine.for_sharing()?.may_change()? {
             self.freeze_viewed_buffers()?;
             self.engine.for_sharing()?.check_frozen()?;
         }

@@ -23,7 +23,7 @@ use crate::domain::{Domain, PoolOptions};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Builder {
-    pub(super) options: Options,
+    pub(crate) options: Options,
     pub(super) init: Vec<Step>,
     pub(crate) pool: PoolOptions,
 }
@@ -56,7 +56,7 @@ impl Builder {
     /// Ends a call with [`Timeout`](crate::ErrorKind::Timeout) once it has taken
     /// this long, whether it is running or waiting.
     ///
-    /// The call never ends early. It may end later by an eighth of `limit`, which
+    /// Waiting for a protection key does not count. The call never ends early. It may end later by an eighth of `limit`, which
     /// is kept between 1 ms and 250 ms. The limit also holds for each destructor and for the exit
     /// handlers, which otherwise get five seconds.
     pub fn timeout(mut self, limit: Duration) -> Builder {
@@ -134,10 +134,11 @@ impl Builder {
     /// Makes the domain hold against hostile code, and not only against bugs. Give it a
     /// narrow [policy](Builder::policy) too.
     ///
-    /// The first hardened domain rewrites the host's own `WRPKRU` and its kin, in memory,
+    /// The first hardened domain with a key rewrites the host's own `WRPKRU` and its kin, in memory,
     /// and from then on each library that the host loads. They go on working. If one cannot
     /// be rewritten, `build` and `call` fail with [`UnsafeCode`](crate::ErrorKind::UnsafeCode).
-    /// It needs protection keys, Linux 6.12 or later, and a policy that starts no programs.
+    /// With protection keys it needs Linux 6.12 or later. In a [process](Backend::Process) it leaves the
+    /// host's code alone. Its policy must start no programs.
     ///
     /// ```no_run
     /// use sdrad::{Domain, Policy};

@@ -21,6 +21,7 @@ pub(crate) struct PoolOptions {
     pub idle_timeout: Duration,
     pub resets_on_return: bool,
     pub reset_after: Option<u64>,
+    pub shares_key: bool,
 }
 
 impl PoolOptions {
@@ -31,6 +32,7 @@ impl PoolOptions {
         idle_timeout: Duration::from_secs(2),
         resets_on_return: false,
         reset_after: None,
+        shares_key: false,
     };
 
     /// How many domains stay, however long they are idle.

@@ -62,7 +62,10 @@ impl fmt::Display for Protection {
         }
         write!(f, ", because {}; code and system calls are checked", self.backend_reason)?;
         if self.hardened {
-            f.write_str("; hardened, so the host's code is checked too")?;
+            f.write_str(match self.backend {
+                Backend::Process => "; hardened, so its threads have a filter of their own",
+                _ => "; hardened, so the host's code is checked too",
+            })?;
         }
         if self.private {
             f.write_str("; private, so the host cannot read it")?;

@@ -35,7 +35,7 @@ impl Shared {
     /// Makes the domain of `place` ready for `holder`.
     pub fn occupy<'a>(&self, place: &'a mut Place, holder: usize) -> &'a mut Member {
         let is_new = place.member.is_none();
-        let member = place.member.get_or_insert_with(|| Member::new(&self.builder));
+        let member = place.member.get_or_insert_with(|| self.surplus.new_member(&self.builder));
         member.holder.store(holder, Relaxed);
         member.domain.prepare_for_borrower();
         if member.follow_instance() || is_new {

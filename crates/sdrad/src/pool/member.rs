@@ -23,6 +23,8 @@ pub struct Member {
     /// The thread that last used its guard.
     pub holder: Arc<AtomicUsize>,
     gauge: MemoryGauge,
+    /// `None` if it runs in a process because the pool has no key for it.
+    ticket: Option<Arc<()>>,
     /// Its counters when it last came back.
     seen: Stats,
     /// Its count of calls at its last reset, or a little before.
@@ -36,10 +38,14 @@ pub struct Record {
 }
 
 impl Member {
-    pub fn new(builder: &Builder) -> Member {
+    pub fn new(builder: &Builder, ticket: Option<Arc<()>>) -> Member {
         let (holder, gauge, seen) = Default::default();
         let domain = Domain::unstarted(builder.clone());
-        Member { domain, holder, gauge, seen, calls_at_reset: 0 }
+        Member { domain, holder, gauge, ticket, seen, calls_at_reset: 0 }
+    }
+
+    pub fn is_surplus(&self) -> bool {
+        self.ticket.is_none()
     }
 
     pub fn record(&self) -> Record {
@@ -55,7 +61,9 @@ impl Member {
     pub fn recycle(&mut self, builder: &Builder) -> bool {
         self.domain.end_loan();
         // The borrower may have swapped in a domain with other limits.
-        if !self.domain.core().may_serve(builder) {
+        let in_process =
+            self.is_surplus().then(|| builder.clone().backend(crate::Backend::Process));
+        if !self.domain.core().may_serve(in_process.as_ref().unwrap_or(builder)) {
             return false;
         }
         let is_worn = builder.pool.reset_after.is_some_and(|limit| self.count_calls() >= limit);

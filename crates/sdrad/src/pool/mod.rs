@@ -9,6 +9,7 @@ mod options;
 mod shared;
 mod span;
 mod state;
+mod surplus;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -36,6 +37,9 @@ pub use guard::{OwnedPoolGuard, PoolGuard};
 ///     }
 /// });
 /// ```
+///
+/// Once it has a domain for each protection key, further ones run in processes, or all
+/// [share a key](Builder::share_key).
 ///
 /// A domain keeps its state from one borrower to the next. Where requests must not see each other's
 /// leftovers, use [`reset_on_return`](Builder::reset_on_return).

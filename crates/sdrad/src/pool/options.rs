@@ -65,4 +65,23 @@ impl Builder {
         self.pool.reset_after = Some(calls);
         self
     }
+
+    /// Has all of a pool's domains use one protection key, so that any number of them run at full speed.
+    ///
+    /// The host and other domains stay protected. But a bug in one of the pool's domains can now read and
+    /// damage the others, which may then give wrong results, and [`protection`](crate::Domain::protection) says so.
+    /// Hardened and private domains refuse it, and so does a pool inside a domain.
+    ///
+    /// Without it, a pool that has a domain for each key runs any further ones in
+    /// [processes](crate::Backend::Process), unless a [back end](Builder::backend) has been chosen.
+    ///
+    /// ```
+    /// let pool = sdrad::Domain::builder().share_key(true).build_pool()?;
+    /// assert_eq!(pool.call(|| 6 * 7)?, 42);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn share_key(mut self, shares: bool) -> Builder {
+        self.pool.shares_key = shares;
+        self
+    }
 }

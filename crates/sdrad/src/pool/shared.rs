@@ -13,6 +13,7 @@ use sdrad_platform::runtime::fork;
 
 use super::member::thread_number;
 use super::state::{Place, State, Waiter};
+use super::surplus::{self, Surplus};
 use crate::domain::Builder;
 
 /// How often a blocked caller looks for a deadlock. It must find one twice in a row, because a guard
@@ -21,6 +22,7 @@ const DEADLOCK_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Shared {
     pub builder: Builder,
+    pub surplus: Surplus,
     /// No domain runs, and nothing of the user's is dropped, while this is held.
     state: ForkLock<State>,
     /// Tells the keeper that the pool has been dropped.
@@ -59,7 +61,8 @@ impl Shared {
             os::hold_locks_across_fork();
         }
         let state = ForkLock::new(Rank::Pools, State::default());
-        Arc::new(Shared { builder, state, closed: Condvar::new() })
+        let (builder, surplus) = (surplus::group(builder), Surplus::default());
+        Arc::new(Shared { builder, surplus, state, closed: Condvar::new() })
     }
 
     pub fn lock(&self) -> ForkGuard<'_, State> {

@@ -80,9 +80,13 @@ impl State {
         Place { member, generation: self.generation }
     }
 
-    /// Takes the most recently used domain, which is the likeliest to still have its key.
+    /// Takes the most recently used domain, which is the likeliest to still have its key. One in a process
+    /// comes last, and so is the first to expire.
     pub fn take(&mut self, options: &PoolOptions) -> Option<Place> {
-        let member = self.idle.pop_back().map(|(member, _)| member);
+        let keyed = self.idle.iter().rposition(|(member, _)| !member.is_surplus());
+        let member =
+            keyed.map_or(self.idle.len().checked_sub(1), Some).and_then(|at| self.idle.remove(at));
+        let member = member.map(|(member, _)| member);
         (member.is_some() || self.lent < options.max_domains).then(|| {
             self.loans += 1;
             self.place(member)
@@ -128,7 +132,8 @@ impl State {
     /// The domain keeps its place until it is closed, so that the limit holds meanwhile.
     pub fn take_expired(&mut self, options: &PoolOptions) -> Option<Place> {
         self.next_expiry(options).filter(Duration::is_zero)?;
-        let (member, _) = self.idle.pop_front()?;
+        let surplus = self.idle.iter().position(|(member, _)| member.is_surplus());
+        let (member, _) = self.idle.remove(surplus.unwrap_or(0))?;
         Some(self.place(Some(member)))
     }
 

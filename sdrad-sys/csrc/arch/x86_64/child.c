@@ -66,6 +66,7 @@ HIDDEN long sdrad_child_syscall(const long call[7]);
 HIDDEN _Noreturn void sdrad_child_start(void);
 HIDDEN _Noreturn void sdrad_child_load(void);
 HIDDEN extern const char sdrad_child_allowed[], sdrad_child_allowed_end[], sdrad_child_made[],
+    sdrad_child_returned[],
     sdrad_child_patched_call[], sdrad_child_patched_saved[], sdrad_child_patched_syscall[],
     sdrad_child_patched_made[], sdrad_child_patched_refused[];
 
@@ -197,6 +198,11 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
             regs[REG_RIP] = (greg_t)sdrad_child_made;
             regs[REG_RAX] = SYSCALL_INTERRUPTED;
         }
+        return;
+    }
+    /* The function has returned with another GS base. */
+    if (signal == SIGSEGV && regs[REG_RIP] == (greg_t)sdrad_child_returned) {
+        anchor(channel);
         return;
     }
     if (regs[REG_RIP] != (greg_t)sdrad_child_load || channel->signal) {

@@ -204,6 +204,7 @@ begin sdrad_child_start
     mov rsp, SAVED(RSP)
 label sdrad_child_enter
     call r11
+label sdrad_child_returned
     mov rsp, CHANNEL(SELF)
     add rsp, CHILD_SLOT
     push FLAGS_INITIAL

@@ -38,7 +38,8 @@ fn add(value: u32) -> (u32, i32) {
 #[test]
 fn checkpoint_holds_an_idle_thread() {
     let hardened = hardenings().into_iter().map(|it| Domain::builder().hardened(it));
-    let private = hardenings().contains(&true).then(|| Domain::builder().private(true));
+    let private =
+        (default_backend() == sdrad::Backend::Pku).then(|| Domain::builder().private(true));
     for builder in hardened.chain(private) {
         let mut domain = builder.build().unwrap();
         let (_, tid) = domain.call(|| add(5)).unwrap();

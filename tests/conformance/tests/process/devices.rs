@@ -114,6 +114,10 @@ fn io_uring_shares_the_domains_descriptors_and_ends_with_a_timeout() {
         assert_eq!(ring.read(opened_here.as_raw_fd(), &mut bytes[..4]), 4);
         let opened_there = ring.open(&c_path(&path));
         assert_eq!(unsafe { libc::read(opened_there, bytes[4..].as_mut_ptr().cast(), 4) }, 4);
+        // The number passes to another file, and the monitor must follow.
+        assert_eq!(ring.run(19, opened_there, 0, 0), 0);
+        assert_eq!(ring.open(c"/dev/null"), opened_there);
+        assert_eq!(unsafe { libc::lseek(opened_there, 0, libc::SEEK_CUR) }, 0);
         assert_eq!(ring.run(19, opened_there, 0, 0), 0);
         assert_eq!(failure(unsafe { libc::close(opened_there) }), libc::EBADF);
         bytes
@@ -126,6 +130,12 @@ fn io_uring_shares_the_domains_descriptors_and_ends_with_a_timeout() {
     let allowed = builder().policy(Policy::standard().allow_io_uring()).timeout(limit);
     let mut domain = allowed.build().unwrap();
     assert_eq!(domain.call(work).unwrap(), *b"ringring");
+    let buffer = domain.buffer(1).unwrap();
+    assert_eq!(
+        domain.view(&buffer).unwrap_err().kind(),
+        Unsupported,
+        "the kernel may hold its pages"
+    );
     let hang = || {
         let (reader, _writer) = std::io::pipe().unwrap();
         Ring::new().read(reader.as_raw_fd(), &mut [0]);

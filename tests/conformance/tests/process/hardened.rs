@@ -164,6 +164,17 @@ fn thread_that_feigns_its_return_cannot_change_a_view_or_outlast_a_reset() {
 }
 
 #[test]
+fn nothing_in_the_runtimes_own_pages_outlasts_a_reset() {
+    let gadget = Gadget::find();
+    for (mut domain, expected) in [(plain(), 7), (hardened(), 0)] {
+        let cache = domain.call(|| gadget.channel()).unwrap() + 100 * 0x10000;
+        domain.call(|| unsafe { fx_store(cache, 7) }).unwrap();
+        crash(&mut domain);
+        assert_eq!(domain.call(|| unsafe { sdrad_fixtures::fx_load(cache) }).unwrap(), expected);
+    }
+}
+
+#[test]
 fn forged_replies_do_not_make_the_host_skip_a_change_of_rights() {
     let gadget = Gadget::find();
     let mut domain = builder().hardened(true).build().unwrap();

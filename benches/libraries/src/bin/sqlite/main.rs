@@ -35,7 +35,7 @@ fn side<'a>(name: &'static str, count: u64, mut run: impl FnMut(u64) -> u64 + 'a
     })
 }
 
-fn compare(suite: &mut Suite, name: &str, target: &str, count: u64) -> io::Result<()> {
+fn compare(suite: &mut Suite, name: &str, count: u64) -> io::Result<()> {
     let direct = Shop::open();
     let mut domain = Domain::new();
     let isolated = domain.create(Shop::open).expect("this machine runs domains");
@@ -44,7 +44,7 @@ fn compare(suite: &mut Suite, name: &str, target: &str, count: u64) -> io::Resul
         Command::new(std::env::current_exe()?).arg(HELPER).stdin(OwnedFd::from(theirs)).spawn()?;
 
     let sides: [Side<'_>; 3] = [
-        side("direct calls", count, |first| direct.run(first, count)),
+        side("the direct call", count, |first| direct.run(first, count)),
         side("domain", count, |first| {
             domain.call_on(&isolated, |shop| shop.run(first, count)).expect("the call succeeds")
         }),
@@ -58,10 +58,8 @@ fn compare(suite: &mut Suite, name: &str, target: &str, count: u64) -> io::Resul
         }),
     ];
     if let Some(turns) = suite.take_turns(name, sides) {
-        let mut row = turns.row(target, |[_, domain, _]| domain);
-        let ratio = turns.estimate(|[direct, _, helper]| helper / direct).to_string();
-        row.columns.push(("Helper process", ratio));
-        row.report();
+        let helper = Some(turns.estimate(|[direct, _, helper]| helper / direct));
+        suite.add(sdrad_measure::Row { helper, ..turns.row(|[_, domain, _]| domain) });
     }
     helper.wait().map(drop)
 }
@@ -73,11 +71,6 @@ fn main() -> io::Result<()> {
     // The helper then shares this CPU, where a switch to it needs no interrupt.
     sdrad_bench::pin();
     let suite = &mut Suite::new("libraries");
-    compare(
-        suite,
-        "SQLite, a call for each transaction of 10 statements",
-        "at most 1.03",
-        STATEMENTS,
-    )?;
-    compare(suite, "SQLite, a call for each of the 10 statements", "", 1)
+    compare(suite, "SQLite, a call for each transaction of 10 statements", STATEMENTS)?;
+    compare(suite, "SQLite, a call for each of the 10 statements", 1)
 }

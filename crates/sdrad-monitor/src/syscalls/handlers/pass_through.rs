@@ -63,7 +63,7 @@ fn pass(call: &mut Call<'_>) -> Reply {
 
 fn failed(what: &str, number: c_int, errno: Errno) -> Stop {
     let what = format!("cannot {what} descriptor {number} for a device or io_uring: {errno}");
-    let help = "that needs `pidfd_getfd`, a dumpable host, and no descriptor at the highest number below 1024";
+    let help = "that needs `pidfd_getfd`, `kcmp`, a dumpable host that keeps its user, and no descriptor at the highest number below 1024";
     Error::new(ErrorKind::Unsupported, what).help(help).into()
 }
 
@@ -91,16 +91,17 @@ pub fn take_over(call: &Call<'_>) -> Result<(), Stop> {
     let instance = Arc::clone(&call.task.instance);
     let Some(table) = &instance.space().own_table else { return Ok(()) };
     let descriptors = &mut instance.resources().descriptors;
-    let open = table.numbers(call.guard)?;
     for number in descriptors.numbers() {
-        // A poll cannot see these.
-        let is_path =
-            |it: &Descriptor| os::flags(it.number()).is_ok_and(|it| it & libc::O_PATH != 0);
-        let is_closed = descriptors.duplicates.has(number) && !open.contains(&number);
-        if is_closed && descriptors.get(number).is_some_and(|it| !is_path(&it.descriptor)) {
+        if let Some(slot) = descriptors.get(number).filter(|_| descriptors.duplicates.has(number))
+            && !table
+                .is_same(slot.descriptor.number(), number)
+                .map_err(|errno| failed("follow", number, errno))?
+        {
+            descriptors.duplicates.disown(number);
             descriptors.remove(number);
         }
     }
+    let open = table.numbers(call.guard)?;
     for number in open {
         if !descriptors.duplicates.has(number) {
             let (fd, duplicate) = table
