@@ -107,7 +107,7 @@ fn main() {
     let filled = storage.with(|it| (0..records).for_each(|record| it.write(&db, record)));
     filled.expect("it is plain memory");
 
-    let mut suite = Suite::new("studies");
+    let mut suite = Suite::new("secrets");
     for work in WORKS {
         for threads in THREADS {
             Load { db: &db, records, work }.compare(&mut suite, threads);

@@ -17,6 +17,7 @@ pub enum Call {
     Mincore,
     Openat2,
     Membarrier,
+    CloseRange,
     /// `mprotect` with `PROT_EXEC`.
     MakeExecutable,
 }
@@ -28,8 +29,8 @@ pub enum Refusal {
     Fails(Errno),
 }
 
-const CALLS: [Call; 5] =
-    [Call::Keys, Call::Mincore, Call::Openat2, Call::Membarrier, Call::MakeExecutable];
+const CALLS: [Call; 6] =
+    [Call::Keys, Call::Mincore, Call::Openat2, Call::Membarrier, Call::CloseRange, Call::MakeExecutable];
 const KILLS: c_int = -1;
 
 /// For each call, zero, an errno or [`KILLS`].
@@ -50,6 +51,7 @@ impl Call {
             Call::Mincore => &[(libc::SYS_mincore, &[1])],
             Call::Openat2 => &[(libc::SYS_openat2, &[])],
             Call::Membarrier => &[(libc::SYS_membarrier, &[])],
+            Call::CloseRange => &[(libc::SYS_close_range, &[1, 0])],
             Call::MakeExecutable => {
                 &[(libc::SYS_mprotect, &[0, 0, (libc::PROT_READ | libc::PROT_EXEC) as usize])]
             }

@@ -139,7 +139,8 @@ impl Runner {
             // A device goes on writing pages until it is closed.
             self.instance().resources().descriptors.clear();
         }
-        if self.task.state.touched {
+        let was_touched = self.task.state.touched;
+        if was_touched {
             self.task.supervisor.end_children();
         }
         self.task.release_locks(&guard);
@@ -156,6 +157,10 @@ impl Runner {
         }
         if self.space().life() != Life::Alive {
             return self.space().check();
+        }
+        // The host may have closed the files that lead to the domain's own descriptors.
+        if was_touched && self.space().own_table.is_some() {
+            self.space().check()?;
         }
         restored
             .map_err(Error::no_mapping)

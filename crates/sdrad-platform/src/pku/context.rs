@@ -57,7 +57,7 @@ impl KeyContext {
     }
 
     /// Handles a fault that the platform itself has caused. Returns whether it was one.
-    fn mend(&self, registers: &mut Registers, fault: &Fault) -> Result<bool, Error> {
+    fn mend(&self, registers: &mut Registers, fault: &mut Fault) -> Result<bool, Error> {
         let (parts, address) = (&self.space.parts, fault.address);
         let is_own = parts.arena.owns(&os::span(address, 1));
         let is_ancestors = fault.access == Some(Access::Read) && parts.visibility.has_ancestors();
@@ -66,6 +66,11 @@ impl KeyContext {
             // the fork next.
             return match thread::if_armed() {
                 None => Ok(true),
+                // The kernel blames key 0 before it finds that the page is read-only.
+                Some(_) if is_own && fault.access == Some(Access::Write) && self.space.is_common(address) => {
+                    (fault.cause, fault.code) = (Cause::Protection, os::SEGV_ACCERR);
+                    Ok(false)
+                }
                 Some(_) if is_own => self.space.reach_around(address),
                 Some(_) => Ok(self.space.want(address)),
             };
@@ -213,7 +218,7 @@ impl Context for KeyContext {
                     "domain ran code of the host's that changes its rights",
                 ))
             }
-            Exit::Fault(fault) => match self.mend(registers, &fault) {
+            Exit::Fault(mut fault) => match self.mend(registers, &mut fault) {
                 Ok(true) => Exit::Interrupted,
                 Ok(false) => Exit::Fault(fault),
                 Err(error) => Exit::Violation(error),

@@ -91,6 +91,10 @@ impl KeySpace {
         is_whole.map(|it| self.is_whole.store(it, Relaxed)).map_err(Error::no_mapping)
     }
 
+    pub fn is_common(&self, address: usize) -> bool {
+        os::lock(&self.tags).is_common(address)
+    }
+
     /// Lets its own rights reach `range`, for as long as it has its key.
     pub fn reach(&self, range: &Range<usize>) -> Result<(), Error> {
         os::lock(&self.tags).tag(&self.parts.arena, range).map_err(Error::no_mapping)

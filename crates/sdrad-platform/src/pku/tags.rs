@@ -60,6 +60,11 @@ impl Tags {
         self.pages.get(&address).copied().unwrap_or(PROT_NONE)
     }
 
+    /// Whether the page carries key 0.
+    pub fn is_common(&self, address: usize) -> bool {
+        self.common.contains(&address)
+    }
+
     /// Notes that `range` has got `protection` and [`Tags::key`].
     pub fn record(&mut self, range: &Range<usize>, protection: c_int) {
         if range.is_empty() {

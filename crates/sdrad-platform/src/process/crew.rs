@@ -88,7 +88,8 @@ impl Child {
         let gaps = starts.zip(ends).filter(|(start, end)| start < end);
         let ranges: Vec<Order> =
             gaps.map(|(start, end)| order(libc::SYS_close_range, &[start, end - 1])).collect();
-        if self.carry_out(&self.steward, &ranges, &[]).is_ok() {
+        let is_allowed = os::filter::Call::CloseRange.refusal().is_none();
+        if is_allowed && self.carry_out(&self.steward, &ranges, &[]).is_ok() {
             return Ok(());
         }
         // Before Linux 5.9, or under a filter. The host's table never shrinks.

@@ -16,11 +16,12 @@ use sdrad_base::os::{self, Errno, PAGE, objects};
 use crate::process::child::WINDOW;
 use crate::process::space::ChildSpace;
 
-/// The most that one fault fetches, and how much more than the run that leads up to it.
+/// The most that one fault fetches. A short run grows by `GROWTH` times, and a long one doubles.
 const MAX_AHEAD: usize = 4 << 20;
 const GROWTH: usize = 16;
+const LONG_RUN: usize = 256 << 10;
 /// The most bytes that stay mapped between calls, and the part of the window that keeps its memory.
-const MAX_KEPT: usize = 2 << 20;
+const MAX_KEPT: usize = 8 << 20;
 const MAX_RUNS: usize = 4096;
 /// What it costs to fetch a run again, and each of its pages, counted in copies of a page. Nobody knows
 /// which are still in use, so all are dropped when their copies have cost some times that.
@@ -81,7 +82,10 @@ impl ChildSpace {
         }
         // A run that grows is a large input, so reach ahead of it.
         let behind = pages.mapped.get(&page.start.wrapping_sub(1)).map_or(0, Range::len);
-        let ahead = if behind > PAGE { GROWTH * behind } else { 3 * behind };
+        let ahead = match behind {
+            0..=PAGE => 3 * behind,
+            _ => (GROWTH * behind).min(LONG_RUN).max(behind),
+        };
         let mut wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
         wide.end = pages
             .mapped

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use sdrad_abi::in_domain;
-use sdrad_abi::mode::Backend;
+use sdrad_abi::mode::{Backend, HostAccess};
 
 use super::member::Member;
 use crate::domain::{Builder, Domain};
@@ -50,6 +50,7 @@ impl Surplus {
             || mode.backend != Backend::Auto
             || mode.hardened
             || mode.private
+            || mode.host_access != HostAccess::ReadOnly
             || in_domain()
         {
             return usize::MAX;

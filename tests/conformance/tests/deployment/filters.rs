@@ -89,7 +89,7 @@ fn a_filter_may_kill_for_each_call_that_the_runtime_can_do_without() {
 #[test]
 fn a_filter_that_kills_a_domains_process_is_named() {
     let outcome = in_child(|| {
-        Filter::default().answer(&[libc::SYS_getppid], KILL).install();
+        Filter::default().answer(&[libc::SYS_dup3], KILL).install();
         refused(first_call(Backend::Process), ErrorKind::Killed, "seccomp filter");
     });
     outcome.assert_finished();

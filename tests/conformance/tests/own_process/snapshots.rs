@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use common::{crash, eventually, hardenings};
+use common::{crash, default_backend, eventually, hardenings};
 use sdrad::{Domain, ErrorKind};
 
 type Pool = Mutex<(Sender<u32>, Receiver<(u32, i32)>)>;
