@@ -2,9 +2,12 @@
 
 use std::cell::OnceCell;
 use std::hint::black_box;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use sdrad::{Backend, Builder, Domain};
 use sdrad_bench::{Side, Suite};
 use sdrad_measure::{Estimate, Row, time};
@@ -12,7 +15,7 @@ use sdrad_measure::{Estimate, Row, time};
 const THREADS: usize = 64;
 const TURN: Duration = Duration::from_millis(250);
 
-/// In turn, more domains than keys miss on every call.
+/// Calls more domains than there are keys in a circle, until the next miss.
 fn misses(suite: &mut Suite, name: &str, heap: usize) {
     let start = |_| {
         let mut domain = Domain::new();
@@ -22,17 +25,39 @@ fn misses(suite: &mut Suite, name: &str, heap: usize) {
     let (mut domains, mut turn) = (Vec::new(), 0);
     let miss = || {
         domains.extend((domains.len()..12).map(start));
-        turn += 1;
-        let (domain, heap) = &mut domains[turn % 12];
-        domain.call_on(heap, |heap| heap[0] ^= 1).expect("it succeeds")
+        loop {
+            turn += 1;
+            let (domain, heap) = &mut domains[turn % 12];
+            let before = domain.stats().key_misses;
+            domain.call_on(heap, |heap| heap[0] ^= 1).expect("it succeeds");
+            if domain.stats().key_misses > before {
+                break;
+            }
+        }
     };
     suite.compare(name, Side::bare_signal(), Side::of("domain", miss));
 }
 
-/// What a request does: it waits for a millisecond, as for a database, and reads some of its state.
-fn request(index: usize) {
-    thread_local!(static HEAP: OnceCell<Vec<u8>> = const { OnceCell::new() });
-    thread::sleep(Duration::from_millis(1));
+/// How a request waits for a millisecond.
+#[derive(Clone, Copy)]
+enum Wait {
+    Sleep,
+    /// As the client of a database does.
+    OnSocket,
+}
+
+/// What a request does: it waits, and reads some of its state.
+fn request(wait: Wait, index: usize) {
+    thread_local! {
+        static HEAP: OnceCell<Vec<u8>> = const { OnceCell::new() };
+        static SOCKETS: (UnixStream, UnixStream) = UnixStream::pair().expect("there are descriptors");
+    }
+    match wait {
+        Wait::Sleep => thread::sleep(Duration::from_millis(1)),
+        Wait::OnSocket => SOCKETS.with(|(near, _)| {
+            assert_eq!(poll(&mut [PollFd::new(near.as_fd(), PollFlags::POLLIN)], 1_u8), Ok(0));
+        }),
+    }
     HEAP.with(|heap| black_box(heap.get().map(|heap| heap[index * 40_961 % heap.len()])));
     if sdrad::in_domain() {
         HEAP.with(|heap| _ = heap.get_or_init(|| vec![1; 16 << 20]));
@@ -55,15 +80,15 @@ fn take_turn(request: &(impl Fn(usize) + Sync)) -> Vec<f64> {
     })
 }
 
-fn crowded_pool(suite: &mut Suite, name: &str, builder: Builder) {
+fn crowded_pool(suite: &mut Suite, name: &str, builder: Builder, wait: Wait) {
     if !Suite::wants_long(name) {
         return;
     }
     let pool = builder.min_domains(THREADS).build_pool().expect("this machine runs domains");
-    let pooled = |index: usize| pool.call(move || request(index)).expect("the call succeeds");
+    let pooled = |index: usize| pool.call(move || request(wait, index)).expect("the call succeeds");
     (0..4).for_each(|_| drop(take_turn(&pooled)));
     let turns: Vec<[Vec<f64>; 2]> =
-        (0..9).map(|_| [take_turn(&pooled), take_turn(&request)]).collect();
+        (0..9).map(|_| [take_turn(&pooled), take_turn(&|index| request(wait, index))]).collect();
     let rate = |side: usize| {
         Estimate::of(turns.iter().map(|it| it[side].len() as f64)).median / TURN.as_secs_f64()
     };
@@ -84,13 +109,25 @@ fn crowded_pool(suite: &mut Suite, name: &str, builder: Builder) {
 fn main() {
     let suite = &mut Suite::new("crowds");
     let has_keys = sdrad_bench::has_keys("key misses");
-    crowded_pool(suite, "Pool, 64 threads", Domain::builder());
+    crowded_pool(
+        suite,
+        "Pool, 64 threads that wait on a socket",
+        Domain::builder(),
+        Wait::OnSocket,
+    );
+    crowded_pool(suite, "Pool, 64 threads that sleep", Domain::builder(), Wait::Sleep);
     if has_keys {
-        crowded_pool(suite, "Pool, 64 threads, shared key", Domain::builder().share_key(true));
         crowded_pool(
             suite,
-            "Pool, 64 threads, taking turns with the keys",
+            "The same pool with a shared key",
+            Domain::builder().share_key(true),
+            Wait::Sleep,
+        );
+        crowded_pool(
+            suite,
+            "The same pool, taking turns with the keys",
             Domain::builder().backend(Backend::Pku),
+            Wait::Sleep,
         );
         misses(suite, "Key miss", 1);
         misses(suite, "Key miss, with a 64 MiB heap", 64 << 20);

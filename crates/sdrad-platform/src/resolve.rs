@@ -135,7 +135,7 @@ fn check_combination(mode: Mode, backend: Backend, needs: Needs) -> Result<(), E
     match strong.into_iter().find_map(|(is_set, name)| is_set.then_some(name)) {
         _ if mode.private && backend == Backend::Process => Err(unsupported(
             "the process back end has no private domains, since the host maps their memory",
-            "use `Backend::Pku` on a machine with protection keys, or do without `private`",
+            "use `Backend::Pku` on a machine with protection keys, for a parent or its pool too, or do without `private`",
         )),
         Some(kind) if needs.starts_programs => Err(unsupported(
             format!("a {kind} domain cannot start programs"),
@@ -159,7 +159,7 @@ pub fn mode_for_child(parent: &Isolation, asked: Mode) -> Result<Mode, Error> {
     if ![Backend::Auto, backend].contains(&asked.backend) {
         return Err(unsupported(
             "a child has the back end of its parent",
-            "leave `Builder::backend` to the host",
+            "leave `Builder::backend` to the host; a pool that is not given one runs some domains in processes",
         ));
     }
     let host_access = if parent.reads_host { asked.host_access } else { HostAccess::None };

@@ -63,10 +63,21 @@ impl Client for Isolated {
             None => self.connect()?,
         };
         let space = session.reply.as_mut_ptr();
-        let length = self.domain.call_on(&session.connection, |connection| {
+        let perform = move |connection: &mut Connection, request: Request<'_>| {
             // SAFETY: `connect` made the buffer in this domain, and no view of it outlasts a call.
             connection.perform(request, unsafe { slice::from_raw_parts_mut(space, REPLY_LIMIT) })
-        })??;
+        };
+        // A key lies at another address each time. A process would fault on it, so it is copied in.
+        let (domain, connection) = (&mut self.domain, &session.connection);
+        let length = match request {
+            Request::Get(key) => domain
+                .call_using((connection, key), move |(it, key)| perform(it, Request::Get(key))),
+            Request::Set(key, value) => domain
+                .call_using((connection, key, value), move |(it, key, value)| {
+                    perform(it, Request::Set(key, value))
+                }),
+            Request::GetMany(_) => domain.call_on(connection, move |it| perform(it, request)),
+        }??;
         let reply = self.domain.view(&self.session.insert(session).reply)?;
         reply.get(..length).ok_or_else(|| Error::Failed("the reply overruns its buffer".into()))
     }

@@ -28,7 +28,7 @@ pub enum Protocol {
     Binary,
 }
 
-/// One operation. A domain reads it where the host has it.
+/// One operation.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
     /// Reads a key.

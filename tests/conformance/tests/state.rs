@@ -227,3 +227,32 @@ fn output_is_written_though_a_thread_was_stopped_inside_stdio() {
     });
     assert_eq!(std::fs::read(scratch.join("out")).unwrap(), b"kept");
 }
+
+#[test]
+fn scattered_writes_are_tracked_by_the_page_until_that_takes_too_many_mappings() {
+    const PAGE: usize = 4096;
+    let size = 32 << 20;
+    let writable = |heap: usize| -> Vec<usize> {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let ranges = maps.lines().filter_map(|line| line.split_once(" rw")?.0.split_once('-'));
+        let ranges = ranges.map(|(a, b)| [a, b].map(|it| usize::from_str_radix(it, 16).unwrap()));
+        ranges.filter(|[a, b]| *b > heap && *a < heap + size).map(|[a, b]| (b - a) / PAGE).collect()
+    };
+    sdrad_fixtures::in_child(|| {
+        let mut domain = Domain::new();
+        let heap =
+            domain.call(|| vec![1_u8; size].leak().as_mut_ptr().expose_provenance()).unwrap();
+        domain.checkpoint().unwrap();
+        let mut write = |count: usize| {
+            let take = |at| unsafe { ((heap + at * (size / count)) as *mut u8).replace(0) };
+            assert!(domain.call(|| (0..count).all(|at| take(at) == 1)).unwrap());
+            let runs = writable(heap);
+            domain.reset().unwrap();
+            runs
+        };
+        assert_eq!([write(256), write(256)], [[1; 256]; 2]);
+        assert!(write(4096).len() < 1300);
+        assert_eq!(write(256), [1; 256]);
+    })
+    .assert_finished();
+}

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ const PAGE: usize = 4096;
 /// Takes the key of each other domain that is idle.
 fn crowd_out(crowd: &mut Vec<Domain>) {
     crowd.resize_with(10, Domain::new);
-    crowd.iter_mut().for_each(|it| it.call(|| ()).unwrap());
+    // Uses between two misses count as equally recent.
+    (0..2).for_each(|_| crowd.iter_mut().for_each(|it| it.call(|| ()).unwrap()));
 }
 
 fn keys_by_mapping(range: std::ops::Range<usize>) -> Vec<(usize, u32)> {
@@ -53,7 +55,8 @@ fn miss_retags_only_what_the_call_touches_and_no_page_is_lost_or_left_open() {
                 );
                 let tagged =
                     keys_by_mapping(heap..heap + size).into_iter().filter(|it| it.1 != parked);
-                assert!((1..size / 4).contains(&tagged.map(|it| it.0).sum()), "in round {round}");
+                let tagged = tagged.map(|it| it.0).sum();
+                assert!((1..size / 4).contains(&tagged), "{tagged} in round {round}, {access:?}");
                 crowd_out(crowd);
                 for (intruder, at) in crowd.iter_mut().rev().zip(places) {
                     assert_eq!(
@@ -107,6 +110,28 @@ fn other_domains_can_read_only_what_is_as_the_boot_left_it_and_write_nothing() {
             crash(&mut domain);
         }
         fails(AccessViolation, || unsafe { fx_store(untouched, 9) });
+    })
+    .assert_finished();
+}
+
+#[test]
+fn file_that_a_constructor_maps_is_never_opened_to_other_domains() {
+    static PAGE_AT: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn map() {
+        let file = File::open("/etc/passwd").unwrap();
+        let (null, fd) = (std::ptr::null_mut(), file.as_raw_fd());
+        let page = unsafe { libc::mmap(null, PAGE, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
+        PAGE_AT.store(page.addr(), Relaxed);
+    }
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static CONSTRUCTOR: extern "C" fn() = map;
+    in_child(|| {
+        let mut domain = Domain::new();
+        let page = domain.call(|| PAGE_AT.load(Relaxed)).unwrap();
+        assert_ne!(domain.call(|| unsafe { fx_load(page) }).unwrap(), 0);
+        crowd_out(&mut Vec::new());
+        fails(AccessViolation, || unsafe { fx_load(page) });
     })
     .assert_finished();
 }

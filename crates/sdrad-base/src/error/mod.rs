@@ -357,8 +357,8 @@ impl Error {
 
     /// A program that fails to start is one that domains do not support.
     pub fn during_boot(mut self, words: Option<String>) -> Error {
-        use ErrorKind::{Cancelled, ResourceLimit, Timeout, Unsupported};
-        if !matches!(self.0.kind, Cancelled | ResourceLimit | Timeout | Unsupported) {
+        use ErrorKind::{Cancelled, Killed, ResourceLimit, Timeout, Unsupported};
+        if !matches!(self.0.kind, Cancelled | Killed | ResourceLimit | Timeout | Unsupported) {
             (self.0.kind, self.0.phase) = (ErrorKind::Unsupported, Phase::Boot);
             self.0.help = Some(
                 "constructors run again in each domain, where they cannot write files or use sockets; \

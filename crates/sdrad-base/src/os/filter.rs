@@ -29,8 +29,14 @@ pub enum Refusal {
     Fails(Errno),
 }
 
-const CALLS: [Call; 6] =
-    [Call::Keys, Call::Mincore, Call::Openat2, Call::Membarrier, Call::CloseRange, Call::MakeExecutable];
+const CALLS: [Call; 6] = [
+    Call::Keys,
+    Call::Mincore,
+    Call::Openat2,
+    Call::Membarrier,
+    Call::CloseRange,
+    Call::MakeExecutable,
+];
 const KILLS: c_int = -1;
 
 /// For each call, zero, an errno or [`KILLS`].

@@ -5,6 +5,7 @@ mod code;
 mod detours;
 mod extents;
 mod gaps;
+mod grain;
 mod inbox;
 mod library;
 mod mappings;

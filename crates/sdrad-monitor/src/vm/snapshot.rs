@@ -16,6 +16,7 @@ use rangemap::RangeSet;
 use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
 use sdrad_platform::{Arena, MemoryGuard, Space};
 
+use super::grain::FineRuns;
 use super::watch::Watch;
 use super::{Backing, Layout, Memory, Meter, Meters, Refusal, Region, pieces, sparse};
 use crate::vm::{Mappings, ZEROS};
@@ -38,6 +39,8 @@ pub struct Snapshot {
     extents: usize,
     cold: RangeSet<usize>,
     hot: RangeSet<usize>,
+    /// How many runs of `hot` may be single pages.
+    fine: FineRuns,
     remapped: RangeSet<usize>,
     /// The boot's pages, which no limit counts while they are cold, and the boot's count of
     /// regions.
@@ -71,6 +74,7 @@ impl Snapshot {
             extents: arena.extents.count(),
             cold: RangeSet::new(),
             hot: RangeSet::new(),
+            fine: FineRuns::default(),
             remapped: RangeSet::new(),
             free: RangeSet::new(),
             free_regions: 0,
@@ -206,7 +210,14 @@ impl Memory<'_> {
     /// Call this after the first snapshot, if that holds no secret.
     pub fn note_boot(&mut self) {
         let Mappings { layout, snapshot, .. } = &mut *self.mappings;
-        snapshot.boot.extend(layout.regions.iter().map(|(range, _)| range.clone()));
+        // The pages of any other file show what a call later writes to it.
+        let is_loaded =
+            |run: &Range<usize>| layout.objects.iter().any(|it| it.range.contains(&run.start));
+        let own = layout
+            .regions
+            .iter()
+            .filter(|(run, it)| it.backing == Backing::Anonymous || is_loaded(run));
+        snapshot.boot.extend(own.map(|(range, _)| range.clone()));
         self.snapshot.boot.iter().for_each(|run| self.space.note_pristine(run));
     }
 
@@ -250,13 +261,12 @@ impl Memory<'_> {
         }
         let page = os::span(os::page_down(address), PAGE);
         self.switch_to_writing(&page)?;
-        let hot = &self.snapshot.hot;
-        // A run that grows is a stack or a fill, so reach ahead of it. Scattered
-        // writes get ever coarser blocks, because each run costs two mappings.
+        let Snapshot { hot, fine, .. } = &mut self.mappings.snapshot;
+        // A run that grows is a stack or a fill, so reach ahead of it.
         let reach = |neighbour: usize| -> usize {
             hot.get(&neighbour).map_or(0, |run| os::page_down(run.len() / 4).min(MAX_AHEAD))
         };
-        let block = (PAGE << (hot.len() / 16).min(12)).min(8 * MAX_AHEAD);
+        let block = fine.block(hot.len());
         let start = (page.start - reach(page.end)) / block * block;
         let end = (page.end + reach(page.start - 1)).next_multiple_of(block);
         let Some(cold) = self.snapshot.cold.get(&address) else {
@@ -381,7 +391,10 @@ impl Memory<'_> {
         for run in self.snapshot.hot.clone() {
             self.wipe(&run);
             for (piece, region) in self.regions(&run) {
+                let has_blanks =
+                    self.snapshot.copies.range(piece.clone()).count() < piece.len() / PAGE;
                 if region.backing == Backing::Anonymous
+                    && has_blanks
                     && self.space.advise(&piece, libc::MADV_DONTNEED).is_ok()
                 {
                     self.snapshot.refill(self.space, self.guard, &piece)?;
@@ -398,6 +411,7 @@ impl Memory<'_> {
             }
             self.cool(&run)?;
         }
+        self.snapshot.fine = FineRuns::default();
         Ok(())
     }
 

@@ -67,7 +67,11 @@ impl KeyContext {
             return match thread::if_armed() {
                 None => Ok(true),
                 // The kernel blames key 0 before it finds that the page is read-only.
-                Some(_) if is_own && fault.access == Some(Access::Write) && self.space.is_common(address) => {
+                Some(_)
+                    if is_own
+                        && fault.access == Some(Access::Write)
+                        && self.space.is_common(address) =>
+                {
                     (fault.cause, fault.code) = (Cause::Protection, os::SEGV_ACCERR);
                     Ok(false)
                 }
@@ -94,7 +98,8 @@ impl KeyContext {
     ) -> Result<isize, Error> {
         let arguments =
             || call[1..].iter().enumerate().map(|(at, it)| (pointers >> at & 1 != 0, *it));
-        let lengths = arguments().filter(|(points, it)| !points && *it <= i32::MAX as usize);
+        let lengths = arguments()
+            .filter(|(points, it)| !points && *it as isize >= 0 && *it as i32 != libc::AT_FDCWD);
         let longest = lengths.fold(libc::PATH_MAX as usize, |most, (_, length)| most.max(length));
         for (_, address) in arguments().filter(|it| it.0) {
             self.space

@@ -82,7 +82,7 @@ impl KeySpace {
         slots: &mut LockedCache<'_>,
         group: Option<Arc<Group>>,
     ) -> Result<(), Error> {
-        if self.key().is_some() || os::lock(&self.group).is_some() {
+        if self.has_key() || os::lock(&self.group).is_some() {
             self.evict(self.cache.parked())?;
         }
         self.leave_group(slots);
@@ -118,7 +118,7 @@ impl KeySpace {
     #[cold]
     fn obtain_rights(self: &Arc<Self>, control: &ThreadControl) -> Result<Pkru, Error> {
         control.set_state(State::InMonitor);
-        let _stall = self.parts.caller.stall();
+        let _stall = self.parts.caller.stall(control);
         let (mut slots, key) = self.cache.lend(false, || self.user())?;
         self.tag(key)?;
         let mut readable = if self.parts.isolation.reads_host { read_bit(Key::DEFAULT) } else { 0 };

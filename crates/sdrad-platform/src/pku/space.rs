@@ -76,6 +76,10 @@ impl KeySpace {
         os::lock(&self.tags).lent()
     }
 
+    pub fn has_key(&self) -> bool {
+        os::lock(&self.tags).has_key()
+    }
+
     pub fn is_readable(&self, address: usize) -> bool {
         os::lock(&self.tags).protection(address) != PROT_NONE
     }

@@ -35,6 +35,8 @@ pub struct Tags {
     pristine: RangeSet<usize>,
     recent: Vec<Range<usize>>,
     evictions: u32,
+    /// After a failure, a page in `keyed` may lack the key.
+    is_in_doubt: bool,
 }
 
 fn within(set: &RangeSet<usize>, range: &Range<usize>) -> Vec<Range<usize>> {
@@ -44,11 +46,26 @@ fn within(set: &RangeSet<usize>, range: &Range<usize>) -> Vec<Range<usize>> {
 impl Tags {
     pub fn new(parked: Key) -> Tags {
         let (pages, keyed, common, pristine, recent) = Default::default();
-        Tags { parked, lent: None, pages, keyed, common, pristine, recent, evictions: 0 }
+        Tags {
+            parked,
+            lent: None,
+            pages,
+            keyed,
+            common,
+            pristine,
+            recent,
+            evictions: 0,
+            is_in_doubt: false,
+        }
     }
 
     pub fn lent(&self) -> Option<Key> {
         self.lent
+    }
+
+    /// Whether any page may carry a leased key.
+    pub fn has_key(&self) -> bool {
+        self.lent.is_some() || !self.keyed.is_empty()
     }
 
     /// The key for a page that is mapped or protected now.
@@ -87,6 +104,7 @@ impl Tags {
         let old = self.runs(range);
         self.pages.insert(range.clone(), PROT_NONE);
         self.pages.extend(old.into_iter().map(|(run, old)| (run, old & protection)));
+        self.is_in_doubt = true;
         self.keyed.insert(range.clone());
         self.common.remove(range.clone());
         self.pristine.remove(range.clone());
@@ -124,10 +142,13 @@ impl Tags {
     pub fn tag(&mut self, arena: &Arena, range: &Range<usize>) -> Result<(), Errno> {
         let Some(key) = self.lent else { return Ok(()) };
         for (run, protection) in self.runs(range) {
-            let others = self.keyed.gaps(&run).collect::<Vec<_>>();
+            let others = if self.is_in_doubt { vec![run] } else { self.keyed.gaps(&run).collect() };
             for parked in others.iter().flat_map(|it| self.common.gaps(it)).collect::<Vec<_>>() {
                 self.keyed.insert(parked.clone());
-                arena.pages(&parked).protect(protection, Some(key))?;
+                arena
+                    .pages(&parked)
+                    .protect(protection, Some(key))
+                    .inspect_err(|_| self.is_in_doubt = true)?;
             }
         }
         Ok(())
@@ -182,6 +203,7 @@ impl Tags {
             }
         }
         self.keyed.clear();
+        self.is_in_doubt = false;
         Ok(())
     }
 }

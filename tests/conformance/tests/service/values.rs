@@ -255,7 +255,10 @@ fn hostile_serde_bytes_are_invalid() {
         );
         let nones = serde_wire(2, &[&[0x9f][..], &[0xf6].repeat(50_000), &[0xff]].concat());
         refused::<Serde<Vec<Box<Option<Large>>>>>(domain, &nones, "larger than the domain's");
-
+    });
+    // In a debug build, even a good value of 8 KiB is copied through some thirty frames.
+    on_stack(512 << 10, || {
+        let domain = &mut Domain::new();
         #[derive(Serialize, Deserialize)]
         #[serde(tag = "t")]
         #[expect(clippy::large_enum_variant)]
