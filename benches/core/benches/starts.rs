@@ -31,8 +31,8 @@ fn main() {
         return print!("{}", start(Backend::Auto).as_nanos());
     }
     let suite = &mut Suite::new("starts");
-    let starts: [(&str, fn() -> Duration); 3] = [
-        ("The first domain of a process", in_new_process),
+    let starts = [
+        ("The first domain of a process", in_new_process as fn() -> Duration),
         ("Each further instance", || start(Backend::Auto)),
         ("An instance on the process back end", || start(Backend::Process)),
     ];

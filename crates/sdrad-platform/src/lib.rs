@@ -32,7 +32,6 @@ pub mod runtime;
 pub mod seam;
 pub mod secret;
 mod space;
-mod stall;
 pub mod watchdog;
 pub mod worker;
 

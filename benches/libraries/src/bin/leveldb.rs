@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use sdrad::Secret;
 use sdrad_bench::{Pace, Side, Suite};
 use sdrad_leveldb_client::{Db, Storage};
-use sdrad_measure::{Row, time};
+use sdrad_measure::Row;
 
 /// Reads come first, while the database is at rest.
 const WORKS: [Work; 2] = [Work::Reads, Work::Writes];

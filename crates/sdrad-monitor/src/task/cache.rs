@@ -75,7 +75,7 @@ impl Call<'_> {
     #[inline]
     pub fn with_cache(&mut self, answer: impl FnOnce(&mut Self) -> Reply) -> Reply {
         let task = &self.task;
-        let is_cacheable = self.row.has(CACHED)
+        let is_cacheable = (self.row.has(CACHED) || self.is_own_sleep())
             && task.phase == Phase::Normal
             && task.state.fork.is_none()
             && task.is_caller()
@@ -99,7 +99,14 @@ impl Call<'_> {
         reply
     }
 
+    /// Whether it is a sleep that the domain's process can repeat, and so save two switches.
+    #[inline]
+    fn is_own_sleep(&self) -> bool {
+        self.number() == libc::SYS_clock_nanosleep && self.space().own_table.is_some()
+    }
+
     fn remember(&mut self) {
+        let is_sleep = self.is_own_sleep();
         let target = self.last_target.get();
         let target = target[0]..target[1];
         let is_private = || {
@@ -135,6 +142,9 @@ impl Call<'_> {
         for (_, descriptor) in self.held.iter().filter(is_plain).filter(is_there) {
             cache.add_descriptor(descriptor.number());
             (self.task.approvals.has_descriptors, self.task.approvals.is_new) = (true, true);
+        }
+        if is_sleep {
+            cache.allow_sleeps();
         }
         if is_entry {
             // SAFETY: it is private memory of a domain with one thread, and any call that could

@@ -38,6 +38,12 @@ impl<'a> SyscallCache<'a> {
         self.raw.descriptors = RawSyscallCache::NOTHING.descriptors;
     }
 
+    /// Lets a process of the domain's own sleep by the wall clock or the monotonic one.
+    #[inline]
+    pub fn allow_sleeps(&mut self) {
+        self.raw.control = os::address_of(self.control);
+    }
+
     /// Lets the gate read from `fd`, poll it, and write any of the instance's memory to it.
     #[inline]
     pub fn add_descriptor(&mut self, fd: RawFd) {

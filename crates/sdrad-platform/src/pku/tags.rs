@@ -174,7 +174,11 @@ impl Tags {
         // An eviction that has failed half way leaves the record in doubt.
         self.lent = Some(key);
         let is_whole = self.evictions == 0 || !self.keyed.is_empty();
-        let runs = if is_whole { vec![0..usize::MAX] } else { std::mem::take(&mut self.recent) };
+        let runs = if is_whole {
+            std::iter::once(0..usize::MAX).collect()
+        } else {
+            std::mem::take(&mut self.recent)
+        };
         let doubtful = std::mem::take(&mut self.keyed);
         let tagged = runs.iter().try_for_each(|run| self.tag(arena, run));
         if tagged.is_err() {

@@ -72,7 +72,7 @@ pub fn hardened(receipt: libc::c_int) -> Vec<u64> {
     // Even a read of nothing writes the offset back.
     let not_receipt =
         vec![argument(0, false), step(BPF_JMP | BPF_JEQ, [0, 1], receipt as u32), TRAP];
-    let calls: [(&[c_long], Vec<u64>); 6] = [
+    let calls: [(&[c_long], Vec<u64>); 7] = [
         (&[SYS_read, SYS_write], not_receipt),
         (
             &[
@@ -87,6 +87,7 @@ pub fn hardened(receipt: libc::c_int) -> Vec<u64> {
         ),
         (&[SYS_sendto], [no_address, no_zero_copy].concat()),
         (&[SYS_futex], test(1, &[FUTEX_WAIT as u32, FUTEX_WAKE as u32])),
+        (&[SYS_clock_nanosleep], test(0, &[CLOCK_REALTIME as u32, CLOCK_MONOTONIC as u32])),
         (&[SYS_prctl], test(0, &[SET_SYSCALL_USER_DISPATCH])),
         (
             &[

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | The *mapper* | The host's | The memory calls that the host orders |
 //! | The *steward* | The child's own | Those that start threads and fill that table |
-//! | The domain's | The child's own | Reads, writes and polls, once the monitor has granted the descriptor |
+//! | The domain's | The child's own | Sleeps, and reads, writes and polls on the descriptors that the monitor has granted |
 //!
 //! The first two are *servants*, which no code of the domain's can mislead. The steward and the
 //! domain's threads are the *crew*. If those threads cannot be trusted to stop, the crew is a process

@@ -62,7 +62,7 @@ impl Member {
         self.domain.end_loan();
         // The borrower may have swapped in a domain with other limits.
         let in_process =
-            self.is_surplus().then(|| builder.clone().backend(crate::Backend::Process));
+            self.is_surplus().then(|| builder.clone().backend(super::surplus::BACKEND));
         if !self.domain.core().may_serve(in_process.as_ref().unwrap_or(builder)) {
             return false;
         }

@@ -14,6 +14,9 @@ use sdrad_abi::mode::{Backend, HostAccess};
 use super::member::Member;
 use crate::domain::{Builder, Domain};
 
+/// Where the surplus runs.
+pub const BACKEND: Backend = Backend::Process;
+
 /// Gives the domains of `builder` a key of their own to share, if it asks for that.
 pub fn group(mut builder: Builder) -> Builder {
     static LAST: AtomicU64 = AtomicU64::new(0);
@@ -35,7 +38,7 @@ impl Surplus {
         let ticket = Arc::clone(&self.keyed);
         let others = Arc::strong_count(&ticket) - 2;
         if others > 0 && others >= self.keys(builder) {
-            let member = Member::new(&builder.clone().backend(Backend::Process), None);
+            let member = Member::new(&builder.clone().backend(BACKEND), None);
             // Where no process can start, the domains take turns with the keys.
             if member.domain.core().engine.start().is_ok() {
                 return member;

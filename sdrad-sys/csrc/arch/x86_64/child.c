@@ -11,9 +11,11 @@
 
 #include <asm/prctl.h>
 #include <errno.h>
+#include <linux/audit.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
 #include <sys/prctl.h>
+#include <time.h>
 
 /* src/arch/x86_64/child.rs mirrors and documents this struct. */
 struct channel {
@@ -37,7 +39,12 @@ struct channel {
     struct channel *self;
     greg_t return_address;
     greg_t number;
-    char for_patched_calls[CHANNEL_XSAVE - CHANNEL_CALLS];
+    uint64_t calls;
+    char to_cache[CHANNEL_CACHE - CHANNEL_CALLS - 8];
+    uintptr_t cache_control;
+    char for_transfers[CONTEXT_CACHE_TARGETS - CONTEXT_CACHE_CONTROL - 8];
+    uintptr_t targets[CACHE_TARGETS][2];
+    char kinds[CHANNEL_XSAVE - CHANNEL_KINDS];
     char xsave[CHANNEL_SIZE - CHANNEL_XSAVE];
 };
 AT(channel, turn, CHANNEL_TURN);
@@ -59,6 +66,9 @@ AT(channel, patched_call, CHANNEL_PATCHED_CALL);
 AT(channel, self, CHANNEL_SELF);
 AT(channel, return_address, CHANNEL_RETURN);
 AT(channel, number, CHANNEL_NUMBER);
+AT(channel, calls, CHANNEL_CALLS);
+AT(channel, cache_control, CHANNEL_CACHE);
+AT(channel, targets, CHANNEL_REGS + CONTEXT_CACHE_TARGETS);
 AT(channel, xsave, CHANNEL_XSAVE);
 _Static_assert(sizeof(struct channel) == CHANNEL_SIZE, "channel size");
 
@@ -179,6 +189,30 @@ static void leave_patched_call(struct channel *channel, greg_t *regs)
     regs[REG_RDX] = channel->regs[REG_RDX];
 }
 
+/* Whether the trapped call is a sleep that the monitor has left to this thread. */
+static bool may_sleep(const struct channel *channel, const siginfo_t *info, const greg_t *regs)
+{
+    uintptr_t left = regs[REG_R10];
+    bool is_writable = !left;
+    for (int i = 0; i < CACHE_TARGETS; i++)
+        is_writable |= left >= channel->targets[i][0] && left < channel->targets[i][1] &&
+                       channel->targets[i][1] - left >= sizeof(struct timespec);
+    return channel->cache_control && is_writable && info->si_arch == AUDIT_ARCH_X86_64 &&
+           regs[REG_RAX] == SYS_clock_nanosleep &&
+           (regs[REG_RDI] == CLOCK_REALTIME || regs[REG_RDI] == CLOCK_MONOTONIC);
+}
+
+/* A kick ends it. After a failure signals are blocked again, and else they stay open until the return. */
+static long sleep_here(const greg_t *regs)
+{
+    uint64_t kick = BIT(SIGURG);
+    call4(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&kick, 0, sizeof kick);
+    long result = call4(SYS_clock_nanosleep, regs[REG_RDI], regs[REG_RSI], regs[REG_RDX], regs[REG_R10]);
+    if (result)
+        call4(SYS_rt_sigprocmask, SIG_BLOCK, (long)&kick, 0, sizeof kick);
+    return result;
+}
+
 HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
 {
     struct channel *channel = own_channel();
@@ -205,8 +239,19 @@ HIDDEN void sdrad_child_stop(int signal, siginfo_t *info, ucontext_t *uc)
         anchor(channel);
         return;
     }
+    /* The monitor repeats a sleep that has failed, unless a handler of the host's has ended it. */
+    long slept = signal == SIGSYS && !is_sent && may_sleep(channel, info, regs) ? sleep_here(regs) : -ENOSYS;
+    if (!slept) {
+        regs[REG_RAX] = 0;
+        channel->calls++;
+        return;
+    }
+    if (slept == -EINTR) {
+        signal = SIGURG;
+        regs[REG_RIP] -= 2;
+    }
     if (regs[REG_RIP] != (greg_t)sdrad_child_load || channel->signal) {
-        channel->waited = 0;
+        channel->waited = slept == -EINTR ? WAITED_FAILS : 0;
         if (is_sent)
             leave_patched_call(channel, regs);
         move_bytes(channel->regs, regs, sizeof channel->regs);

@@ -23,13 +23,14 @@ fn what_is_specific_to_a_cpu_lies_under_arch() {
 
 #[test]
 fn only_the_platform_knows_which_back_end_it_has() {
-    // The others state the default, and describe the choice to the user.
+    // The others state the default, choose one for a pool's surplus, and describe the choice to the user.
     fence(
         &["Backend::"],
         &[
             "sdrad-platform/",
             "sdrad-abi/mode.rs",
             "sdrad/domain/protection.rs",
+            "sdrad/pool/surplus.rs",
             "sdrad-cli/doctor/",
         ],
     );

@@ -1,4 +1,4 @@
-//! The child makes reads, writes and polls itself, on a table of its own, and they mean what they did.
+//! The child makes reads, writes, polls and sleeps itself, on a table of its own, and they mean what they did.
 
 use std::io::{self, ErrorKind::Interrupted, Read, Write};
 use std::os::fd::AsRawFd;
@@ -111,6 +111,52 @@ fn timeout_ends_a_wait_in_the_child() {
     let pair = domain.create(warm_pair).unwrap();
     let error = domain.call_on(&pair, |(near, far)| (echo(near, far), read_one(near).is_ok()));
     assert_eq!(error.unwrap_err().kind(), Timeout);
+}
+
+/// How often this thread, on which the monitor runs, has waited.
+fn own_waits() -> i64 {
+    let mut usage = unsafe { std::mem::zeroed::<libc::rusage>() };
+    assert_eq!(unsafe { libc::getrusage(libc::RUSAGE_THREAD, &mut usage) }, 0);
+    usage.ru_nvcsw
+}
+
+#[test]
+fn repeated_sleep_bypasses_the_monitor_and_ends_as_any_other() {
+    let nap = |seconds| unsafe {
+        let (time, mut left) =
+            (libc::timespec { tv_sec: seconds, tv_nsec: 20_000 }, std::mem::zeroed());
+        (libc::clock_nanosleep(libc::CLOCK_MONOTONIC, 0, &time, &mut left), left.tv_sec)
+    };
+    let warm_nap = move |seconds| {
+        (0..=WARM).map(|n| nap(if n < WARM { 0 } else { seconds })).fold((0, 0), |_, it| it)
+    };
+    in_child(|| {
+        install(libc::SIGUSR1, nothing, libc::SA_RESTART);
+        for hardened in [false, true] {
+            let mut domain = builder().hardened(hardened).build().unwrap();
+            assert_eq!(domain.call(move || warm_nap(-1).0).unwrap(), libc::EINVAL);
+            let before = (own_waits(), std::time::Instant::now());
+            assert!(domain.call(move || (0..500).all(|_| nap(0).0 == 0)).unwrap());
+            assert!(own_waits() - before.0 < 250 && before.1.elapsed().as_millis() >= 10);
+
+            let (caller, done) = (unsafe { libc::pthread_self() }, &AtomicBool::new(false));
+            let (error, left) = thread::scope(|scope| {
+                scope.spawn(move || {
+                    while !done.load(SeqCst) {
+                        thread::sleep(Duration::from_millis(100));
+                        unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
+                    }
+                });
+                (domain.call(move || warm_nap(1000)).unwrap(), done.store(true, SeqCst)).0
+            });
+            assert!(error == libc::EINTR && (900..1000).contains(&left), "{error}, {left}");
+
+            let limit = Duration::from_millis(if is_emulated() { 3000 } else { 200 });
+            let mut domain = builder().hardened(hardened).timeout(limit).build().unwrap();
+            assert_eq!(domain.call(move || warm_nap(1000)).unwrap_err().kind(), Timeout);
+        }
+    })
+    .assert_finished();
 }
 
 extern "C" fn nothing(_: i32) {}

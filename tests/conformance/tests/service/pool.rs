@@ -234,8 +234,10 @@ fn joined_threads_and_those_of_the_set_up_cause_no_reset() {
     assert_eq!([(); 3].map(|()| pool.call(on_thread).unwrap()), [1, 2, 3]);
 }
 
+type Job = fn();
+
 /// A set-up thread that waits for work in a futex, or with `by_pipe` in a `read`.
-fn pool_with_a_worker(by_pipe: bool) -> (Pool, fn(fn())) {
+fn pool_with_a_worker(by_pipe: bool) -> (Pool, fn(Job)) {
     type Send = Box<dyn Fn(fn()) + std::marker::Send>;
     static SEND: Mutex<Option<Send>> = Mutex::new(None);
     let start = move || {
@@ -265,7 +267,9 @@ fn borrower_never_gets_the_crash_of_a_job_left_to_a_thread_of_the_set_up() {
             std::process::abort()
         },
         || {
-            while !GO.load(SeqCst) {}
+            while !GO.load(SeqCst) {
+                std::hint::spin_loop()
+            }
             std::process::abort()
         },
     ];

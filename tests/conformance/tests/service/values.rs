@@ -307,7 +307,6 @@ fn forged_values_that_serde_buffers_cannot_exhaust_the_memory() {
     #[derive(Serialize, Deserialize)]
     #[serde(untagged)]
     enum Rows {
-        #[expect(clippy::vec_box)]
         All(Vec<Box<Large>>),
     }
     // Two bytes stand for 16 KiB.
@@ -363,6 +362,7 @@ mod slow {
 
     #[test]
     fn small_graph_of_shared_nodes_cannot_fill_the_senders_memory() {
+        #[expect(clippy::rc_clone_in_vec_init)]
         let graph = || vec![Rc::new(vec![Rc::<str>::from("x".repeat(2000)); 1000]); 1000];
         for (ballast, reason) in [(0, "larger than the domain's"), (1 << 30, "over 1 GiB")] {
             let call = || {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use sdrad_base::os;
 
-use crate::interrupt::ThreadControl;
+use super::ThreadControl;
 
 /// While only a library's threads wait, the caller may well be hung. So the clock is then slowed by
 /// this factor, and not stopped.

@@ -4,6 +4,8 @@
 //! request. The other thread writes the request, runs `membarrier`, and then reads the state. So at
 //! least one of them sees the other.
 
+mod stall;
+
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -15,7 +17,7 @@ use sdrad_base::os;
 use sdrad_sys::layout;
 
 use crate::elsewhere::Elsewhere;
-use crate::stall::Stalls;
+use stall::Stalls;
 
 /// How long a thread sleeps between two polls of another's state.
 pub const POLL: Duration = Duration::from_micros(50);
