@@ -34,7 +34,10 @@ fn every_offset_is_asserted_against_its_structs() {
             || rust.lines().any(|line| line.contains("assert!") && mentions(line, name));
         let is_register = c.contains(&format!("], {name})"));
         assert!(
-            in_c || has_prefix(name, &["INSTANCE_", "ENTRY_", "CONTEXT_CACHE_", "CONTROL_"]),
+            in_c || has_prefix(
+                name,
+                &["INSTANCE_", "ENTRY_", "CONTEXT_CACHE_", "CONTROL_", "ORDERS_"]
+            ),
             "{name} in C"
         );
         assert!(

@@ -39,6 +39,9 @@ impl Selection {
 
     pub fn reason(&self) -> String {
         match self.reason {
+            Reason::Asked if self.isolation.platform.backend() == Backend::Process => {
+                "the program asked for it, or its pool has more domains than there are keys".into()
+            }
             Reason::Asked => "the program asked for it".into(),
             Reason::Variable => format!("{VARIABLE} asks for it"),
             Reason::Policy => "its policy allows devices or io_uring".into(),
@@ -147,7 +150,7 @@ fn check_combination(mode: Mode, backend: Backend, needs: Needs) -> Result<(), E
         )),
         _ if needs.reaches_kernel && backend == Backend::Pku => Err(unsupported(
             "devices and io_uring could reach memory past the protection keys",
-            "they work on `Backend::Process`, which `Backend::Auto` chooses for such a policy",
+            "they work on `Backend::Process`, which `Backend::Auto` chooses for such a policy unless SDRAD_BACKEND is `pku`",
         )),
         _ => Ok(()),
     }

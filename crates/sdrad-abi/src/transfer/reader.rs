@@ -261,7 +261,7 @@ impl<'a> Reader<'a> {
         let budget = self.drop_budget();
         let cost = if self.in_key { dropping * KEY_WEIGHT } else { dropping };
         self.drop_budget = Some(budget.checked_sub(cost).ok_or(Invalid(
-            "it is nested too deeply to be dropped on this thread's stack, or has a cycle",
+            "it is nested too deeply to be dropped on this thread's stack, counted up to 2 MiB, or has a cycle",
         ))?);
         let value = stack::with_room(self, frames.max(budget), decode);
         self.drop_budget = Some(budget);

@@ -100,10 +100,11 @@ impl Runner {
         let isolation = config.shape.isolation;
         isolation.code.check_host()?;
         runner.configure(config)?;
+        // A process that needs none of the host's pages is faster.
+        let reads_in_place = isolation.reads_host && runner.space().own_table.is_none();
         runner.copies_input =
-            config.lineage.as_ref().map_or(!isolation.reads_host, |it| !it.sees_parent());
-        let is_direct =
-            isolation.reads_host && config.lineage.is_none() && isolation.secrecy.discloses();
+            config.lineage.as_ref().map_or(!reads_in_place, |it| !it.sees_parent());
+        let is_direct = reads_in_place && config.lineage.is_none() && isolation.secrecy.discloses();
         runner.executable.direct_size = if is_direct { runner.executable.size } else { 0 };
         (runner.calls, runner.calls_at_reset) = (0, 0);
         runner.instance().system_calls.store(0, Relaxed);

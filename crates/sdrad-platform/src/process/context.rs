@@ -39,6 +39,10 @@ pub struct ChildContext {
     thread: Option<Idle>,
     polling: Polling,
     profiling: Timer,
+    /// Whether the thread has last stopped for a system call.
+    is_in_call: bool,
+    /// Whether the child has any of the host's pages.
+    has_copies: bool,
 }
 
 impl Context for ChildContext {
@@ -53,7 +57,7 @@ impl Context for ChildContext {
             start.entry,
             [start.function, start.argument],
         );
-        self.space.renew().map_err(|errno| self.explain(errno))?;
+        self.has_copies = self.space.renew(false).map_err(|errno| self.explain(errno))?;
         self.run(guard, registers, true)
     }
 
@@ -63,7 +67,11 @@ impl Context for ChildContext {
         registers: &mut Registers,
         _: Store<'_>,
     ) -> Result<Exit, Error> {
-        self.space.renew_if_due().map_err(|errno| self.explain(errno))?;
+        let renewed = match self.is_in_call {
+            true => self.space.renew(registers.raw.cache.control != 0),
+            false => self.space.renew_after_stop(),
+        };
+        self.has_copies = renewed.map_err(|errno| self.explain(errno))?;
         self.run(guard, registers, false)
     }
 
@@ -106,7 +114,15 @@ impl Context for ChildContext {
 impl ChildContext {
     pub fn new(space: Arc<ChildSpace>, control: &Arc<ThreadControl>) -> ChildContext {
         let (control, profiling) = (Arc::clone(control), Timer::default());
-        ChildContext { space, control, thread: None, polling: Polling::default(), profiling }
+        ChildContext {
+            space,
+            control,
+            thread: None,
+            polling: Polling::default(),
+            profiling,
+            is_in_call: false,
+            has_copies: false,
+        }
     }
 
     /// With `fresh`, the thread starts with initial floating-point state.
@@ -127,11 +143,12 @@ impl ChildContext {
         if self.control.take_move() {
             thread = self.follow_move(guard, thread)?;
         }
-        thread.channel.store(registers, fresh);
-        let makes_calls = registers.raw.cache.control != 0;
+        let makes_calls = registers.raw.cache.control != 0 && !self.has_copies;
+        thread.channel.store(registers, fresh, makes_calls);
         let turn = self.take_turn(&thread, makes_calls);
         let exit = turn.and_then(|ended| self.exit_of(&thread.channel, registers, ended));
         self.polling.note_return();
+        self.is_in_call = matches!(exit, Ok(Exit::Syscall));
         self.thread = Some(thread);
         exit
     }
@@ -244,10 +261,12 @@ impl ChildContext {
             if channel.is_back() {
                 return Ok(ended);
             }
-            if kicked.is_some_and(|at| at.elapsed() > PATIENCE)
-                || self.space.renew_if_due().is_err()
-            {
+            if kicked.is_some_and(|at| at.elapsed() > PATIENCE) {
                 child.end();
+            }
+            // The thread must not see half of a renewal.
+            if !makes_calls && self.space.is_renewal_due() {
+                child.kick(thread.tid);
             }
             child.check().or_else(|_| self.space.check())?;
             channel.wake();

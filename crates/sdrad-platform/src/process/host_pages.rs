@@ -1,8 +1,11 @@
 //! Host: demand-pages the host's memory into a child process.
 //!
 //! A page is copied when the child first faults on it, and is read-only there. The copies lie in a
-//! *window* that the host has mapped for good. Some stay from call to call, and are copied again
-//! before each. So a call costs what it reads, however large the host is.
+//! *window* that the host has mapped for good. So a call costs what it reads, however large the host is.
+//!
+//! Other threads of the host may change what has been copied. So the copies are *renewed* wherever the
+//! domain could have learnt of that: at each entry, after each system call and fault, and now and then
+//! while it computes. While there are any, the child makes no system call by itself.
 
 #![allow(unsafe_code)]
 
@@ -27,7 +30,12 @@ const MAX_RUNS: usize = 4096;
 /// which are still in use, so all are dropped when their copies have cost some times that.
 const FOR_RUN: usize = 600;
 const FOR_PAGE: usize = 8;
-/// During a call the copies are renewed at most this often, or less if they are large.
+/// A renewal compares this much at a time, and goes over all until nothing changes, or so many times.
+const CHUNK: usize = 64 << 10;
+const PASSES: usize = 4;
+/// More than this is not renewed at each fault, or reading a large table would take quadratic time.
+const MAX_AT_FAULT: usize = 256 << 10;
+/// While the domain computes, the copies are renewed at most this often, or less if they are large.
 const RENEWAL: Duration = Duration::from_millis(1);
 const RENEWAL_FOR_PAGE: Duration = Duration::from_micros(10);
 
@@ -41,6 +49,12 @@ pub struct HostPages {
     /// The pages copied since `mapped` was last empty.
     paid: usize,
     due: Option<Instant>,
+}
+
+impl HostPages {
+    fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
+    }
 }
 
 /// Copies as many whole pages of `from` as can be read, and returns their size.
@@ -112,25 +126,34 @@ impl ChildSpace {
         self.map_in_child(&run, &source, rights).map(|()| true)
     }
 
-    /// Call this when the host has run, and before the child does.
-    pub(super) fn renew(&self) -> Result<(), Errno> {
+    /// Call this when the host has run, or has made a system call, and before the child goes on. With
+    /// `holds_up`, the copies keep the child from making its own calls. Returns whether any are left.
+    pub(super) fn renew(&self, holds_up: bool) -> Result<bool, Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        pages.paid += pages.size / PAGE;
-        if pages.paid > FOR_RUN * pages.runs.len().min(4) + FOR_PAGE * pages.size / PAGE {
-            self.drop_pages(pages)
-        } else {
-            self.copy_again(pages)
+        if pages.size == 0 {
+            return Ok(false);
         }
+        pages.paid += pages.size / PAGE + if holds_up { FOR_RUN / 2 } else { 0 };
+        if pages.paid > FOR_RUN * pages.runs.len().min(4) + FOR_PAGE * pages.size / PAGE {
+            self.drop_pages(pages)?;
+        } else {
+            self.copy_again(pages)?;
+        }
+        Ok(pages.size != 0)
     }
 
-    /// Lets a call that waits for a flag in the host see it change.
-    pub(super) fn renew_if_due(&self) -> Result<(), Errno> {
+    /// As [`ChildSpace::renew`], after a fault or a kick.
+    pub(super) fn renew_after_stop(&self) -> Result<bool, Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        if pages.due.is_some_and(|due| due <= Instant::now()) {
-            self.copy_again(pages)
-        } else {
-            Ok(())
+        if (1..=MAX_AT_FAULT).contains(&pages.size) || pages.is_due() {
+            self.copy_again(pages)?;
         }
+        Ok(pages.size != 0)
+    }
+
+    /// Whether a call that spins on a flag in the host should be stopped, to see it change.
+    pub(super) fn is_renewal_due(&self) -> bool {
+        os::lock(&self.host_pages).is_due()
     }
 
     /// Call this when the child has left the domain.
@@ -149,34 +172,47 @@ impl ChildSpace {
         self.rebase(extent, libc::PROT_NONE)
     }
 
+    /// A pass can miss a write, and yet copy the flag that announces it. The next pass then has it.
     fn copy_again(&self, pages: &mut HostPages) -> Result<(), Errno> {
-        let may_read = |run: &Range<usize>| self.parts.visibility.may_read(run);
-        // A hostile thread may be looking. So the check that follows a copy must come before it can.
-        let stage = self.child.window.start + pages.size;
-        let is_staged = self.parts.isolation.code.is_hardened();
-        let mut copy = self.child.window.start;
-        for run in &pages.runs {
-            // SAFETY: this is the run's place in the window, and `stage` has room for any run.
-            let is_copied = may_read(run)
-                && unsafe {
-                    match is_staged {
-                        true => {
-                            os::copy(stage, run.start, run.len())
-                                && may_read(run)
-                                && os::copy(copy, stage, run.len())
-                        }
-                        false => os::copy(copy, run.start, run.len()),
-                    }
-                };
-            if !is_copied {
-                // The host has unmapped some of the run.
-                return self.drop_pages(pages);
+        for _ in 0..PASSES {
+            match self.copy_changes(pages) {
+                Some(true) => {}
+                Some(false) => break,
+                // The host has unmapped some of a run.
+                None => return self.drop_pages(pages),
             }
-            copy += run.len();
         }
         let pause = RENEWAL.max(RENEWAL_FOR_PAGE * (pages.size / PAGE) as u32);
         pages.due = pages.due.map(|_| Instant::now() + pause);
         Ok(())
+    }
+
+    /// Returns whether anything had changed.
+    fn copy_changes(&self, pages: &HostPages) -> Option<bool> {
+        let may_read = |run: &Range<usize>| self.parts.visibility.may_read(run);
+        // A hostile thread may be looking. So the check that follows a copy must come before it can.
+        let is_watched = self.parts.isolation.code.is_hardened();
+        let (mut copy, mut has_changed) = (self.child.window.start, false);
+        let stage = copy + pages.size;
+        for run in &pages.runs {
+            may_read(run).then_some(())?;
+            for chunk in run.clone().step_by(CHUNK).map(|at| os::overlap(run, &os::span(at, CHUNK)))
+            {
+                // SAFETY: `copy` is the chunk's place in the window, and `stage` has room for any chunk.
+                // Only the holder of the lock writes either.
+                unsafe {
+                    os::copy(stage, chunk.start, chunk.len()).then_some(())?;
+                    let [new, old] = [stage, copy].map(std::ptr::with_exposed_provenance);
+                    if libc::memcmp(new, old, chunk.len()) != 0 {
+                        ((!is_watched || may_read(run)) && os::copy(copy, stage, chunk.len()))
+                            .then_some(())?;
+                        has_changed = true;
+                    }
+                }
+                copy += chunk.len();
+            }
+        }
+        Some(has_changed)
     }
 
     pub(super) fn drop_pages(&self, pages: &mut HostPages) -> Result<(), Errno> {

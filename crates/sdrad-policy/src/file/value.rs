@@ -58,9 +58,9 @@ impl<'a> Value<'a> {
     }
 
     pub fn boolean(self) -> Result<bool, PolicyError> {
-        self.value
-            .as_bool()
-            .ok_or_else(|| self.mistyped("true or false", "write it without quotes"))
+        self.value.as_bool().ok_or_else(|| {
+            self.mistyped("true or false", "write just the word, without quotes or brackets")
+        })
     }
 
     pub fn integer<T: TryFrom<i128>>(self) -> Result<T, PolicyError> {

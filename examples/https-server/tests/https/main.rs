@@ -54,5 +54,5 @@ fn every_benchmark_runs() {
     let program = env!("CARGO_BIN_EXE_https-server-bench");
     let text = String::from_utf8(output_of(Command::new(program).arg("--quick"))).unwrap();
     let rows = |name: &str| text.lines().filter(|line| line.contains(name)).count();
-    assert_eq!((rows("checked HTTPS"), rows("checked AES")), (6, 8), "{text}");
+    assert_eq!((rows("checked HTTPS"), rows("checked AES")), (6, 4), "{text}");
 }

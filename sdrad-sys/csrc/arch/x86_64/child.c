@@ -69,6 +69,7 @@ AT(channel, number, CHANNEL_NUMBER);
 AT(channel, calls, CHANNEL_CALLS);
 AT(channel, cache_control, CHANNEL_CACHE);
 AT(channel, targets, CHANNEL_REGS + CONTEXT_CACHE_TARGETS);
+AT(channel, kinds, CHANNEL_KINDS);
 AT(channel, xsave, CHANNEL_XSAVE);
 _Static_assert(sizeof(struct channel) == CHANNEL_SIZE, "channel size");
 

@@ -47,7 +47,10 @@ pub struct Channel {
     pub call: [usize; 7],
     /// Indexed by libc's `REG_*` constants.
     pub regs: [usize; REGISTERS],
-    _for_patched_calls: [usize; 4],
+    _patched_call: usize,
+    _own_address: usize,
+    _return_address: usize,
+    _number: usize,
     /// How many patched calls the thread has made by itself.
     pub calls: u64,
     _to_cache: [usize; 2],
@@ -76,6 +79,10 @@ assert_offsets!(Channel {
     result: CHANNEL_RESULT,
     call: CHANNEL_CALL,
     regs: CHANNEL_REGS,
+    _patched_call: CHANNEL_PATCHED_CALL,
+    _own_address: CHANNEL_SELF,
+    _return_address: CHANNEL_RETURN,
+    _number: CHANNEL_NUMBER,
     calls: CHANNEL_CALLS,
     cache: CHANNEL_CACHE,
     kinds: CHANNEL_KINDS,

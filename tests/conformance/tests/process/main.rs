@@ -130,6 +130,52 @@ fn flag_that_changes_during_a_call_is_seen() {
 }
 
 #[test]
+fn what_another_thread_wrote_before_a_system_call_is_seen_after_it() {
+    use std::io::{Read, Write};
+    let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let count = std::sync::atomic::AtomicUsize::new(0);
+    let is_fresh = |round: &usize| {
+        (&near).write_all(&[0]).and_then(|()| (&near).read_exact(&mut [0])).unwrap();
+        count.load(SeqCst) == round + 1
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in 0..200 {
+                far.read_exact(&mut [0]).unwrap();
+                count.fetch_add(1, SeqCst);
+                far.write_all(&[0]).unwrap();
+            }
+        });
+        assert_eq!(
+            start().lend(&near).unwrap().call(|| (0..200).filter(is_fresh).count()).unwrap(),
+            200
+        );
+    });
+}
+
+#[test]
+fn what_another_thread_wrote_before_a_flag_is_seen_with_it() {
+    let mut domain = start();
+    for (flag, data) in [(0, 15 * PAGE), (15 * PAGE, 0)].repeat(5) {
+        let cells: Vec<_> = (0..16 * PAGE).map(|_| AtomicBool::new(false)).collect();
+        let wait = || {
+            std::hint::black_box(cells.iter().step_by(PAGE).filter(|it| it.load(SeqCst)).count());
+            while !cells[flag].load(SeqCst) {
+                spin_loop();
+            }
+            cells[data].load(SeqCst)
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(5));
+                [data, flag].map(|at| cells[at].store(true, SeqCst))
+            });
+            assert!(domain.call(wait).unwrap());
+        });
+    }
+}
+
+#[test]
 fn write_to_the_hosts_private_and_shared_mappings_is_stopped() {
     let scratch = Scratch::new();
     fs::write(scratch.join("file"), [0; PAGE]).unwrap();

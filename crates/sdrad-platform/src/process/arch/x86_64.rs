@@ -43,12 +43,16 @@ impl Channel {
     }
 
     /// Tells the thread to go on from `registers`. With `fresh`, its floats are initial.
-    pub fn store(&self, registers: &Registers, fresh: bool) {
+    pub fn store(&self, registers: &Registers, fresh: bool, makes_calls: bool) {
         field!(self, regs = registers.raw.regs);
         field!(self, fs = registers.raw.fs);
         field!(self, fresh = fresh.into());
         field!(self, asks = 0);
-        field!(self, cache = registers.raw.cache);
+        field!(
+            self,
+            cache =
+                if makes_calls { registers.raw.cache } else { sdrad_sys::RawSyscallCache::NOTHING }
+        );
         field!(self, calls = 0);
         if !fresh {
             let floats = registers.floats();
