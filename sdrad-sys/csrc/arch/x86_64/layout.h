@@ -140,6 +140,7 @@
 #define ORDERS_CALLS 56
 #define ORDERS_DATA 2048
 #define ORDERS_SIZE 4096
+
 /* How many system calls one order holds. */
 #define ORDERS_MOST 32
 /* A receipt is the order's number, shifted by this, above its result plus RECEIPT_BIAS. */
