@@ -80,6 +80,8 @@ fn peer_sees_the_end_at_a_close_a_replacement_a_crash_and_the_end_of_a_loan() {
         end(&mut domain, &fd);
         assert_eq!(io::read_to_string(listener.accept().unwrap().0).unwrap().len(), WARM);
 
+        // The pipe could get the number that `dup2` has left to the domain.
+        domain.reset().unwrap();
         let (reader, writer) = io::pipe().unwrap();
         let lent = writer.as_raw_fd();
         domain.lend(&writer).unwrap().call(|| write(lent)).unwrap();

@@ -64,7 +64,9 @@ fn forge<T: Transfer>(domain: &mut Domain, wire: &[u8]) -> Result<T, sdrad::Erro
 fn refused<T: Transfer>(domain: &mut Domain, wire: &[u8], reason: &str) {
     let error = forge::<T>(domain, wire).err().expect("the wire is refused");
     assert_eq!(error.kind(), InvalidValue, "{error}");
-    assert!(error.to_string().contains(reason), "{error}");
+    // An emulator may run out of time before it runs out of memory.
+    let is_slow = common::is_emulated() && error.to_string().contains("takes too long");
+    assert!(is_slow || error.to_string().contains(reason), "{error}");
 }
 
 fn serde_wire(levels: u32, items: &[u8]) -> Vec<u8> {
