@@ -13,13 +13,15 @@ fn default_domain_runs_in_a_process_and_says_why() {
     let protection = domain.protection().unwrap();
     assert_eq!(protection.backend, Backend::Process);
     assert!(protection.backend_reason.contains("no protection keys"), "{protection}");
+    let hardened = Domain::builder().hardened(true).build().unwrap().protection().unwrap();
+    assert!(hardened.hardened && hardened.backend == Backend::Process, "{hardened}");
 }
 
 #[test]
 #[ignore = "needs a CPU without protection keys"]
 fn asking_for_keys_is_refused_with_the_reason() {
     for builder in
-        [common::keyed(), Domain::builder().hardened(true), Domain::builder().private(true)]
+        [common::keyed(), common::keyed().hardened(true), Domain::builder().private(true)]
     {
         let error = builder.build().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
