@@ -17,6 +17,7 @@ use crate::{Client, Error, Protocol, REPLY_LIMIT, Request};
 pub struct Isolated {
     address: SocketAddr,
     protocol: Protocol,
+    is_process: bool,
     session: Option<Session>,
     domain: Domain,
 }
@@ -40,7 +41,8 @@ impl Isolated {
     ) -> Result<Isolated, Error> {
         let policy = Policy::deny_all().allow_connect(address);
         let domain = Domain::builder().backend(backend).policy(policy).build()?;
-        Ok(Isolated { address, protocol, session: None, domain })
+        let is_process = domain.protection()?.backend == Backend::Process;
+        Ok(Isolated { address, protocol, is_process, session: None, domain })
     }
 
     /// The domain's counters.
@@ -67,16 +69,16 @@ impl Client for Isolated {
             // SAFETY: `connect` made the buffer in this domain, and no view of it outlasts a call.
             connection.perform(request, unsafe { slice::from_raw_parts_mut(space, REPLY_LIMIT) })
         };
-        // A key lies at another address each time. A process would fault on it, so it is copied in.
+        // A key lies at another address each time. A process would fault on it, so that gets a copy.
         let (domain, connection) = (&mut self.domain, &session.connection);
         let length = match request {
-            Request::Get(key) => domain
+            Request::Get(key) if self.is_process => domain
                 .call_using((connection, key), move |(it, key)| perform(it, Request::Get(key))),
-            Request::Set(key, value) => domain
+            Request::Set(key, value) if self.is_process => domain
                 .call_using((connection, key, value), move |(it, key, value)| {
                     perform(it, Request::Set(key, value))
                 }),
-            Request::GetMany(_) => domain.call_on(connection, move |it| perform(it, request)),
+            _ => domain.call_on(connection, move |it| perform(it, request)),
         }??;
         let reply = self.domain.view(&self.session.insert(session).reply)?;
         reply.get(..length).ok_or_else(|| Error::Failed("the reply overruns its buffer".into()))
