@@ -41,7 +41,7 @@ pub struct RawSyscallCache {
     /// The address of the thread's state byte, interrupt flag byte and count of calls, which lie at
     /// [`layout::CONTROL_STATE`] and the offsets after it. With 0 the gate makes no call itself.
     pub control: usize,
-    /// Each approved descriptor, at its number modulo the length. -1 marks an empty slot.
+    /// The approved descriptors, newest first. -1 marks an empty slot.
     pub descriptors: [c_int; layout::CACHE_DESCRIPTORS],
     /// The address of a `pollfd` in private memory, or 0.
     pub poll_entry: usize,

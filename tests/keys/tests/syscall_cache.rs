@@ -28,7 +28,7 @@ enum Fd {
     Own(usize),
     /// Such a descriptor, with garbage in the register's upper half.
     Wide(usize),
-    /// A number that has the same slot in the cache.
+    /// A number that has the same low byte.
     Alias(usize),
     Hosts,
     Negative,

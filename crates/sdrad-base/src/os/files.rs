@@ -214,6 +214,16 @@ pub fn socket_timeout(fd: RawFd, name: c_int) -> Option<Duration> {
         .filter(|it| !it.is_zero())
 }
 
+/// Whether `fd` is a timer that has yet to expire.
+pub fn is_running_timer(fd: RawFd) -> bool {
+    // The period, and the time that is left.
+    let mut times: [[u64; 2]; 2] = [[0; 2]; 2];
+    // SAFETY: the kernel writes an `itimerspec`.
+    let read =
+        unsafe { syscall(libc::SYS_timerfd_gettime, &[fd as usize, address_of_mut(&mut times)]) };
+    read.is_ok() && times[1] != [0; 2]
+}
+
 fn socket_words<const N: usize>(fd: RawFd, name: c_int) -> Result<[c_int; N], Errno> {
     let (mut value, mut length): ([c_int; N], u32) = ([0; N], size_of::<[c_int; N]>() as u32);
     let (out, room) = (address_of_mut(&mut value), address_of_mut(&mut length));

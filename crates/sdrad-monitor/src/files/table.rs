@@ -132,6 +132,11 @@ impl Descriptors {
             .extend((1..).zip(&streams.0).filter_map(|(number, it)| Some((number, it.clone()?))));
     }
 
+    pub fn has_running_timer(&self) -> bool {
+        let mut slots = self.numbers().into_iter().filter_map(|number| self.get(number));
+        slots.any(|it| os::is_running_timer(it.descriptor.number()))
+    }
+
     pub fn is_captured(&self) -> bool {
         self.lent.values().any(|it| it.description.capture.is_some())
     }

@@ -9,7 +9,7 @@ use sdrad_base::Error;
 use sdrad_platform::interrupt::POLL;
 use sdrad_platform::worker::Worker;
 
-use crate::instance::{Instance, Thread};
+use crate::instance::{Instance, Rest, Thread};
 use crate::sandbox::Sandbox;
 
 /// How long running threads get to end, or to come to rest. `std::thread::scope` returns just before its threads do.
@@ -44,6 +44,11 @@ fn strays(instance: &Instance) -> Vec<Arc<Thread>> {
         return threads;
     }
     let Ok(guard) = instance.space().open() else { return threads };
+    // It is asked first, since a timer that has expired has woken its thread.
+    let is_usual = |it: &Arc<Thread>| matches!(*it.rest(), Rest::Usual);
+    if threads.iter().any(is_usual) && instance.resources().descriptors.has_running_timer() {
+        return threads;
+    }
     let all = threads.clone();
     threads.retain(|it| !it.is_from_setup.load(SeqCst) || !it.is_at_rest(&guard));
     // One may have woken another after the look at that one.

@@ -142,13 +142,17 @@ fn refuse(row: &Row) -> Stop {
 fn while_idle(call: &mut Call<'_>) -> Reply {
     call.task.thread.is_waiting.store(true, Relaxed);
     let wakes = call.number() == libc::SYS_futex && !handlers::waits_for_futex(call);
-    if !wakes && call.number() != libc::SYS_sched_yield {
-        call.note_rest(call.number() == libc::SYS_futex && call.args[3] == 0);
+    let blocks = !wakes && call.number() != libc::SYS_sched_yield;
+    if blocks {
+        call.note_rest();
         call.task.thread.is_blocked.store(true, SeqCst);
     }
     let reply = route(call);
     call.task.thread.is_blocked.store(false, SeqCst);
     call.task.thread.is_waiting.store(false, SeqCst);
+    if blocks {
+        call.note_waking(&reply);
+    }
     let threads = &call.instance().threads;
     while threads.are_held.load(SeqCst)
         && !threads.is_stopping()

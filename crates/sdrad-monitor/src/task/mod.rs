@@ -55,6 +55,8 @@ pub struct ThreadState {
     pub sleeps_at: Option<[usize; 2]>,
     /// Where a library's thread has waited during the set-up, or for a snapshot.
     pub resting_places: Vec<[usize; 2]>,
+    /// Whether one of its waits since the set-up has ended before its time.
+    pub was_woken: bool,
     pub remainders: Vec<remainder::Remainder>,
     /// For the caller: whether the threads of the snapshot have yet to start.
     pub waking: Waking,

@@ -1,7 +1,8 @@
 //! Host: tells a thread that waits for work from one that waits in the middle of a job.
 //!
 //! A wait with no time limit for a futex can only be ended by another thread of the domain. Any other
-//! wait counts as rest only in a place where the thread has also waited during the set-up.
+//! wait counts as rest only in a place where the thread has also waited during the set-up. And once
+//! a call has woken the thread, a time limit may be that of a job in the library's queue of timers.
 
 use std::fs;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use sdrad_platform::MemoryGuard;
 
 use crate::instance::{Rest, Thread};
-use crate::task::{Call, Phase, ThreadState};
+use crate::task::{Call, Phase, Reply, Stop, ThreadState};
 
 const MAX_PLACES: usize = 16;
 
@@ -23,19 +24,50 @@ impl ThreadState {
 }
 
 impl Call<'_> {
-    /// Call this when a library's thread is about to block. `futex` is whether only a wake-up ends that.
-    pub fn note_rest(&mut self, futex: bool) {
+    /// Call this when a library's thread is about to block.
+    pub fn note_rest(&mut self) {
         let place = self.task.cpu.registers.call_point();
-        if self.task.phase == Phase::Boot
-            || self.instance().threads.caller.is_from_setup.load(Relaxed)
-        {
+        if self.is_setting_up() {
             self.task.state.note_resting_place(place);
         }
-        *self.task.thread.rest() = match futex {
-            true => Rest::Futex { word: self.args[0], value: self.args[2] as u32 },
-            false if self.task.state.resting_places.contains(&place) => Rest::Usual,
-            false => Rest::Not,
+        let (state, is_timed) = (&self.task.state, self.has_time_limit());
+        *self.task.thread.rest() = if self.number() == libc::SYS_futex && !is_timed {
+            Rest::Futex { word: self.args[0], value: self.args[2] as u32 }
+        } else if state.resting_places.contains(&place) && !(is_timed && state.was_woken) {
+            Rest::Usual
+        } else {
+            Rest::Not
         };
+    }
+
+    /// Call this when that wait has ended.
+    pub fn note_waking(&mut self, reply: &Reply) {
+        let is_futex = self.number() == libc::SYS_futex;
+        let is_woken = match reply {
+            Ok(count) => is_futex || *count != 0,
+            Err(Stop::Errno(libc::EAGAIN)) => is_futex,
+            Err(_) => self.task.deliverable() != 0,
+        };
+        self.task.state.was_woken |= is_woken && !self.is_setting_up();
+    }
+
+    fn is_setting_up(&self) -> bool {
+        self.task.phase == Phase::Boot || self.instance().threads.caller.is_from_setup.load(Relaxed)
+    }
+
+    fn has_time_limit(&self) -> bool {
+        use libc::*;
+        let argument = |index: usize| self.task.cpu.registers.syscall_argument(index);
+        #[allow(non_upper_case_globals)]
+        match self.number() {
+            SYS_nanosleep | SYS_clock_nanosleep => true,
+            SYS_poll => argument(2) as c_int >= 0,
+            SYS_epoll_wait | SYS_epoll_pwait => argument(3) as c_int >= 0,
+            SYS_ppoll | SYS_rt_sigtimedwait => argument(2) != 0,
+            SYS_futex | SYS_epoll_pwait2 => argument(3) != 0,
+            SYS_select | SYS_pselect6 | SYS_mq_timedreceive => argument(4) != 0,
+            _ => false,
+        }
     }
 }
 

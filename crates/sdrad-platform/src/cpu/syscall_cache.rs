@@ -49,7 +49,10 @@ impl<'a> SyscallCache<'a> {
     pub fn add_descriptor(&mut self, fd: RawFd) {
         (self.raw.control, self.raw.own) =
             (os::address_of(self.control), [self.own.start, self.own.end]);
-        self.raw.descriptors[fd as usize % self.raw.descriptors.len()] = fd;
+        if !self.raw.descriptors.contains(&fd) {
+            self.raw.descriptors.rotate_right(1);
+            self.raw.descriptors[0] = fd;
+        }
     }
 
     /// Lets the gate have the kernel write the pages of `target`.

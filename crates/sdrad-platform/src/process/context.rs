@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use sdrad_base::os::{self, Errno};
@@ -19,6 +19,7 @@ use crate::exit::{Cause, Exit, Fault};
 use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
 use crate::process::channel::{Channel, field};
+use crate::process::host_pages::RESTLESS;
 use crate::process::polling::Polling;
 use crate::process::space::ChildSpace;
 use crate::profiler::{Tick, Timer};
@@ -39,10 +40,8 @@ pub struct ChildContext {
     thread: Option<Idle>,
     polling: Polling,
     profiling: Timer,
-    /// Whether the thread has last stopped for a system call.
-    is_in_call: bool,
-    /// Whether the child has any of the host's pages.
-    has_copies: bool,
+    /// Where the thread has last stopped, unless that was for a system call.
+    stopped_at: Option<usize>,
 }
 
 impl Context for ChildContext {
@@ -57,8 +56,7 @@ impl Context for ChildContext {
             start.entry,
             [start.function, start.argument],
         );
-        self.has_copies = self.space.renew(false).map_err(|errno| self.explain(errno))?;
-        self.run(guard, registers, true)
+        self.renew_and_run(guard, registers, true)
     }
 
     fn resume(
@@ -67,12 +65,7 @@ impl Context for ChildContext {
         registers: &mut Registers,
         _: Store<'_>,
     ) -> Result<Exit, Error> {
-        let renewed = match self.is_in_call {
-            true => self.space.renew(registers.raw.cache.control != 0),
-            false => self.space.renew_after_stop(),
-        };
-        self.has_copies = renewed.map_err(|errno| self.explain(errno))?;
-        self.run(guard, registers, false)
+        self.renew_and_run(guard, registers, false)
     }
 
     unsafe fn forward(
@@ -120,17 +113,38 @@ impl ChildContext {
             thread: None,
             polling: Polling::default(),
             profiling,
-            is_in_call: false,
-            has_copies: false,
+            stopped_at: None,
         }
     }
 
     /// With `fresh`, the thread starts with initial floating-point state.
+    fn renew_and_run(
+        &mut self,
+        guard: &MemoryGuard,
+        registers: &mut Registers,
+        fresh: bool,
+    ) -> Result<Exit, Error> {
+        self.space.running.fetch_add(1, SeqCst);
+        // A thread that goes on elsewhere is starting a signal's handler.
+        let has_copies = match !fresh && self.stopped_at == Some(registers.ip()) {
+            true => self.space.renew_if_due(),
+            false => self.space.renew(!fresh && registers.raw.cache.control != 0),
+        };
+        let exit = match has_copies {
+            Ok(has_copies) => self.run(guard, registers, fresh, has_copies),
+            Err(errno) => Err(self.explain(errno)),
+        };
+        self.space.running.fetch_sub(1, SeqCst);
+        self.stopped_at = (!matches!(exit, Ok(Exit::Syscall))).then(|| registers.ip());
+        exit
+    }
+
     fn run(
         &mut self,
         guard: &MemoryGuard,
         registers: &mut Registers,
         fresh: bool,
+        has_copies: bool,
     ) -> Result<Exit, Error> {
         self.control.set_state(State::Running);
         if self.control.is_interrupted() {
@@ -143,12 +157,11 @@ impl ChildContext {
         if self.control.take_move() {
             thread = self.follow_move(guard, thread)?;
         }
-        let makes_calls = registers.raw.cache.control != 0 && !self.has_copies;
+        let makes_calls = registers.raw.cache.control != 0 && !has_copies;
         thread.channel.store(registers, fresh, makes_calls);
         let turn = self.take_turn(&thread, makes_calls);
         let exit = turn.and_then(|ended| self.exit_of(&thread.channel, registers, ended));
         self.polling.note_return();
-        self.is_in_call = matches!(exit, Ok(Exit::Syscall));
         self.thread = Some(thread);
         exit
     }
@@ -275,7 +288,14 @@ impl ChildContext {
     }
 
     fn explain(&self, errno: Errno) -> Error {
-        let error = self.space.check().err().unwrap_or_else(|| Error::no_mapping(errno));
+        let error = self.space.check().err().unwrap_or_else(|| match errno {
+            RESTLESS => Error::new(
+                ErrorKind::ResourceLimit,
+                "other threads never stop writing to the page of a captured value, so it cannot be copied",
+            )
+            .help("pass the value with `call_with`, or capture it with `move`"),
+            _ => Error::no_mapping(errno),
+        });
         // The child may hold pages of the host's that are out of date.
         self.space.child.end();
         error

@@ -3,13 +3,19 @@
 //! A page is copied when the child first faults on it, and is read-only there. The copies lie in a
 //! *window* that the host has mapped for good. So a call costs what it reads, however large the host is.
 //!
-//! Other threads of the host may change what has been copied. So the copies are *renewed* wherever the
-//! domain could have learnt of that: at each entry, after each system call and fault, and now and then
-//! while it computes. While there are any, the child makes no system call by itself.
+//! Other threads of the host may change what has been copied. So all copies that the child has mapped
+//! show one moment, and they are *renewed* together wherever the domain could have learnt of a later one:
+//! at each entry, system call and signal, before it gets a new page, and now and then while it computes.
+//! While it has any, the child makes no system call by itself.
+//!
+//! To renew everything for each new page would take quadratic time, so old copies are *hidden* in
+//! time. One that is still right at its next use tells the child nothing new, and needs no renewal.
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
@@ -17,36 +23,46 @@ use sdrad_base::arch::USER_ADDRESSES;
 use sdrad_base::os::{self, Errno, PAGE, objects};
 
 use crate::process::child::WINDOW;
+use crate::process::renewal::{CHUNK, Failure, Piece, Renewal};
 use crate::process::space::ChildSpace;
 
 /// The most that one fault fetches. A short run grows by `GROWTH` times, and a long one doubles.
 const MAX_AHEAD: usize = 4 << 20;
 const GROWTH: usize = 16;
 const LONG_RUN: usize = 256 << 10;
-/// The most bytes that stay mapped between calls, and the part of the window that keeps its memory.
+/// The most bytes that stay between calls, and the part of the window that keeps its memory.
 const MAX_KEPT: usize = 8 << 20;
 const MAX_RUNS: usize = 4096;
 /// What it costs to fetch a run again, and each of its pages, counted in copies of a page. Nobody knows
-/// which are still in use, so all are dropped when their copies have cost some times that.
+/// which are still in use, so all go when their renewals have cost some times that.
 const FOR_RUN: usize = 600;
 const FOR_PAGE: usize = 8;
-/// A renewal compares this much at a time, and goes over all until nothing changes, or so many times.
-const CHUNK: usize = 64 << 10;
-const PASSES: usize = 4;
-/// More than this is not renewed at each fault, or reading a large table would take quadratic time.
-const MAX_AT_FAULT: usize = 256 << 10;
 /// While the domain computes, the copies are renewed at most this often, or less if they are large.
 const RENEWAL: Duration = Duration::from_millis(1);
 const RENEWAL_FOR_PAGE: Duration = Duration::from_micros(10);
+/// How long a fault waits for other threads to leave its page alone.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// What it gives if they do not.
+pub const RESTLESS: Errno = Errno(libc::EDEADLK);
+
+/// What one fault has fetched.
+struct Run {
+    piece: Piece,
+    executes: bool,
+    is_shown: bool,
+}
 
 #[derive(Default)]
 pub struct HostPages {
-    mapped: RangeSet<usize>,
-    /// What each fault has fetched. The copies lie in the window in this order.
-    runs: Vec<Range<usize>>,
-    /// How much of the window they fill.
+    /// By their first address.
+    runs: BTreeMap<usize, Run>,
+    copied: RangeSet<usize>,
+    /// How much of the window the runs fill.
     size: usize,
-    /// The pages copied since `mapped` was last empty.
+    /// The runs that are not hidden, and their pages.
+    shown: Vec<Piece>,
+    shown_pages: usize,
+    /// The pages compared since `shown` was last empty.
     paid: usize,
     due: Option<Instant>,
 }
@@ -54,6 +70,35 @@ pub struct HostPages {
 impl HostPages {
     fn is_due(&self) -> bool {
         self.due.is_some_and(|due| due <= Instant::now())
+    }
+
+    fn is_paid_off(&self) -> bool {
+        self.paid > FOR_RUN * self.shown.len().min(4) + FOR_PAGE * self.shown_pages
+    }
+
+    fn run_at(&self, address: usize) -> Option<&Run> {
+        let (_, run) = self.runs.range(..=address).next_back()?;
+        run.piece.range.contains(&address).then_some(run)
+    }
+
+    /// What to fetch for `page`. A run that grows is a large input, so this reaches ahead of it.
+    fn reach(&self, page: &Range<usize>) -> Range<usize> {
+        let behind = self.copied.get(&page.start.wrapping_sub(1)).map_or(0, Range::len);
+        let ahead = match behind {
+            0..=PAGE => 3 * behind,
+            _ => (GROWTH * behind).min(LONG_RUN).max(behind),
+        };
+        let wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
+        self.copied.gaps(&wide).next().unwrap_or(page.clone())
+    }
+
+    fn note_shown(&mut self, piece: &Piece) {
+        if let Some(run) = self.runs.get_mut(&piece.range.start).filter(|it| !it.is_shown) {
+            run.is_shown = true;
+            self.shown.push(piece.clone());
+            self.shown_pages += piece.range.len() / PAGE;
+            self.due.get_or_insert_with(|| Instant::now() + RENEWAL);
+        }
     }
 }
 
@@ -77,78 +122,148 @@ unsafe fn copy_pages(from: &Range<usize>, to: usize) -> usize {
 impl ChildSpace {
     /// Answers a fault at `address`. Returns whether the child may now read, or run, what is there.
     pub(super) fn fetch(&self, address: usize, executes: bool) -> Result<bool, Errno> {
-        let page = os::span(os::page_down(address), PAGE);
-        let is_open = |range: &Range<usize>| -> bool {
-            range.end <= USER_ADDRESSES
-                && self.parts.visibility.may_read(range)
-                && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
-        };
-        if page.is_empty() || !is_open(&page) || (executes && !is_hosts_code(address)) {
+        if executes && !is_hosts_code(address) {
             return Ok(false);
         }
         let pages = &mut os::lock(&self.host_pages);
-        // The addresses may have become an extent of the instance's own meanwhile.
-        if !is_open(&page) {
+        if pages.is_paid_off() {
+            self.hide_pages(pages)?;
+        }
+        self.reveal(pages, address, executes)
+    }
+
+    /// Lets the kernel read `range` for the child, as far as the domain may.
+    pub(super) fn show_pages(&self, range: &Range<usize>) -> Result<(), Errno> {
+        let pages = &mut os::lock(&self.host_pages);
+        range.clone().step_by(PAGE).try_for_each(|at| self.reveal(pages, at, false).map(drop))
+    }
+
+    fn is_open(&self, range: &Range<usize>) -> bool {
+        !range.is_empty()
+            && range.end <= USER_ADDRESSES
+            && self.parts.visibility.may_read(range)
+            && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
+    }
+
+    fn reveal(&self, pages: &mut HostPages, address: usize, executes: bool) -> Result<bool, Errno> {
+        let page = os::span(os::page_down(address), PAGE);
+        if !self.is_open(&page) {
             return Ok(false);
         }
-        if pages.size + 2 * MAX_AHEAD > WINDOW || pages.runs.len() > MAX_RUNS {
+        let is_full = pages.size + MAX_AHEAD + CHUNK > WINDOW || pages.runs.len() > MAX_RUNS;
+        if pages.run_at(address).map_or(is_full, |it| executes && !it.executes) {
             self.drop_pages(pages)?;
         }
-        // A run that grows is a large input, so reach ahead of it.
-        let behind = pages.mapped.get(&page.start.wrapping_sub(1)).map_or(0, Range::len);
-        let ahead = match behind {
-            0..=PAGE => 3 * behind,
-            _ => (GROWTH * behind).min(LONG_RUN).max(behind),
-        };
-        let mut wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
-        wide.end = pages
-            .mapped
-            .gaps(&wide)
-            .next()
-            .filter(|it| it.start == page.start)
-            .map_or(page.end, |it| it.end);
-        while wide.len() > PAGE && (executes || !is_open(&wide)) {
-            wide.end = wide.start + os::page_up(wide.len() / 2);
+        if let Some(piece) = pages.run_at(address).map(|it| it.piece.clone()) {
+            let is_old = self.with_renewal(pages, |it| it.is_current(std::slice::from_ref(&piece)));
+            if is_old {
+                pages.note_shown(&piece);
+                return self.map_run(pages, &piece).map(|()| true);
+            } else if self.show_news(pages, &piece)?.is_ok() {
+                return Ok(true);
+            }
+        } else {
+            let mut wide = pages.reach(&page);
+            while wide.len() > PAGE && (executes || !self.is_open(&wide)) {
+                wide.end = wide.start + os::page_up(wide.len() / 2);
+            }
+            let Some(piece) = self.copy_run(pages, &wide, executes) else { return Ok(false) };
+            if self.show_news(pages, &piece)?.is_ok() {
+                return Ok(true);
+            }
         }
+        self.reveal_alone(pages, address, executes)
+    }
+
+    /// Shows no more than one instruction needs, since other pages are gone or keep changing.
+    #[cold]
+    fn reveal_alone(
+        &self,
+        pages: &mut HostPages,
+        address: usize,
+        executes: bool,
+    ) -> Result<bool, Errno> {
+        let (page, began) = (os::span(os::page_down(address), PAGE), Instant::now());
+        // A read that has come from the page before faults on the first byte.
+        let mut both = Some(page.start.wrapping_sub(PAGE)..page.end)
+            .filter(|it| address == page.start && !executes && self.is_open(it));
+        loop {
+            self.drop_pages(pages)?;
+            let piece = self.copy_run(pages, both.as_ref().unwrap_or(&page), executes);
+            match piece.filter(|it| it.range.contains(&address)) {
+                Some(piece) => match self.show_news(pages, &piece)? {
+                    Ok(()) => return Ok(true),
+                    Err(_) if began.elapsed() > PATIENCE => return Err(RESTLESS),
+                    Err(_) => std::thread::yield_now(),
+                },
+                None if both.take().is_some() => {}
+                None => return Ok(false),
+            }
+        }
+    }
+
+    /// Makes a hidden run of as much of `range` as can be read.
+    fn copy_run(
+        &self,
+        pages: &mut HostPages,
+        range: &Range<usize>,
+        executes: bool,
+    ) -> Option<Piece> {
         let copy = self.child.window.start + pages.size;
         // SAFETY: the window has room for `MAX_AHEAD` more.
-        let run = os::span(wide.start, unsafe { copy_pages(&wide, copy) });
-        if run.is_empty() || !is_open(&wide) {
-            return Ok(false);
-        }
+        let range = os::span(range.start, unsafe { copy_pages(range, copy) });
+        // The addresses may have become a secret's, or an extent of the instance's own, meanwhile.
+        let piece = self.is_open(&range).then_some(Piece { range, copy })?;
+        pages.copied.insert(piece.range.clone());
+        pages.size += piece.range.len();
+        let run = Run { piece: piece.clone(), executes, is_shown: false };
+        pages.runs.insert(piece.range.start, run);
+        Some(piece)
+    }
+
+    /// Maps a run once it and the others show the same moment.
+    fn show_news(
+        &self,
+        pages: &mut HostPages,
+        piece: &Piece,
+    ) -> Result<Result<(), Failure>, Errno> {
+        pages.note_shown(piece);
+        pages.paid += pages.shown_pages;
+        let renewed = self.copy_again(pages)?;
+        renewed.map_or(Ok(()), |()| self.map_run(pages, piece)).map(|()| renewed)
+    }
+
+    fn map_run(&self, pages: &HostPages, piece: &Piece) -> Result<(), Errno> {
+        let executes = pages.run_at(piece.range.start).is_some_and(|it| it.executes);
         let rights = libc::PROT_READ | if executes { libc::PROT_EXEC } else { 0 };
-        let mut source = self.base(copy)?;
+        let mut source = self.base(piece.copy)?;
         source.flags |= libc::MAP_POPULATE;
-        pages.mapped.insert(run.clone());
-        pages.runs.push(run.clone());
-        pages.size += run.len();
-        pages.due.get_or_insert_with(|| Instant::now() + RENEWAL);
-        self.map_in_child(&run, &source, rights).map(|()| true)
+        self.map_in_child(&piece.range, &source, rights)
     }
 
     /// Call this when the host has run, or has made a system call, and before the child goes on. With
     /// `holds_up`, the copies keep the child from making its own calls. Returns whether any are left.
     pub(super) fn renew(&self, holds_up: bool) -> Result<bool, Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        if pages.size == 0 {
+        if pages.shown.is_empty() {
             return Ok(false);
         }
-        pages.paid += pages.size / PAGE + if holds_up { FOR_RUN / 2 } else { 0 };
-        if pages.paid > FOR_RUN * pages.runs.len().min(4) + FOR_PAGE * pages.size / PAGE {
+        pages.paid += pages.shown_pages + if holds_up { FOR_RUN / 2 } else { 0 };
+        if pages.is_paid_off() {
             self.drop_pages(pages)?;
         } else {
-            self.copy_again(pages)?;
+            _ = self.copy_again(pages)?;
         }
-        Ok(pages.size != 0)
+        Ok(!pages.shown.is_empty())
     }
 
-    /// As [`ChildSpace::renew`], after a fault or a kick.
-    pub(super) fn renew_after_stop(&self) -> Result<bool, Errno> {
+    /// As [`ChildSpace::renew`], after a stop at which the domain has learnt nothing.
+    pub(super) fn renew_if_due(&self) -> Result<bool, Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        if (1..=MAX_AT_FAULT).contains(&pages.size) || pages.is_due() {
-            self.copy_again(pages)?;
+        if pages.is_due() {
+            _ = self.copy_again(pages)?;
         }
-        Ok(pages.size != 0)
+        Ok(!pages.shown.is_empty())
     }
 
     /// Whether a call that spins on a flag in the host should be stopped, to see it change.
@@ -165,58 +280,56 @@ impl ChildSpace {
     /// Backs a new extent with the base. The child may still hold copies of what the host had there.
     pub(super) fn claim(&self, extent: &Range<usize>) -> Result<(), Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        if pages.mapped.overlaps(extent) {
+        if pages.copied.overlaps(extent) {
             self.drop_pages(pages)?;
         }
         self.punch(extent)?;
         self.rebase(extent, libc::PROT_NONE)
     }
 
-    /// A pass can miss a write, and yet copy the flag that announces it. The next pass then has it.
-    fn copy_again(&self, pages: &mut HostPages) -> Result<(), Errno> {
-        for _ in 0..PASSES {
-            match self.copy_changes(pages) {
-                Some(true) => {}
-                Some(false) => break,
-                // The host has unmapped some of a run.
-                None => return self.drop_pages(pages),
-            }
+    fn with_renewal<T>(&self, pages: &HostPages, work: impl FnOnce(&Renewal<'_>) -> T) -> T {
+        let may_read = |range: &Range<usize>| self.parts.visibility.may_read(range);
+        // SAFETY: a chunk of the window is always left behind the runs, and only the holder of the lock
+        // writes there.
+        work(&unsafe { Renewal::new(self.child.window.start + pages.size, &may_read) })
+    }
+
+    /// Renews the shown runs, or drops all if it cannot.
+    fn copy_again(&self, pages: &mut HostPages) -> Result<Result<(), Failure>, Errno> {
+        let renew = || self.with_renewal(pages, |it| it.run(&pages.shown));
+        // Another thread of the domain must not see half of a renewal.
+        let renewed = if self.running.load(SeqCst) <= 1 {
+            renew()
+        } else if self.with_renewal(pages, |it| it.is_current(&pages.shown)) {
+            Ok(())
+        } else {
+            self.unmap_shown(pages)?;
+            let renewed = renew();
+            let mut again = pages.shown.iter().filter(|_| renewed.is_ok());
+            again.try_for_each(|piece| self.map_run(pages, piece))?;
+            renewed
+        };
+        let pause = RENEWAL.max(RENEWAL_FOR_PAGE * pages.shown_pages as u32);
+        pages.due = Some(Instant::now() + pause);
+        renewed.map_or_else(|_| self.drop_pages(pages), Ok).map(|()| renewed)
+    }
+
+    fn unmap_shown(&self, pages: &HostPages) -> Result<(), Errno> {
+        let merged: RangeSet<usize> = pages.shown.iter().map(|it| it.range.clone()).collect();
+        self.child.unmap(merged.into_iter())
+    }
+
+    fn hide_pages(&self, pages: &mut HostPages) -> Result<(), Errno> {
+        self.unmap_shown(pages)?;
+        for piece in pages.shown.drain(..) {
+            pages.runs.entry(piece.range.start).and_modify(|it| it.is_shown = false);
         }
-        let pause = RENEWAL.max(RENEWAL_FOR_PAGE * (pages.size / PAGE) as u32);
-        pages.due = pages.due.map(|_| Instant::now() + pause);
+        (pages.shown_pages, pages.paid, pages.due) = (0, 0, None);
         Ok(())
     }
 
-    /// Returns whether anything had changed.
-    fn copy_changes(&self, pages: &HostPages) -> Option<bool> {
-        let may_read = |run: &Range<usize>| self.parts.visibility.may_read(run);
-        // A hostile thread may be looking. So the check that follows a copy must come before it can.
-        let is_watched = self.parts.isolation.code.is_hardened();
-        let (mut copy, mut has_changed) = (self.child.window.start, false);
-        let stage = copy + pages.size;
-        for run in &pages.runs {
-            may_read(run).then_some(())?;
-            for chunk in run.clone().step_by(CHUNK).map(|at| os::overlap(run, &os::span(at, CHUNK)))
-            {
-                // SAFETY: `copy` is the chunk's place in the window, and `stage` has room for any chunk.
-                // Only the holder of the lock writes either.
-                unsafe {
-                    os::copy(stage, chunk.start, chunk.len()).then_some(())?;
-                    let [new, old] = [stage, copy].map(std::ptr::with_exposed_provenance);
-                    if libc::memcmp(new, old, chunk.len()) != 0 {
-                        ((!is_watched || may_read(run)) && os::copy(copy, stage, chunk.len()))
-                            .then_some(())?;
-                        has_changed = true;
-                    }
-                }
-                copy += chunk.len();
-            }
-        }
-        Some(has_changed)
-    }
-
     pub(super) fn drop_pages(&self, pages: &mut HostPages) -> Result<(), Errno> {
-        self.child.unmap(pages.mapped.iter().cloned())?;
+        self.unmap_shown(pages)?;
         if pages.size > MAX_KEPT {
             self.punch(&(self.child.window.start + MAX_KEPT..self.child.window.end))?;
         }

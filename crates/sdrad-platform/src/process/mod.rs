@@ -25,6 +25,7 @@ mod launch;
 mod life;
 mod placement;
 mod polling;
+mod renewal;
 mod servant;
 mod space;
 mod threads;

@@ -9,6 +9,8 @@
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -61,6 +63,8 @@ pub struct ChildSpace {
     /// For writable private mappings of files, which the base has replaced.
     anchors: Mutex<Vec<Anchor>>,
     pub host_pages: Mutex<HostPages>,
+    /// How many of the domain's threads run, or are about to. Each counts before it looks at those.
+    pub running: AtomicUsize,
 }
 
 /// Makes a call that is subject to `RLIMIT_FSIZE`, which the host may have lowered since the
@@ -83,9 +87,10 @@ impl ChildSpace {
             Child::start(&MemoryGuard::host()?, &parts.arena, &memory, key, parts.isolation)?;
         let mut kept = launch::strip(runtime, &child)?;
         kept.push(parts.arena.whole.clone());
-        let (memory, overlays, anchors, host_pages) =
-            (Kept::new(memory.into()), Mutex::default(), Mutex::default(), Mutex::default());
-        let space = ChildSpace { parts, child, memory, key, kept, overlays, anchors, host_pages };
+        let (memory, (overlays, anchors, host_pages, running)) =
+            (Kept::new(memory.into()), Default::default());
+        let space =
+            ChildSpace { parts, child, memory, key, kept, overlays, anchors, host_pages, running };
         space.rebase(&space.parts.arena.own(), PROT_NONE).map_err(Error::no_mapping)?;
         launch::confine(&space.child).map(|()| space)
     }
@@ -373,7 +378,10 @@ unsafe impl AddressSpace for ChildSpace {
     }
 
     fn show(&self, range: &Range<usize>) -> Result<(), Errno> {
-        range.clone().step_by(PAGE).try_for_each(|page| self.fetch(page, false).map(drop))
+        self.running.fetch_add(1, SeqCst);
+        let shown = self.show_pages(range);
+        self.running.fetch_sub(1, SeqCst);
+        shown
     }
 
     fn life(&self) -> Life {

@@ -48,7 +48,10 @@ impl Shared {
 
     /// Cleans up after the borrower, or drops a domain that the pool may not lend again.
     pub fn vacate(&self, place: &mut Place) {
-        let recycle = |mut member: Member| member.recycle(&self.builder).then_some(member);
+        let recycle = |mut member: Member| {
+            let builder = if member.is_surplus() { &self.surplus.builder } else { &self.builder };
+            member.recycle(builder).then_some(member)
+        };
         place.member = despite_panic(|| place.member.take().and_then(recycle)).flatten();
         if let Some(member) = &mut place.member {
             member.holder.store(NOBODY, Relaxed);

@@ -57,13 +57,11 @@ impl Member {
         self.domain.newer_gauge(&self.gauge).map(|gauge| self.gauge = gauge).is_some()
     }
 
-    /// Makes it fit for the next borrower. Returns whether the pool may lend it again.
+    /// Makes it fit for the next borrower, if `builder` has made it. Returns whether the pool may lend it again.
     pub fn recycle(&mut self, builder: &Builder) -> bool {
         self.domain.end_loan();
         // The borrower may have swapped in a domain with other limits.
-        let in_process =
-            self.is_surplus().then(|| builder.clone().backend(super::surplus::BACKEND));
-        if !self.domain.core().may_serve(in_process.as_ref().unwrap_or(builder)) {
+        if !self.domain.core().may_serve(builder) {
             return false;
         }
         let is_worn = builder.pool.reset_after.is_some_and(|limit| self.count_calls() >= limit);

@@ -73,7 +73,8 @@ impl Builder {
     /// Hardened and private domains refuse it, and so does a pool inside a domain.
     ///
     /// Without it, a pool that has a domain for each key runs any further ones in
-    /// [processes](crate::Backend::Process), unless a [back end](Builder::backend) has been chosen.
+    /// [processes](crate::Backend::Process), unless a [back end](Builder::backend) has been chosen. Then, and if
+    /// they are hardened, private or cannot read the host, its domains take turns with the keys.
     ///
     /// ```
     /// let pool = sdrad::Domain::builder().share_key(true).build_pool()?;

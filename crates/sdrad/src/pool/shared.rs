@@ -61,7 +61,8 @@ impl Shared {
             os::hold_locks_across_fork();
         }
         let state = ForkLock::new(Rank::Pools, State::default());
-        let (builder, surplus) = (surplus::group(builder), Surplus::default());
+        let builder = surplus::group(builder);
+        let surplus = Surplus::new(&builder);
         Arc::new(Shared { builder, surplus, state, closed: Condvar::new() })
     }
 

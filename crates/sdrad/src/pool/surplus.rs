@@ -14,9 +14,6 @@ use sdrad_abi::mode::{Backend, HostAccess};
 use super::member::Member;
 use crate::domain::{Builder, Domain};
 
-/// Where the surplus runs.
-pub const BACKEND: Backend = Backend::Process;
-
 /// Gives the domains of `builder` a key of their own to share, if it asks for that.
 pub fn group(mut builder: Builder) -> Builder {
     static LAST: AtomicU64 = AtomicU64::new(0);
@@ -25,8 +22,9 @@ pub fn group(mut builder: Builder) -> Builder {
     builder
 }
 
-#[derive(Default)]
 pub struct Surplus {
+    /// It makes the domains that run in processes.
+    pub builder: Builder,
     /// Each member that is no surplus holds a clone.
     keyed: Arc<()>,
     /// How many of those the pool has at most.
@@ -34,11 +32,16 @@ pub struct Surplus {
 }
 
 impl Surplus {
+    pub fn new(builder: &Builder) -> Surplus {
+        let builder = builder.clone().backend(Backend::Process);
+        Surplus { builder, keyed: Arc::default(), keys: OnceLock::new() }
+    }
+
     pub fn new_member(&self, builder: &Builder) -> Member {
         let ticket = Arc::clone(&self.keyed);
         let others = Arc::strong_count(&ticket) - 2;
         if others > 0 && others >= self.keys(builder) {
-            let member = Member::new(&builder.clone().backend(BACKEND), None);
+            let member = Member::new(&self.builder, None);
             // Where no process can start, the domains take turns with the keys.
             if member.domain.core().engine.start().is_ok() {
                 return member;

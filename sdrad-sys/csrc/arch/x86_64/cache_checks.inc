@@ -11,21 +11,29 @@
  *   CACHE_RECEIVE  As CACHE_TARGET; r8 (the address) is null.
  *   CACHE_POLL     rsi is 1; rdi is cache.poll_entry, not null and aligned
  *                  to 4; the descriptor at rdi is approved.
- * A descriptor is approved if cache.descriptors holds it, at its number
- * modulo CACHE_DESCRIPTORS. So -1, which marks an empty slot, can pass: the
- * kernel refuses or ignores it.
+ * A descriptor is approved if cache.descriptors holds it. So -1, which marks
+ * an empty slot, can pass: the kernel refuses or ignores it.
  *
  * In: rax = a context, or what has its registers and its cache at the same
  * offsets; edx = the kind. It changes rcx, and goes to `refused` or falls through.
  */
+.macro find_descriptor number, found, refused
+    .if CACHE_DESCRIPTORS != 4
+    .error "this loop must cover CACHE_DESCRIPTORS slots"
+    .endif
+    .irp n, 0, 1, 2, 3
+    cmp \number, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * \n]
+    je \found
+    .endr
+    jmp \refused
+.endm
+
 .macro cache_checks refused
     cmp edx, CACHE_POLL
     je .Lpoll
 
-    mov ecx, edi
-    and ecx, CACHE_DESCRIPTORS - 1
-    cmp edi, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * rcx]
-    jne \refused
+    find_descriptor edi, .Lbuffer, \refused
+.Lbuffer:
     /* rcx = the end of the buffer. */
     mov rcx, rsi
     add rcx, [rax + CONTEXT_RDX]
@@ -64,11 +72,7 @@
     test dil, 3
     jnz \refused
     mov ecx, [rdi]
-    and ecx, CACHE_DESCRIPTORS - 1
-    mov ecx, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * rcx]
-    cmp ecx, [rdi]
-    jne \refused
-    jmp .Lapproved
+    find_descriptor ecx, .Lapproved, \refused
 
 .Lsend:
     test r8, r8

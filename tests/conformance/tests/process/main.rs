@@ -1,15 +1,15 @@
 //! What only a domain in a child process has to get right.
 
+mod captures;
 mod devices;
 mod hardened;
 mod own_calls;
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_long, c_void};
 use std::hint::{black_box, spin_loop};
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -59,120 +59,6 @@ fn signal_the_child(signal: c_int) -> i32 {
     let [child] = children()[..] else { panic!("the children are {:?}", children()) };
     assert_eq!(unsafe { libc::kill(child, signal) }, 0);
     child
-}
-
-#[test]
-fn captures_are_read_as_they_are_at_each_call() {
-    let (mut domain, mut numbers) = (start(), vec![0_usize; 3000]);
-    // Enough calls that the copies are kept, dropped and fetched again.
-    for round in 0..500 {
-        numbers[round * 701 % 3000] = round;
-        let sum = || (round, numbers.iter().step_by(7).sum::<usize>(), numbers[round * 701 % 3000]);
-        assert_eq!(domain.call(sum).unwrap(), sum());
-    }
-}
-
-#[test]
-fn memory_that_the_host_has_freed_or_remapped_is_not_seen_as_it_was() {
-    // Another test could be given the address.
-    in_child(|| unsafe {
-        let (mut domain, page) = (start(), map_private(3 * PAGE) + PAGE);
-        let load = || fx_load(page);
-        let map_at = |sharing: c_int| {
-            let flags = sharing | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-            assert_eq!(libc::mmap(page as _, PAGE, 3, flags, -1, 0) as usize, page);
-        };
-        for (value, sharing) in
-            [(1, libc::MAP_PRIVATE), (2, libc::MAP_SHARED), (3, libc::MAP_PRIVATE)]
-        {
-            map_at(sharing);
-            fx_store(page, value);
-            assert_eq!(domain.call(load).unwrap(), value);
-        }
-        assert_eq!(libc::mprotect(page as _, PAGE, libc::PROT_NONE), 0);
-        fails_in(&mut domain, AccessViolation, load);
-        map_at(libc::MAP_PRIVATE);
-        assert_eq!(domain.call(load).unwrap(), 0);
-        assert_eq!(libc::munmap(page as _, PAGE), 0);
-        assert_eq!(domain.call(load).unwrap_err().kind(), AccessViolation);
-    })
-    .assert_finished();
-}
-
-#[test]
-fn what_a_callback_changes_is_seen_after_it() {
-    let value = Cell::new(0_u32);
-    let seen = with_callback(
-        |next: u32| value.set(next),
-        |set| start().call(|| [1, 2, 3].map(|next| (value.get(), set.call(next), value.get()))),
-    );
-    assert_eq!(seen.unwrap(), [(0, (), 1), (1, (), 2), (2, (), 3)]);
-}
-
-#[test]
-fn flag_that_changes_during_a_call_is_seen() {
-    let mut domain = builder().timeout(Duration::from_secs(100)).build().unwrap();
-    for sleeps in [false, true] {
-        let (flag, scratch) = (AtomicBool::new(false), Scratch::new());
-        let marker = scratch.join("seen");
-        thread::scope(|scope| {
-            scope.spawn(|| (eventually(|| marker.exists()), flag.store(true, SeqCst)));
-            let wait = || {
-                assert!(!flag.load(SeqCst));
-                fs::write(&marker, "").unwrap();
-                while !flag.load(SeqCst) {
-                    if sleeps { thread::sleep(Duration::from_micros(100)) } else { spin_loop() }
-                }
-            };
-            domain.call(wait).unwrap();
-        });
-    }
-}
-
-#[test]
-fn what_another_thread_wrote_before_a_system_call_is_seen_after_it() {
-    use std::io::{Read, Write};
-    let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
-    let count = std::sync::atomic::AtomicUsize::new(0);
-    let is_fresh = |round: &usize| {
-        (&near).write_all(&[0]).and_then(|()| (&near).read_exact(&mut [0])).unwrap();
-        count.load(SeqCst) == round + 1
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for _ in 0..200 {
-                far.read_exact(&mut [0]).unwrap();
-                count.fetch_add(1, SeqCst);
-                far.write_all(&[0]).unwrap();
-            }
-        });
-        assert_eq!(
-            start().lend(&near).unwrap().call(|| (0..200).filter(is_fresh).count()).unwrap(),
-            200
-        );
-    });
-}
-
-#[test]
-fn what_another_thread_wrote_before_a_flag_is_seen_with_it() {
-    let mut domain = start();
-    for (flag, data) in [(0, 15 * PAGE), (15 * PAGE, 0)].repeat(5) {
-        let cells: Vec<_> = (0..16 * PAGE).map(|_| AtomicBool::new(false)).collect();
-        let wait = || {
-            std::hint::black_box(cells.iter().step_by(PAGE).filter(|it| it.load(SeqCst)).count());
-            while !cells[flag].load(SeqCst) {
-                spin_loop();
-            }
-            cells[data].load(SeqCst)
-        };
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                thread::sleep(Duration::from_millis(5));
-                [data, flag].map(|at| cells[at].store(true, SeqCst))
-            });
-            assert!(domain.call(wait).unwrap());
-        });
-    }
 }
 
 #[test]
@@ -480,21 +366,6 @@ fn works_without(name: &str, feature: Feature) {
 
 mod slow_in_a_guest {
     use super::*;
-
-    #[test]
-    fn large_input_is_read_whole_and_afresh() {
-        let (mut domain, mut input) = (start(), vec![0_u8; 64 << 20]);
-        for round in 1..=2 {
-            for (index, page) in input.chunks_mut(PAGE).enumerate() {
-                page[index % PAGE] = (index + round) as u8;
-            }
-            let digest = || {
-                let bytes = input.chunks(PAGE).enumerate().map(|(index, page)| page[index % PAGE]);
-                bytes.fold(0_u64, |sum, byte| sum.wrapping_mul(1_000_003).wrapping_add(byte.into()))
-            };
-            assert_eq!(domain.call(digest).unwrap(), digest());
-        }
-    }
 
     #[test]
     fn domains_start_while_other_threads_are_busy_in_malloc() {

@@ -56,7 +56,8 @@ fn transfers_bypass_the_monitor_in_any_mode() {
         domain.call(|| ()).unwrap();
         let before = (own_transfers(), domain.stats().system_calls);
         assert!(domain.call(pump).unwrap());
-        assert!(own_transfers() - before.0 < 200 && domain.stats().system_calls - before.1 >= 1000);
+        let (monitors, all) = (own_transfers() - before.0, domain.stats().system_calls - before.1);
+        assert!(monitors < 200 && all >= 1000, "{monitors} of {all}, hardened: {hardened}");
     }
 }
 

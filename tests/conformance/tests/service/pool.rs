@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::panic::{self, AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -281,6 +281,58 @@ fn borrower_never_gets_the_crash_of_a_job_left_to_a_thread_of_the_set_up() {
             thread::sleep(Duration::from_millis(50));
         });
         next.unwrap();
+    }
+}
+
+#[test]
+fn borrower_never_gets_the_crash_of_a_job_in_a_librarys_queue_of_timers() {
+    const DELAY: Duration = Duration::from_millis(200);
+    static BELL: AtomicI32 = AtomicI32::new(-1);
+    static IS_DUE: AtomicBool = AtomicBool::new(false);
+    // As an event loop, which waits in one place, with or without a limit.
+    fn serve(is_timer: bool, idle_limit: i32) {
+        let mut limit = idle_limit;
+        loop {
+            let mut bell = libc::pollfd { fd: BELL.load(SeqCst), events: libc::POLLIN, revents: 0 };
+            if unsafe { libc::poll(&mut bell, 1, limit) } == 0 || is_timer {
+                // The job must not end the call that has queued it.
+                eventually(|| IS_DUE.load(SeqCst));
+                std::process::abort();
+            }
+            unsafe { libc::eventfd_read(bell.fd, &mut 0) };
+            limit = DELAY.as_millis() as i32;
+        }
+    }
+    for (is_timer, idle_limit) in [(false, -1), (false, 3_600_000), (true, -1)] {
+        let start = move || unsafe {
+            let bell = match is_timer {
+                true => libc::timerfd_create(libc::CLOCK_MONOTONIC, 0),
+                false => libc::eventfd(0, 0),
+            };
+            BELL.store(bell, SeqCst);
+            thread::spawn(move || serve(is_timer, idle_limit));
+            thread::sleep(Duration::from_millis(if is_emulated() { 500 } else { 50 }));
+        };
+        let queue = || unsafe {
+            let mut time: libc::itimerspec = std::mem::zeroed();
+            time.it_value.tv_nsec = DELAY.as_nanos() as i64;
+            match is_timer {
+                true => libc::timerfd_settime(BELL.load(SeqCst), 0, &time, std::ptr::null_mut()),
+                false => libc::eventfd_write(BELL.load(SeqCst), 1),
+            };
+            thread::sleep(DELAY / 10);
+        };
+        let next = || (IS_DUE.store(true, SeqCst), thread::sleep(2 * DELAY)).1;
+        let pool = Domain::builder().max_domains(1).init(start).build_pool().unwrap();
+        let mut alone = pool.get();
+        alone.call(queue).unwrap();
+        let error = alone.call(|| (0..100).for_each(|_| next())).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Abort);
+        drop(alone);
+
+        assert_eq!([(); 2].map(|()| pool.call(count).unwrap()), [1, 2]);
+        pool.call(queue).unwrap();
+        pool.call(next).unwrap();
     }
 }
 
