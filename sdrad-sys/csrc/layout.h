@@ -42,6 +42,7 @@
 #define CACHE_NUMBERS 64
 /* How many descriptors `RawSyscallCache` holds. A power of two. */
 #define CACHE_DESCRIPTORS 4
+#define CACHE_POLL_ENTRIES 4
 /* How many writable ranges `RawSyscallCache` holds. */
 #define CACHE_TARGETS 4
 

@@ -43,8 +43,8 @@ pub struct RawSyscallCache {
     pub control: usize,
     /// The approved descriptors, newest first. -1 marks an empty slot.
     pub descriptors: [c_int; layout::CACHE_DESCRIPTORS],
-    /// The address of a `pollfd` in private memory, or 0.
-    pub poll_entry: usize,
+    /// Each is the address of a `pollfd` in private memory, or 0.
+    pub poll_entries: [usize; layout::CACHE_POLL_ENTRIES],
     /// The start and end of the memory that a call may read.
     pub own: [usize; 2],
     /// The start and end of each range that a call may write.
@@ -56,7 +56,7 @@ impl RawSyscallCache {
     pub const NOTHING: RawSyscallCache = RawSyscallCache {
         control: 0,
         descriptors: [-1; _],
-        poll_entry: 0,
+        poll_entries: [0; _],
         own: [0; 2],
         targets: [[0; 2]; _],
     };

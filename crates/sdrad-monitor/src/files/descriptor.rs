@@ -126,8 +126,12 @@ impl Descriptor {
         if stretch != Some(self.checked_in.load(Relaxed)) && !self.is_intact() {
             return Err(kept::closed_by_host("a file that the domain had open"));
         }
-        self.checked_in.store(stretch.unwrap_or(0), Relaxed);
+        self.note_intact(stretch);
         Ok(())
+    }
+
+    pub fn note_intact(&self, stretch: Option<u64>) {
+        self.checked_in.store(stretch.unwrap_or(0), Relaxed);
     }
 
     pub fn number(&self) -> RawFd {

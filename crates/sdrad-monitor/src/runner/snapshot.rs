@@ -55,7 +55,7 @@ impl Runner {
             false => self.check_snapshot(),
         };
         if checked.is_err() {
-            return self.task.resume_threads(&guard, &parked).map(|()| checked);
+            return self.task.resume_threads(&guard, &parked, false).map(|()| checked);
         }
         if self.task.state.waking == Waking::Never {
             self.task.keep_threads(parked);

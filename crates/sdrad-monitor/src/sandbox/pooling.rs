@@ -9,7 +9,7 @@ use sdrad_base::Error;
 use sdrad_platform::interrupt::POLL;
 use sdrad_platform::worker::Worker;
 
-use crate::instance::{Instance, Rest, Thread};
+use crate::instance::{Instance, Thread};
 use crate::sandbox::Sandbox;
 
 /// How long running threads get to end, or to come to rest. `std::thread::scope` returns just before its threads do.
@@ -44,15 +44,16 @@ fn strays(instance: &Instance) -> Vec<Arc<Thread>> {
         return threads;
     }
     let Ok(guard) = instance.space().open() else { return threads };
-    // It is asked first, since a timer that has expired has woken its thread.
-    let is_usual = |it: &Arc<Thread>| matches!(*it.rest(), Rest::Usual);
-    if threads.iter().any(is_usual) && instance.resources().descriptors.has_running_timer() {
-        return threads;
-    }
     let all = threads.clone();
     threads.retain(|it| !it.is_from_setup.load(SeqCst) || !it.is_at_rest(&guard));
     // One may have woken another after the look at that one.
     if threads.is_empty() && calls != instance.system_calls.load(SeqCst) { all } else { threads }
+}
+
+/// Whether a thread may be waiting for a timer's descriptor. Ask this before [`strays`], since a timer
+/// that has expired has woken its thread.
+fn awaits_timer(instance: &Instance) -> bool {
+    instance.threads.any_live() && instance.resources().descriptors.has_running_timer()
 }
 
 /// Whether a crash, a timer, a signal or a callback is on its way to a later call.
@@ -96,7 +97,8 @@ impl Sandbox {
     /// Whether a thread, or other work that calls have left, could fail a later call.
     pub fn has_stray_threads(&self) -> bool {
         // In this order, since a thread reports its crash before it finishes.
-        self.own_instance().is_some_and(|it| !strays(it).is_empty() || has_leftovers(it))
+        self.own_instance()
+            .is_some_and(|it| awaits_timer(it) || !strays(it).is_empty() || has_leftovers(it))
     }
 
     /// As [`Sandbox::has_stray_threads`], after a short wait for those that may be about to end.
@@ -104,6 +106,9 @@ impl Sandbox {
         let Some(instance) = self.own_instance() else { return false };
         let mut start = None;
         loop {
+            if awaits_timer(instance) {
+                return true;
+            }
             let strays = strays(instance);
             if strays.is_empty() {
                 return has_leftovers(instance);

@@ -51,9 +51,14 @@ impl Task {
         let Approvals { last, is_new, .. } = self.approvals;
         let is_steady =
             |fd: &c_int| last.is_some_and(|it| it.0 == *fd && (is_new || it.1 != cached_calls));
-        let held =
-            only.filter(is_steady).and_then(|fd| self.instance.resources().descriptors.get(fd));
-        let has_descriptors = held.is_some_and(|it| it.descriptor.check(stretch).is_ok());
+        let has_descriptors = only.filter(is_steady).is_some_and(|fd| {
+            let descriptors = &self.instance.resources().descriptors;
+            // The host cannot close a duplicate in the domain's own table.
+            match self.instance.space().own_table {
+                Some(_) => descriptors.duplicates.has(fd),
+                None => descriptors.get(fd).is_some_and(|it| it.descriptor.check(stretch).is_ok()),
+            }
+        });
         if !has_descriptors {
             cache.clear_descriptors();
         }
@@ -149,7 +154,7 @@ impl Call<'_> {
         if is_entry {
             // SAFETY: it is private memory of a domain with one thread, and any call that could
             // change either empties the cache.
-            unsafe { cache.set_poll_entry(target.start) };
+            unsafe { cache.add_poll_entry(target.start) };
         } else if !target.is_empty() {
             cache.add_target(&target);
         }

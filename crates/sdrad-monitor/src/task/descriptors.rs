@@ -102,6 +102,7 @@ impl Call<'_> {
         descriptor: Descriptor,
         closes_on_exec: bool,
     ) -> Result<Option<Slot>, Stop> {
+        descriptor.note_intact(self.space().caller.stretch());
         let descriptor = Arc::new(descriptor);
         let slot = Slot { descriptor: Arc::clone(&descriptor), closes_on_exec };
         let old = resources.descriptors.insert(number, slot)?;

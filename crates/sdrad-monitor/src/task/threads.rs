@@ -165,20 +165,23 @@ impl Task {
         (self.state.waking, self.state.touched) = (Waking::Never, true);
         self.clear_cache();
         self.lend_context();
-        let before = self.thread.is_from_setup.swap(true, Relaxed);
-        let resumed = self.resume_threads(guard, &self.parked);
-        self.thread.is_from_setup.store(before, Relaxed);
-        resumed
+        self.resume_threads(guard, &self.parked, true)
     }
 
     /// An error needs a reset.
-    pub fn resume_threads(&self, guard: &MemoryGuard, parked: &[Parked]) -> Result<(), Error> {
+    pub fn resume_threads(
+        &self,
+        guard: &MemoryGuard,
+        parked: &[Parked],
+        are_from_setup: bool,
+    ) -> Result<(), Error> {
         // All are listed before any runs, since one may signal another at once.
         let (mut listed, mut outcome) = (Vec::new(), Ok(()));
         for Parked { registers, state, tid, blocked, name, scheduling, time, .. } in parked {
             let mut task = self.sibling(guard);
             task.cpu.registers.copy_from(registers);
             task.state = ThreadState { sleeps_at: None, ..state.clone() };
+            task.thread.is_from_setup.fetch_or(are_from_setup, Relaxed);
             task.thread.tid.store(*tid, Relaxed);
             task.thread.blocked.store(*blocked, Relaxed);
             task.thread.scheduling().clone_from(scheduling);

@@ -14,6 +14,15 @@ pub struct SyscallCache<'a> {
     own: &'a Range<usize>,
 }
 
+/// A new value takes the place of the oldest.
+#[inline]
+fn put_first<T: PartialEq, const N: usize>(slots: &mut [T; N], value: T) {
+    if !slots.contains(&value) {
+        slots.rotate_right(1);
+        slots[0] = value;
+    }
+}
+
 impl<'a> SyscallCache<'a> {
     #[inline]
     pub(super) fn new(
@@ -49,10 +58,7 @@ impl<'a> SyscallCache<'a> {
     pub fn add_descriptor(&mut self, fd: RawFd) {
         (self.raw.control, self.raw.own) =
             (os::address_of(self.control), [self.own.start, self.own.end]);
-        if !self.raw.descriptors.contains(&fd) {
-            self.raw.descriptors.rotate_right(1);
-            self.raw.descriptors[0] = fd;
-        }
+        put_first(&mut self.raw.descriptors, fd);
     }
 
     /// Lets the gate have the kernel write the pages of `target`.
@@ -73,9 +79,9 @@ impl<'a> SyscallCache<'a> {
     /// # Safety
     /// The gate reads the entry itself. So until the cache is cleared, it stays mapped and no other
     /// thread or process writes it.
-    pub unsafe fn set_poll_entry(&mut self, address: usize) {
+    pub unsafe fn add_poll_entry(&mut self, address: usize) {
         if os::encloses(self.own, &os::span(address, size_of::<libc::pollfd>())) {
-            self.raw.poll_entry = address;
+            put_first(&mut self.raw.poll_entries, address);
         }
     }
 }

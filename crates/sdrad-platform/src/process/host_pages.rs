@@ -9,7 +9,7 @@
 //! While it has any, the child makes no system call by itself.
 //!
 //! To renew everything for each new page would take quadratic time, so old copies are *hidden* in
-//! time. One that is still right at its next use tells the child nothing new, and needs no renewal.
+//! time. If the child keeps coming back to those, all are shown again at once.
 
 #![allow(unsafe_code)]
 
@@ -37,6 +37,8 @@ const MAX_RUNS: usize = 4096;
 /// which are still in use, so all go when their renewals have cost some times that.
 const FOR_RUN: usize = 600;
 const FOR_PAGE: usize = 8;
+/// A fault costs about as much as showing this many hidden runs.
+const FOR_RETURN: usize = 4;
 /// While the domain computes, the copies are renewed at most this often, or less if they are large.
 const RENEWAL: Duration = Duration::from_millis(1);
 const RENEWAL_FOR_PAGE: Duration = Duration::from_micros(10);
@@ -64,6 +66,8 @@ pub struct HostPages {
     shown_pages: usize,
     /// The pages compared since `shown` was last empty.
     paid: usize,
+    /// The faults on hidden runs since all were last shown.
+    returns: usize,
     due: Option<Instant>,
 }
 
@@ -90,6 +94,16 @@ impl HostPages {
         };
         let wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
         self.copied.gaps(&wide).next().unwrap_or(page.clone())
+    }
+
+    /// What to show for a fault on the hidden `piece`.
+    fn come_back_to(&mut self, piece: Piece) -> Vec<Piece> {
+        self.returns += 1;
+        if self.returns * FOR_RETURN < self.runs.len() {
+            return vec![piece];
+        }
+        self.returns = 0;
+        self.runs.values().filter(|it| !it.is_shown).map(|it| it.piece.clone()).collect()
     }
 
     fn note_shown(&mut self, piece: &Piece) {
@@ -150,29 +164,32 @@ impl ChildSpace {
         if !self.is_open(&page) {
             return Ok(false);
         }
+        // A read that has come from the page before faults on the first byte.
+        let before = pages.run_at(address.wrapping_sub(1));
+        let may_straddle =
+            address == page.start && !executes && before.is_some_and(|it| it.is_shown);
         let is_full = pages.size + MAX_AHEAD + CHUNK > WINDOW || pages.runs.len() > MAX_RUNS;
         if pages.run_at(address).map_or(is_full, |it| executes && !it.executes) {
             self.drop_pages(pages)?;
         }
-        if let Some(piece) = pages.run_at(address).map(|it| it.piece.clone()) {
-            let is_old = self.with_renewal(pages, |it| it.is_current(std::slice::from_ref(&piece)));
-            if is_old {
-                pages.note_shown(&piece);
-                return self.map_run(pages, &piece).map(|()| true);
-            } else if self.show_news(pages, &piece)?.is_ok() {
-                return Ok(true);
+        let pieces = match pages.run_at(address).map(|it| (it.piece.clone(), it.is_shown)) {
+            Some((piece, true)) => vec![piece],
+            Some((piece, false)) => pages.come_back_to(piece),
+            None => {
+                let mut wide = pages.reach(&page);
+                while wide.len() > PAGE && (executes || !self.is_open(&wide)) {
+                    wide.end = wide.start + os::page_up(wide.len() / 2);
+                }
+                let Some(piece) = self.copy_run(pages, &wide, executes) else { return Ok(false) };
+                vec![piece]
             }
-        } else {
-            let mut wide = pages.reach(&page);
-            while wide.len() > PAGE && (executes || !self.is_open(&wide)) {
-                wide.end = wide.start + os::page_up(wide.len() / 2);
-            }
-            let Some(piece) = self.copy_run(pages, &wide, executes) else { return Ok(false) };
-            if self.show_news(pages, &piece)?.is_ok() {
-                return Ok(true);
-            }
+        };
+        if self.show_runs(pages, &pieces)?.is_ok() {
+            return Ok(true);
         }
-        self.reveal_alone(pages, address, executes)
+        let both = page.start.wrapping_sub(PAGE)..page.end;
+        Ok(may_straddle && self.reveal_alone(pages, &both, false)?
+            || self.reveal_alone(pages, &page, executes)?)
     }
 
     /// Shows no more than one instruction needs, since other pages are gone or keep changing.
@@ -180,24 +197,20 @@ impl ChildSpace {
     fn reveal_alone(
         &self,
         pages: &mut HostPages,
-        address: usize,
+        range: &Range<usize>,
         executes: bool,
     ) -> Result<bool, Errno> {
-        let (page, began) = (os::span(os::page_down(address), PAGE), Instant::now());
-        // A read that has come from the page before faults on the first byte.
-        let mut both = Some(page.start.wrapping_sub(PAGE)..page.end)
-            .filter(|it| address == page.start && !executes && self.is_open(it));
+        let began = Instant::now();
         loop {
             self.drop_pages(pages)?;
-            let piece = self.copy_run(pages, both.as_ref().unwrap_or(&page), executes);
-            match piece.filter(|it| it.range.contains(&address)) {
-                Some(piece) => match self.show_news(pages, &piece)? {
-                    Ok(()) => return Ok(true),
-                    Err(_) if began.elapsed() > PATIENCE => return Err(RESTLESS),
-                    Err(_) => std::thread::yield_now(),
-                },
-                None if both.take().is_some() => {}
-                None => return Ok(false),
+            let piece = self.is_open(range).then(|| self.copy_run(pages, range, executes));
+            let Some(piece) = piece.flatten().filter(|it| it.range == *range) else {
+                return Ok(false);
+            };
+            match self.show_runs(pages, &[piece])? {
+                Ok(()) => return Ok(true),
+                Err(_) if began.elapsed() > PATIENCE => return Err(RESTLESS),
+                Err(_) => std::thread::yield_now(),
             }
         }
     }
@@ -221,16 +234,17 @@ impl ChildSpace {
         Some(piece)
     }
 
-    /// Maps a run once it and the others show the same moment.
-    fn show_news(
+    /// Maps runs once they and the others show the same moment.
+    fn show_runs(
         &self,
         pages: &mut HostPages,
-        piece: &Piece,
+        pieces: &[Piece],
     ) -> Result<Result<(), Failure>, Errno> {
-        pages.note_shown(piece);
+        pieces.iter().for_each(|piece| pages.note_shown(piece));
         pages.paid += pages.shown_pages;
         let renewed = self.copy_again(pages)?;
-        renewed.map_or(Ok(()), |()| self.map_run(pages, piece)).map(|()| renewed)
+        let mut ready = pieces.iter().filter(|_| renewed.is_ok());
+        ready.try_for_each(|piece| self.map_run(pages, piece)).map(|()| renewed)
     }
 
     fn map_run(&self, pages: &HostPages, piece: &Piece) -> Result<(), Errno> {

@@ -9,20 +9,20 @@
  *   CACHE_TARGET   edi is approved; rsi..rsi + rdx does not wrap, and lies
  *                  in one of cache.targets.
  *   CACHE_RECEIVE  As CACHE_TARGET; r8 (the address) is null.
- *   CACHE_POLL     rsi is 1; rdi is cache.poll_entry, not null and aligned
- *                  to 4; the descriptor at rdi is approved.
+ *   CACHE_POLL     rsi is 1; rdi is one of cache.poll_entries, not null and
+ *                  aligned to 4; the descriptor at rdi is approved.
  * A descriptor is approved if cache.descriptors holds it. So -1, which marks
  * an empty slot, can pass: the kernel refuses or ignores it.
  *
  * In: rax = a context, or what has its registers and its cache at the same
  * offsets; edx = the kind. It changes rcx, and goes to `refused` or falls through.
  */
-.macro find_descriptor number, found, refused
-    .if CACHE_DESCRIPTORS != 4
-    .error "this loop must cover CACHE_DESCRIPTORS slots"
+.macro find_in slots, size, value, found, refused
+    .if CACHE_DESCRIPTORS != 4 || CACHE_POLL_ENTRIES != 4
+    .error "this loop must cover all slots"
     .endif
     .irp n, 0, 1, 2, 3
-    cmp \number, [rax + CONTEXT_CACHE_DESCRIPTORS + 4 * \n]
+    cmp \value, [rax + \slots + \size * \n]
     je \found
     .endr
     jmp \refused
@@ -32,7 +32,7 @@
     cmp edx, CACHE_POLL
     je .Lpoll
 
-    find_descriptor edi, .Lbuffer, \refused
+    find_in CONTEXT_CACHE_DESCRIPTORS, 4, edi, .Lbuffer, \refused
 .Lbuffer:
     /* rcx = the end of the buffer. */
     mov rcx, rsi
@@ -66,13 +66,13 @@
     jne \refused
     test rdi, rdi
     jz \refused
-    cmp rdi, [rax + CONTEXT_CACHE_POLL_ENTRY]
-    jne \refused
+    find_in CONTEXT_CACHE_POLL_ENTRIES, 8, rdi, .Lentry, \refused
+.Lentry:
     /* A misaligned load could fault, since the domain may have set AC. */
     test dil, 3
     jnz \refused
     mov ecx, [rdi]
-    find_descriptor ecx, .Lapproved, \refused
+    find_in CONTEXT_CACHE_DESCRIPTORS, 4, ecx, .Lapproved, \refused
 
 .Lsend:
     test r8, r8

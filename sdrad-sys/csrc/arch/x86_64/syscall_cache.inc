@@ -22,8 +22,8 @@
  *     monitor's, and otherwise points to memory that outlives the call.
  *   - The domain holds each approved descriptor, may read all that is readable
  *     in cache.own, and may write all of cache.targets.
- *   - cache.poll_entry is writable private memory of the domain, and the domain
- *     has no second thread, so the entry cannot change after it is checked.
+ *   - cache.poll_entries are writable private memory of the domain, which has
+ *     no second thread, so an entry cannot change after it is checked.
  *   - `cache` is cleared before any of that stops being true: at any other
  *     system call, a fault and a reset. The host may close a descriptor between
  *     calls, so descriptors are withdrawn or checked again at each entry.

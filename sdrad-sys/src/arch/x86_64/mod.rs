@@ -60,7 +60,7 @@ assert_offsets!(Context {
     only_sse: CONTEXT_ONLY_SSE,
     cache.control: CONTEXT_CACHE_CONTROL,
     cache.descriptors: CONTEXT_CACHE_DESCRIPTORS,
-    cache.poll_entry: CONTEXT_CACHE_POLL_ENTRY,
+    cache.poll_entries: CONTEXT_CACHE_POLL_ENTRIES,
     cache.own: CONTEXT_CACHE_OWN,
     cache.targets: CONTEXT_CACHE_TARGETS,
 });
