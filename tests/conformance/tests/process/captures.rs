@@ -206,7 +206,9 @@ fn value_beside_a_buffer_that_keeps_changing_is_read_also_across_two_pages() {
     let (busy, value) = (&cells[edge + 8..], cells[edge].as_ptr() as usize - 4);
     let write = |round| {
         busy.iter().for_each(|it| it.store(round, SeqCst));
-        spin_loop()
+        if round % 100 == 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
     };
     beside_a_writer(write, || {
         for _ in 0..20 {

@@ -62,6 +62,26 @@ fn transfers_bypass_the_monitor_in_any_mode() {
 }
 
 #[test]
+fn descriptors_that_take_turns_bypass_the_monitor() {
+    let poll_in_turns = || unsafe {
+        let all = [(); 9].map(|()| libc::eventfd(0, 0));
+        // Their numbers are equal in the low bits.
+        let partner = all[1..].iter().find(|it| *it % 4 == all[0] % 4).unwrap_or(&all[1]);
+        let mut entries =
+            [all[0], *partner].map(|fd| libc::pollfd { fd, events: libc::POLLOUT, revents: 0 });
+        (0..500).all(|n| {
+            let entry = &mut entries[n % 2];
+            libc::poll(entry, 1, 0) == 1 && libc::eventfd_write(entry.fd, 1) == 0
+        })
+    };
+    let mut domain = start();
+    domain.call(|| ()).unwrap();
+    let before = own_transfers();
+    assert!(domain.call(poll_in_turns).unwrap());
+    assert!(own_transfers() - before < 200);
+}
+
+#[test]
 fn peer_sees_the_end_at_a_close_a_replacement_a_crash_and_the_end_of_a_loan() {
     let endings: [fn(&mut Domain, &Handle<i32>); 3] = [
         |domain, fd| domain.call_on(fd, |fd| _ = unsafe { libc::close(*fd) }).unwrap(),
