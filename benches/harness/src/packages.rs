@@ -79,3 +79,19 @@ pub fn advice(is_meant: impl Fn(&str) -> bool) -> Option<String> {
     names.dedup();
     missing.iter().any(|it| is_meant(it.0)).then(|| format!("sudo apt install {}", names.join(" ")))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn one_command_names_each_missing_package_once() {
+        sdrad_fixtures::in_child(|| {
+            // SAFETY: the child has one thread.
+            unsafe { std::env::set_var("PATH", "/nonexistent") };
+            let command = super::advice(|bench| bench == "https").unwrap();
+            assert!(command.starts_with("sudo apt install g++ ") && command.contains(" wrk "));
+            assert_eq!(command.matches("libssl-dev").count(), 1);
+            assert_eq!(super::advice(|bench| bench == "calls"), None);
+        })
+        .assert_finished();
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use sdrad_base::os::{self, FileId};
+use sdrad_platform::runtime::fork;
 
 use crate::files::Capture;
 
@@ -43,7 +44,7 @@ pub struct Description {
 
 impl Description {
     pub fn new(file: Option<FileId>, flags: Option<c_int>) -> Description {
-        Description { file, flags, opener: file.map_or(0, |_| os::pid()), ..Description::default() }
+        Description { file, flags, opener: fork::owner(), ..Description::default() }
     }
 
     pub fn of(status: &libc::stat, flags: Option<c_int>) -> Description {

@@ -106,3 +106,27 @@ impl Drop for Place<'_> {
         line.ring_first();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn waiters_are_served_in_turn_after_those_that_hold_keys() {
+        let (queue, served) = (Queue::new(), &Mutex::new(Vec::new()));
+        let places = [false, false, true, false].map(|holds_keys| queue.join(holds_keys));
+        thread::scope(|scope| {
+            for (number, mut place) in places.into_iter().enumerate().rev() {
+                scope.spawn(move || {
+                    assert!(place.wait());
+                    served.lock().unwrap().push(number);
+                });
+            }
+        });
+        assert_eq!(*served.lock().unwrap(), [2, 0, 1, 3]);
+        assert!(queue.is_empty());
+    }
+}

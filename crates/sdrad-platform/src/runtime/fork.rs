@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use sdrad_base::Error;
 use sdrad_base::os::{self, ForkLock, Rank};
@@ -12,7 +12,8 @@ use super::Runtime;
 use crate::{machine, registry, watchdog};
 
 /// The process that the runtime's threads and keys were set up for.
-static OWNER: ForkLock<libc::pid_t> = ForkLock::new(Rank::ForkCatchUp, 0);
+static OWNER: AtomicI32 = AtomicI32::new(0);
+static CATCH_UP: ForkLock<()> = ForkLock::new(Rank::ForkCatchUp, ());
 
 /// Counts the forks that this process has caught up with.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
@@ -24,12 +25,18 @@ pub fn generation() -> u64 {
     GENERATION.load(Relaxed)
 }
 
+/// The id of this process, or of its parent until a thread is armed here. It takes no system call.
+#[inline]
+pub fn owner() -> libc::pid_t {
+    OWNER.load(Relaxed)
+}
+
 pub(super) fn install() {
     extern "C" fn in_child() {
         // SAFETY: the child has one thread.
         unsafe { sdrad_sys::sdrad_actions_claim() };
     }
-    *OWNER.lock() = os::pid();
+    OWNER.store(os::pid(), Relaxed);
     os::hold_locks_across_fork();
     // SAFETY: the handler is a plain function that lives as long as the program.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
@@ -42,17 +49,17 @@ pub fn catch_up_if_started() -> Result<(), Error> {
 /// Catches up with a `fork`, if there has been one. A thread's block is blank in the child, or
 /// has the wrong id, so every use of a domain there comes through here first.
 pub fn catch_up(runtime: &Runtime) -> Result<(), Error> {
-    let mut owner = OWNER.lock();
-    if *owner == os::pid() {
+    let _alone = CATCH_UP.lock();
+    if owner() == os::pid() {
         return Ok(());
     }
     GENERATION.fetch_add(1, Relaxed);
-    // SAFETY: `OWNER` keeps every other thread out of the runtime.
+    // SAFETY: `CATCH_UP` keeps every other thread out of the runtime.
     unsafe { sdrad_sys::sdrad_actions_claim() };
     machine::register_barrier()
         .or_else(|error| runtime.keys.as_ref().map_or(Ok(()), |_| Err(error)))?;
     registry::members().iter().for_each(|member| member.catch_up_with_fork());
     watchdog::restart(|control| control.call().is_none())?;
-    *owner = os::pid();
+    OWNER.store(os::pid(), Relaxed);
     Ok(())
 }

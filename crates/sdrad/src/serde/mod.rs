@@ -26,7 +26,8 @@ use throwaway::Throwaway;
 /// For one field of a type that derives `Transfer`, write `#[transfer(serde)]` on the field.
 ///
 /// The format describes itself, so `serde_json::Value`, `untagged`, `flatten` and
-/// `skip_serializing_if` work. What serde skips does not cross.
+/// `skip_serializing_if` work. What serde skips does not cross, and has its default on the other side.
+/// A write-back replaces the host's whole value, so keep such a field outside the wrapper.
 ///
 /// The receiver runs the type's own `Deserialize` on what the domain chose. Memory is bounded by a
 /// multiple of the domain's, and nesting by 4096 levels and by the stack that a drop needs. Beyond

@@ -219,3 +219,18 @@ fn captured_buffers_and_paths_still_reach_the_kernel() {
     let protection = domain.protection().unwrap();
     assert!(protection.hardened && protection.weaknesses.is_empty());
 }
+
+#[test]
+fn no_process_can_be_forked_and_retries_are_bounded() {
+    let mut domain = builder().hardened(true).rewind_limit(2).build().unwrap();
+    let outcomes = [(); 3].map(|()| domain.call(|| unsafe { libc::fork() }).unwrap_err().kind());
+    assert_eq!(outcomes, [SyscallDenied, SyscallDenied, Disabled]);
+}
+
+#[test]
+fn restartable_sequences_cannot_be_registered() {
+    // The kernel looks at the arguments.
+    let register = || unsafe { failure(libc::syscall(libc::SYS_rseq, 0, 0, 0, 0)) };
+    assert_ne!(register(), libc::ENOSYS);
+    assert_eq!(builder().hardened(true).build().unwrap().call(register).unwrap(), libc::ENOSYS);
+}
