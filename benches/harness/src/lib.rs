@@ -60,19 +60,20 @@ impl Suite {
         is_wanted.then(|| Session::announce(name)).is_some()
     }
 
-    /// As [`Suite::compare`], for operations that take seconds. It takes five turns.
-    pub fn compare_long(&mut self, name: &str, mut sides: [Side<'_>; 2]) {
+    /// As [`Suite::compare`], for a long job that comes in `parts`. Each part is one turn, and the
+    /// results are times for all.
+    pub fn compare_long(&mut self, name: &str, parts: usize, mut sides: [Side<'_>; 2]) {
         if !Suite::wants_long(name) {
             return;
         }
         let turn = |number: usize| {
             let mut turn = [0.0; 2];
             for index in [number % 2, 1 - number % 2] {
-                turn[index] = sides[index].time(1).as_nanos() as f64;
+                turn[index] = sides[index].time(1).as_nanos() as f64 * parts as f64;
             }
             turn
         };
-        let times = (0..5).map(turn).collect();
+        let times = (0..parts).map(turn).collect();
         let turns = Turns { table: self.table, name: name.into(), baseline: sides[0].name, times };
         self.add(turns.row(|[_, subject]| subject));
     }

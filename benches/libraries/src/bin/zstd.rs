@@ -7,23 +7,8 @@ use std::io::{self, Read, Write};
 use sdrad::{Backend, Domain, Stream};
 use sdrad_bench::{Side, Suite};
 
-const BLOCK: usize = 64 << 20;
-
-/// Gives `block` several times over. That is far larger than zstd's window.
-struct Repeat<'a> {
-    block: &'a [u8],
-    rest: &'a [u8],
-    times: usize,
-}
-
-impl Read for Repeat<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.rest.is_empty() && self.times > 0 {
-            (self.rest, self.times) = (self.block, self.times - 1);
-        }
-        self.rest.read(buffer)
-    }
-}
+/// Each call streams this much, which is far larger than zstd's window.
+const BLOCK: usize = 16 << 20;
 
 /// Counts what it gets, and does less with it than any real writer.
 struct Count(usize);
@@ -50,8 +35,7 @@ trait Work: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy {}
 impl<F: Fn(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Copy> Work for F {}
 
 fn row(suite: &mut Suite, name: &str, backend: Backend, block: &[u8], work: impl Work) {
-    let times = (1 << 30) / BLOCK;
-    let (input, expected) = (|| Repeat { block, rest: &[], times }, Cell::new(0));
+    let (input, expected) = (|| block, Cell::new(0));
     let direct = Side::of("the direct call", || {
         let mut output = Count(0);
         work(&mut input(), &mut output).expect("zstd succeeds");
@@ -66,7 +50,7 @@ fn row(suite: &mut Suite, name: &str, backend: Backend, block: &[u8], work: impl
         outcome.expect("the call succeeds").expect("zstd succeeds");
         assert_eq!(output.0, expected.get());
     });
-    suite.compare_long(name, [direct, isolated]);
+    suite.compare_long(name, (1 << 30) / BLOCK, [direct, isolated]);
 }
 
 fn main() {
