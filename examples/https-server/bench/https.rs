@@ -50,7 +50,7 @@ pub fn measure(bench: &Bench) {
         let note = format!("the server is {:.0}% busy", Estimate::of(busy).median / 1e7);
         let [throughput, cpu] = names;
         bench.report(throughput, "secrets", &rates, |it| format!("{:.2}k/s", it / 1e3), Some(note));
-        bench.report(cpu, "details", &costs, sdrad_measure::time, Some("for each request".into()));
+        bench.report(cpu, "secrets", &costs, sdrad_measure::time, Some("for each request".into()));
     }
 }
 
