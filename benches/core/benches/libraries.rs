@@ -3,8 +3,8 @@
 use sdrad_bench::launch;
 
 fn main() {
-    if launch::build("libraries", &["bench-libraries"]) {
-        let programs = ["leveldb", "reset-jemalloc", "reset-linked", "snappy", "sqlite", "zstd"];
+    let programs = ["leveldb", "reset-jemalloc", "reset-linked", "snappy", "sqlite", "zstd"];
+    if launch::build("libraries", &programs.map(|name| format!("{name}-bench"))) {
         programs.into_iter().for_each(launch::with_arguments);
     }
 }

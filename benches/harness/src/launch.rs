@@ -4,6 +4,9 @@
 
 use std::process::{self, Command};
 
+const PACKAGES: [&str; 4] =
+    ["bench-libraries", "https-server", "memcached-client", "memcached-server"];
+
 /// Those of criterion's options that a filter may follow. The others take a value.
 const FLAGS: [&str; 8] = [
     "--",
@@ -27,9 +30,9 @@ fn run(command: &mut Command) {
     process::exit(1);
 }
 
-/// Builds the programs of `packages` for the benchmark `name`, in the target folder that holds this one.
+/// Builds `programs` for the benchmark `name`, in the target folder that holds this one.
 /// Returns whether they are to run.
-pub fn build(name: &str, packages: &[&str]) -> bool {
+pub fn build(name: &str, programs: &[impl AsRef<str>]) -> bool {
     if !sdrad_measure::is_measuring() {
         return false;
     }
@@ -39,12 +42,13 @@ pub fn build(name: &str, packages: &[&str]) -> bool {
     }
     let cargo = std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into());
     let mut command = Command::new(cargo);
-    // One build for all, so that they share their dependencies' features.
+    // Each build names all the packages. So their dependencies get the same features, and are built once.
     command
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .env("CARGO_TARGET_DIR", sdrad_measure::target_folder())
-        .args(["build", "--release", "--bins"])
-        .args(packages.iter().map(|name| format!("--package=sdrad-{name}")));
+        .args(["build", "--release"])
+        .args(PACKAGES.map(|name| format!("--package=sdrad-{name}")))
+        .args(programs.iter().map(|name| format!("--bin={}", name.as_ref())));
     run(&mut command);
     true
 }

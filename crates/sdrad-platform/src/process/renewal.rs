@@ -157,3 +157,48 @@ impl<'a> Renewal<'a> {
         ((self.may_read)(&part.range) && store()).then_some(()).ok_or(Failure::Gone)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Renews copies of a page of data and a page of flags. `other_thread` runs before each look at the flags.
+    fn renew(other_thread: impl Fn(&[Cell<u8>], &[Cell<u8>])) -> Result<[u8; 2], Failure> {
+        let [data, flags, copies, stage] =
+            [PAGE, PAGE, 2 * PAGE, CHUNK].map(|size| vec![Cell::new(0_u8); size]);
+        let address = |bytes: &[Cell<u8>]| bytes.as_ptr().expose_provenance();
+        let pieces = [(&data, 0), (&flags, PAGE)].map(|(page, offset)| Piece {
+            range: os::span(address(page), PAGE),
+            copy: address(&copies) + offset,
+        });
+        let may_read = |range: &Range<usize>| {
+            (*range == pieces[1].range).then(|| other_thread(&data, &flags));
+            true
+        };
+        // SAFETY: the stage and the copies are cells, of those sizes.
+        unsafe { Renewal::new(address(&stage), &may_read) }.run(&pieces)?;
+        Ok([copies[0].get(), copies[PAGE].get()])
+    }
+
+    #[test]
+    fn flag_that_is_raised_during_a_pass_comes_with_its_data() {
+        assert!(renew(|data, flags| (data[0].set(7), flags[0].set(1)).1) == Ok([7, 1]));
+    }
+
+    #[test]
+    fn counters_that_change_in_each_pass_are_read_together() {
+        let raise = |it: &Cell<u8>| it.set(it.get() + 1);
+        let [data, flag] = renew(|data, flags| (raise(&data[0]), raise(&flags[0])).1).ok().unwrap();
+        assert!(flag > 0 && data == flag, "{data} {flag}");
+    }
+
+    #[test]
+    fn page_that_never_comes_to_rest_is_refused() {
+        let next = Cell::new(0);
+        let append =
+            |_: &[Cell<u8>], flags: &[Cell<u8>]| flags[next.replace(next.get() + LINE)].set(1);
+        assert!(renew(append) == Err(Failure::Restless));
+    }
+}
