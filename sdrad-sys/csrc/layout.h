@@ -40,8 +40,9 @@
 
 /* The length of `Runtime::cache_kinds`. The gate makes no system call with a higher number. */
 #define CACHE_NUMBERS 64
-/* How many descriptors `RawSyscallCache` holds. A power of two. */
+/* How many descriptors `RawSyscallCache` holds. */
 #define CACHE_DESCRIPTORS 4
+/* How many addresses of a `pollfd` it holds. */
 #define CACHE_POLL_ENTRIES 4
 /* How many writable ranges `RawSyscallCache` holds. */
 #define CACHE_TARGETS 4

@@ -111,7 +111,6 @@ impl HostPages {
             run.is_shown = true;
             self.shown.push(piece.clone());
             self.shown_pages += piece.range.len() / PAGE;
-            self.due.get_or_insert_with(|| Instant::now() + RENEWAL);
         }
     }
 }
