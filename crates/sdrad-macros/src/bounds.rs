@@ -55,7 +55,7 @@ pub fn with_serde<'a>(
         bounded
             .make_where_clause()
             .predicates
-            .push(parse_quote!(#ty: ::sdrad::__private::ViaSerde));
+            .push(parse_quote!(#ty: ::sdrad::__private::ViaSerde<false>));
     }
     bounded
 }

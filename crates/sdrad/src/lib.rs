@@ -38,7 +38,7 @@ mod serde;
 mod setup;
 
 #[cfg(feature = "serde")]
-pub use self::serde::Serde;
+pub use self::serde::{Serde, WholeSerde};
 pub use callback::{Callback, with_callback};
 pub use data_domain::{DataDomain, DataLock, Frozen, Grant, Stashed};
 pub use domain::{Arguments, HostStream, Inside, Stream};

@@ -49,12 +49,17 @@ crate::record!(impl Summary {
     was_reset: bool,
 });
 
+const LOSES_BACKTRACE: Invalid = Invalid(
+    "a write-back would lose the backtrace of an `sdrad::Error`; keep it outside the `&mut` argument",
+);
+
 // SAFETY: the receiver builds its own error, from text and checked numbers.
 unsafe impl Transfer for Error {
     const LEAST_WIRE: usize = Summary::LEAST_WIRE;
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        writer.check_whole(|| self.backtrace().is_none(), LOSES_BACKTRACE)?;
         writer.temporary(&self.summary())
     }
 

@@ -67,6 +67,10 @@ const NOT_LENT: usize = 0;
 /// since the host must never call code of a domain's choosing. An `io::Error` keeps its errno, or
 /// else its kind and its text.
 ///
+/// A write-back replaces the host's whole value. So a `&mut` argument gives `InvalidValue`, before the call runs,
+/// if it holds something that may not cross whole: a `Serde`, an `io::Error` around an error of another type, or
+/// an `Error` with a backtrace.
+///
 /// # Safety
 /// Its items are hidden and unstable, so do not implement it by hand.
 #[diagnostic::on_unimplemented(

@@ -1,5 +1,6 @@
 //! Host or domain: [`Transfer`] for paths, I/O errors and durations.
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -56,6 +57,11 @@ super::plain::by_parts! {
         |place| kinds().nth(place.into());
 }
 
+const LOSES_PAYLOAD: Invalid = Invalid(
+    "a write-back would leave only the text of an `io::Error`'s inner error; \
+     keep it outside the `&mut` argument",
+);
+
 /// An errno, or else a kind and a message.
 type IoParts = Result<i32, (ErrorKind, String)>;
 
@@ -66,6 +72,9 @@ unsafe impl Transfer for io::Error {
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
+        // The type that holds a plain message has no name, but its `Debug` is that of its text.
+        let is_text = |it: &dyn Error| format!("{it:?}") == format!("{:?}", it.to_string());
+        writer.check_whole(|| self.get_ref().is_none_or(|it| is_text(it)), LOSES_PAYLOAD)?;
         let parts = self.raw_os_error().ok_or_else(|| (self.kind(), self.to_string()));
         writer.temporary::<IoParts>(&parts)
     }

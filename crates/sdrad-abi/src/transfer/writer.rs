@@ -26,6 +26,8 @@ pub struct Writer {
     may_lend: bool,
     /// Whether a `Vec` or `String` keeps its spare capacity, which C may be about to fill.
     pub keeps_capacity: bool,
+    /// Whether a write-back will replace the value, so that what does not cross would be lost.
+    pub is_replaced: bool,
     /// A longer wire than this comes from a value whose parts share memory.
     longest: usize,
     stack: Stack,
@@ -120,6 +122,7 @@ impl Writer {
             depth: 0,
             may_lend: true,
             keeps_capacity: false,
+            is_replaced: false,
             longest: UNQUESTIONED,
             stack: Stack::default(),
         }
@@ -219,6 +222,15 @@ impl Writer {
         }
         self.depth -= 1;
         Ok(())
+    }
+
+    /// Refuses, with `reason`, to write back a value of which only a part may cross.
+    pub fn check_whole(
+        &self,
+        is_whole: impl FnOnce() -> bool,
+        reason: Invalid,
+    ) -> Result<(), Invalid> {
+        (!self.is_replaced || is_whole()).then_some(()).ok_or(reason)
     }
 
     /// Writes a value that does not outlive the wire.

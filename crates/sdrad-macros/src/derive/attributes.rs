@@ -40,8 +40,7 @@ impl Repr {
 pub fn has_no_invariants(attributes: &[Attribute]) -> Result<bool> {
     let mut found = false;
     for attribute in attributes.iter().filter(|each| each.path().is_ident("transfer")) {
-        found = matches!(&attribute.meta, Meta::List(list)
-            if list.tokens.to_string().replace(char::is_whitespace, "") == "unsafe(no_invariants)");
+        found = says(attribute, "unsafe(no_invariants)");
         if !found {
             let message = "expected `#[transfer(unsafe(no_invariants))]`";
             return Err(Error::new_spanned(attribute, message));
@@ -50,21 +49,36 @@ pub fn has_no_invariants(attributes: &[Attribute]) -> Result<bool> {
     Ok(found)
 }
 
-/// Whether the field has `#[transfer(serde)]`.
+/// `#[transfer(serde)]` or `#[transfer(serde(whole))]`.
+pub struct Serde {
+    pub is_whole: bool,
+}
+
+impl Serde {
+    fn of(attribute: &Attribute) -> Option<Serde> {
+        let is_whole = says(attribute, "serde(whole)");
+        (is_whole || says(attribute, "serde")).then_some(Serde { is_whole })
+    }
+}
+
+pub fn serde(field: &Field) -> Option<Serde> {
+    field.attrs.iter().find_map(Serde::of)
+}
+
 pub fn is_serde(field: &Field) -> bool {
-    field.attrs.iter().any(says_serde)
+    serde(field).is_some()
 }
 
 /// Refuses any other `#[transfer]` on a field.
 pub fn check_on_field(field: &Field) -> Result<()> {
-    let message =
-        "a field takes only `#[transfer(serde)]`; any other `#[transfer]` belongs on the type";
+    let message = "a field takes only `#[transfer(serde)]` or `#[transfer(serde(whole))]`; \
+                   any other `#[transfer]` belongs on the type";
     let other =
-        field.attrs.iter().find(|each| each.path().is_ident("transfer") && !says_serde(each));
+        field.attrs.iter().find(|it| it.path().is_ident("transfer") && Serde::of(it).is_none());
     other.map_or(Ok(()), |attribute| Err(Error::new_spanned(attribute, message)))
 }
 
-fn says_serde(attribute: &Attribute) -> bool {
-    attribute.path().is_ident("transfer")
-        && attribute.parse_args::<Ident>().is_ok_and(|word| word == "serde")
+fn says(attribute: &Attribute, words: &str) -> bool {
+    matches!(&attribute.meta, Meta::List(list) if list.path.is_ident("transfer")
+        && list.tokens.to_string().replace(char::is_whitespace, "") == words)
 }

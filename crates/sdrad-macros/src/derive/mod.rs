@@ -13,7 +13,7 @@ use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Field, Fields, Result, Visibility};
 
 use crate::{bounds, syntax};
-use attributes::Repr;
+use attributes::{Repr, Serde};
 
 const OPT_IN: &str = "if any values of its fields make a sound value, \
                       add `#[transfer(unsafe(no_invariants))]` to the type";
@@ -144,9 +144,11 @@ fn reader() -> Ident {
 /// `<Type as Transfer>`, placed so that a missing implementation is reported at the field.
 fn transfer(field: &Field) -> TokenStream {
     let ty = &field.ty;
-    match attributes::is_serde(field) {
-        true => quote_spanned!(ty.span()=> <#ty as ::sdrad::__private::ViaSerde>),
-        false => quote_spanned!(ty.span()=> <#ty as ::sdrad::Transfer>),
+    match attributes::serde(field) {
+        Some(Serde { is_whole }) => {
+            quote_spanned!(ty.span()=> <#ty as ::sdrad::__private::ViaSerde<#is_whole>>)
+        }
+        None => quote_spanned!(ty.span()=> <#ty as ::sdrad::Transfer>),
     }
 }
 

@@ -19,7 +19,8 @@ pub mod support;
 ///
 /// Each field must implement `Transfer`, so none can be a reference or a union.
 /// Packed structs work. With the `serde` feature, a field that has `#[transfer(serde)]` crosses
-/// as in `Serde`, and needs only `Serialize` and `Deserialize`.
+/// as in `Serde`, and needs only `Serialize` and `Deserialize`. With `#[transfer(serde(whole))]` it
+/// crosses as in `WholeSerde`, so that it can be part of a `&mut` argument.
 ///
 /// # Enums
 /// The host only ever builds a real variant. A tag that C has overwritten gives

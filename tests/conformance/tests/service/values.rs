@@ -23,7 +23,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use common::*;
 use sdrad::__private::{Invalid, Reader, Writer};
 use sdrad::ErrorKind::{AccessViolation, InvalidValue};
-use sdrad::{AnyError, Domain, Serde, Transfer, translate_dyn};
+use sdrad::{AnyError, Domain, Serde, Transfer, WholeSerde, translate_dyn};
 use sdrad_fixtures::in_child;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -26,7 +26,7 @@ impl<T: Transfer + ?Sized> Arguments for &T {
 
     #[inline]
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        writer.keeps_capacity = false;
+        (writer.keeps_capacity, writer.is_replaced) = (false, false);
         T::encode(self, writer)
     }
 
@@ -62,7 +62,7 @@ impl<T: Transfer + ?Sized> Arguments for &mut T {
 
     #[inline]
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        writer.keeps_capacity = true;
+        (writer.keeps_capacity, writer.is_replaced) = (true, true);
         T::encode(self, writer)
     }
 
@@ -116,7 +116,7 @@ impl<T: Transfer> Arguments for Moved<'_, T> {
 
     #[inline]
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        writer.keeps_capacity = true;
+        (writer.keeps_capacity, writer.is_replaced) = (true, false);
         T::encode(self.0, writer)
     }
 

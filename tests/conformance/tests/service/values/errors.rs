@@ -67,3 +67,20 @@ fn question_mark_passes_the_error_on_in_the_host() {
     let same = || -> Result<(), AnyError> { call()? };
     assert_eq!(same().unwrap_err().chain().count(), 3);
 }
+
+#[test]
+fn write_back_that_would_lose_part_of_an_error_is_refused() {
+    let domain = &mut Domain::new();
+    let mut wrapped = io::Error::other(fmt::Error);
+    assert_eq!(domain.call_mut(&mut wrapped, |_| ()).unwrap_err().kind(), InvalidValue);
+    assert!(wrapped.get_ref().unwrap().is::<fmt::Error>());
+
+    let mut crash = domain.call(|| -> () { std::process::abort() }).unwrap_err();
+    assert_eq!(domain.call_mut(&mut crash, |_| ()).unwrap_err().kind(), InvalidValue);
+    assert!(crash.backtrace().is_some());
+
+    let mut plain = [io::Error::other("a \"text\""), io::Error::from_raw_os_error(libc::EIO)];
+    let before = format!("{plain:?}");
+    (0..2).for_each(|_| domain.call_mut(&mut plain, |_| ()).unwrap());
+    assert_eq!(format!("{plain:?}"), before);
+}

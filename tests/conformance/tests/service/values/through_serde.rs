@@ -229,11 +229,51 @@ fn deep_serde_values_cross() {
     });
 }
 
+#[derive(Serialize, Deserialize, Debug, PartialEq)]
+struct Cached(u32, #[serde(skip)] u32);
+
 #[test]
-fn field_that_serde_skips_has_its_default_after_each_crossing() {
-    #[derive(Serialize, Deserialize)]
-    struct Cached(u32, #[serde(skip)] u32);
-    let mut value = Serde(Cached(1, 2));
-    let seen = Domain::new().call_mut(&mut value, |Serde(it)| (it.0, it.1)).unwrap();
-    assert_eq!((seen, (value.0.0, value.0.1)), ((1, 0), (1, 0)));
+fn write_back_that_could_reset_a_skipped_field_is_refused_before_the_call() {
+    #[derive(Transfer)]
+    struct Holder(#[transfer(serde)] pub Cached);
+    #[sdrad::isolate]
+    fn raise(holder: &mut Holder) {
+        holder.0.0 += 1;
+    }
+    let domain = &mut Domain::new();
+    let calls = domain.create(|| 0_u32).unwrap();
+    let (mut nested, mut holder) = (vec![Some(Serde(Cached(1, 2)))], Holder(Cached(1, 2)));
+    let errors = [
+        domain.call_using((&calls, &mut nested), |(calls, _)| *calls += 1).unwrap_err(),
+        domain.call_mut(&mut holder, |it| it.0.0 += 1).unwrap_err(),
+        raise(&mut holder).unwrap_err(),
+    ];
+    for error in errors {
+        assert!(error.kind() == InvalidValue && !error.was_reset(), "{error}");
+        assert!(error.to_string().contains("`WholeSerde`"), "{error}");
+    }
+    assert_eq!((nested, holder.0), (vec![Some(Serde(Cached(1, 2)))], Cached(1, 2)));
+    assert_eq!(domain.call_using(&calls, |calls| *calls).unwrap(), 0);
+}
+
+#[test]
+fn serde_value_that_is_only_read_crosses_beside_a_write_back() {
+    let (value, mut before, mut after) = (Serde(Cached(1, 2)), 0, 0);
+    let copy = |(before, it, after): (&mut u32, &Serde<Cached>, &mut u32)| {
+        (*before, *after) = (it.0.0, it.0.0 + 1);
+    };
+    Domain::new().call_using((&mut before, &value, &mut after), copy).unwrap();
+    assert_eq!((before, after, value.0), (1, 2, Cached(1, 2)));
+}
+
+#[test]
+fn value_that_is_declared_whole_is_written_back() {
+    #[derive(Transfer)]
+    struct Holder<T>(#[transfer(serde(whole))] pub Vec<T>);
+    let (mut value, mut holder) = (WholeSerde(json!([1])), Holder(vec![json!(null)]));
+    let swap = |(value, holder): (&mut WholeSerde<Value>, &mut Holder<Value>)| {
+        std::mem::swap(&mut value.0, &mut holder.0[0]);
+    };
+    Domain::new().call_using((&mut value, &mut holder), swap).unwrap();
+    assert_eq!((value.0, holder.0), (json!(null), vec![json!([1])]));
 }
