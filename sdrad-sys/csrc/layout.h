@@ -28,6 +28,8 @@
 /* Offsets in the struct that `RawSyscallCache::control` points to. The crate that owns it asserts them. */
 #define CONTROL_STATE 0
 #define CONTROL_INTERRUPT 1
+#define CONTROL_USES_CACHE 2
+#define CONTROL_IS_REVOKED 3
 #define CONTROL_CALLS 8
 
 /* Values of the byte at CONTROL_STATE. */

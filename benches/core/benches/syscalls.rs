@@ -30,10 +30,24 @@ fn write(fd: RawFd) {
     assert_eq!(unsafe { libc::write(fd, bytes.as_ptr().cast(), SIZE) }, SIZE as isize);
 }
 
-/// It is not one of libc's call sites, so it traps.
+/// It is not one of libc's call sites, so it is patched only once it is frequent.
 fn raw_getppid(_: RawFd) {
     // SAFETY: the call takes no pointer, and the instruction changes only these registers.
     unsafe { asm!("syscall", inout("rax") libc::SYS_getppid => _, out("rcx") _, out("r11") _) };
+}
+
+/// As rustix reads.
+fn raw_pread(fd: RawFd) {
+    let (mut bytes, count): ([u8; SIZE], isize);
+    bytes = [1; SIZE];
+    // SAFETY: the buffer comes with its length, and the instruction changes only these registers.
+    unsafe {
+        asm!(
+            "syscall", inout("rax") libc::SYS_pread64 as isize => count, in("rdi") fd,
+            in("rsi") bytes.as_mut_ptr(), in("rdx") SIZE, in("r10") 0, out("rcx") _, out("r11") _,
+        );
+    }
+    assert_eq!((count, bytes[0]), (SIZE as isize, 0));
 }
 
 /// Syscall User Dispatch slows every call of a thread that has used a domain, so this has its own.
@@ -98,6 +112,8 @@ fn main() {
     suite.compare("`getppid` through libc", native(getppid, -1), inside(&mut domain, getppid, -1));
     let name = "`getppid` by a raw `syscall` instruction";
     suite.compare(name, native(raw_getppid, -1), inside(&mut domain, raw_getppid, -1));
+    let name = format!("`pread` of {SIZE} bytes by a raw `syscall` instruction");
+    suite.compare(&name, native(raw_pread, fds[0]), inside(&mut domain, raw_pread, fds[0]));
     let name = "`getppid` in the host, on a thread that has used a domain";
     suite.compare(name, native(getppid, -1), Side::of("host", || getppid(-1)));
 

@@ -76,6 +76,8 @@ numbered! {
         OutputLocks,
         /// Gives the host's logger the message at an address, of some length.
         Log,
+        /// Does nothing. Like any system call, it renews the copies of the host's pages.
+        CatchUp,
     }
 }
 

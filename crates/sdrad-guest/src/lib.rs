@@ -20,3 +20,4 @@ pub mod setup;
 pub use call::{destroy, entry_for, flush, is_panicking, read, send_slice, take_signals};
 pub use callback::call_host;
 pub use child::{Brake, Child};
+pub use mailbox::catch_up;

@@ -4,8 +4,10 @@
 
 use std::panic::PanicHookInfo;
 use std::ptr;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
 
-use sdrad_abi::hypercall::{SYS_SDRAD_INVALID, SYS_SDRAD_PANIC};
+use sdrad_abi::hypercall::{SYS_SDRAD_INVALID, SYS_SDRAD_PANIC, Service};
 use sdrad_abi::protocol::Mailbox;
 use sdrad_abi::transfer::Invalid;
 use sdrad_base::os;
@@ -66,4 +68,14 @@ pub fn reject<T>(Invalid(reason): Invalid) -> T {
 pub fn set_encoding(encoding: bool) {
     // SAFETY: the mailbox is always mapped.
     unsafe { (&raw mut (*mailbox()).encoding).write_volatile(encoding.into()) };
+}
+
+/// Call this after reading shared memory. It lets the domain see what the host wrote before that.
+#[inline]
+pub fn catch_up() {
+    fence(Acquire);
+    // SAFETY: the mailbox is always mapped.
+    if unsafe { (&raw const (*mailbox()).reads_copies).read_volatile() } != 0 {
+        _ = Service::CatchUp.ask(0, 0);
+    }
 }

@@ -273,6 +273,15 @@ impl Space {
         self.copy_in(guard, &os::span(os::address_of(values), size_of_val(values)), address)
     }
 
+    /// Whether a frequent `syscall` instruction is patched while the instance runs. Only the gate of
+    /// protection keys keeps all registers. A hardened instance's code never changes, and the gate would
+    /// show a private one's registers to handlers.
+    #[inline]
+    pub fn patches_running_code(&self) -> bool {
+        let Isolation { code, secrecy, .. } = self.isolation;
+        self.features.confines_kernel && secrecy.discloses() && !code.is_hardened()
+    }
+
     /// Makes `page` equal to the one at `from`, or to zeros. Returns `false` if that faults.
     #[inline]
     pub fn restore_page(&self, guard: &MemoryGuard, page: usize, from: Option<usize>) -> bool {

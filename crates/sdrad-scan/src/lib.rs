@@ -20,4 +20,4 @@ pub use arch::{
     Window, find, references, refusal, refusal_at, rewrite, rewrite_with_patched_calls, translate,
 };
 pub use elf::{Error, Needs, Source, needs, symbols};
-pub use file_scan::{FileScan, scan_file, system_calls};
+pub use file_scan::{FileScan, scan_file, system_calls, ways_to_patch};

@@ -1,13 +1,15 @@
 //! The gate's own system call path gives what the monitor gives.
 //!
-//! Each script runs twice: through libc, whose patched calls may be answered from the gate's cache,
-//! and by `syscall` instructions, which trap and always reach the monitor.
+//! Each script runs through libc, whose patched calls may be answered from the gate's cache, alone and
+//! beside a thread. It also runs by a `syscall` instruction, too seldom for a patch, which always reaches the monitor.
 
 use std::arch::asm;
 use std::ffi::{c_int, c_long};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
 
 use common::{errno, map_private, seeded};
 use libc::*;
@@ -171,13 +173,16 @@ fn gate_and_monitor_agree() {
         ([(&raw mut LOW).expose_provenance(), map_private(PAGE)], Domain::new());
     let other_domains = other.call(|| Box::into_raw(Box::new([9_u8; 64])).addr()).unwrap();
     let outside = Outside { descriptor: socket.as_raw_fd(), hosts, other_domains };
-    let in_the_gate = AtomicU64::new(0);
+    let in_the_gate = [0, 0].map(AtomicU64::new);
 
     // Returns the outcome, and how many calls the gate has made by itself.
-    let run = |script: &[Step], is_trapped: bool| {
+    let run = |script: &[Step], is_trapped: bool, has_thread: bool| {
         let mut sandbox = Sandbox::new(Options::DEFAULT, Vec::new());
         // The functions are named inside, so they are the domain's own.
-        let closure = || play(script, if is_trapped { trapped } else { through_libc }, outside);
+        let closure = || {
+            has_thread.then(|| thread::spawn(|| thread::sleep(Duration::MAX)));
+            play(script, if is_trapped { trapped } else { through_libc }, outside)
+        };
         let outcome = sandbox
             .call::<(Vec<isize>, Vec<u8>)>(sdrad_guest::entry_for(&closure), Input::of(&closure));
         let cached_calls = sandbox.counters().cached_calls;
@@ -187,17 +192,23 @@ fn gate_and_monitor_agree() {
     let cases = if common::is_emulated() { 40 } else { 400 };
     let result =
         TestRunner::new(seeded(cases)).run(&prop::collection::vec(step(), 1..80), |script| {
-            let (expected, none) = run(&script, true);
-            let (outcome, some) = run(&script, false);
-            in_the_gate.fetch_add(some, Relaxed);
+            let (expected, none) = run(&script, true, false);
             prop_assert_eq!(none, 0);
-            prop_assert_eq!(outcome.as_ref().map(|it| &it.0), expected.as_ref().map(|it| &it.0));
-            prop_assert!(outcome == expected, "the domain's pages differ");
+            for (has_thread, in_the_gate) in [false, true].into_iter().zip(&in_the_gate) {
+                let (outcome, some) = run(&script, false, has_thread);
+                in_the_gate.fetch_add(some, Relaxed);
+                prop_assert_eq!(
+                    outcome.as_ref().map(|it| &it.0),
+                    expected.as_ref().map(|it| &it.0)
+                );
+                prop_assert!(outcome == expected, "the domain's pages differ");
+            }
             prop_assert_eq!(hosts.map(|at| unsafe { *(at as *const [u64; 4]) }), [[0; 4]; 2]);
             Ok(())
         });
     result.unwrap();
-    assert!(in_the_gate.into_inner() > 4 * u64::from(cases));
+    let [alone, beside_a_thread] = in_the_gate.map(AtomicU64::into_inner);
+    assert!(alone > 4 * u64::from(cases) && beside_a_thread > u64::from(cases));
     assert_eq!(socket.recv(&mut [0; 16]).unwrap(), 10);
     assert!(peer.recv(&mut [0; 16]).is_err());
 }

@@ -38,10 +38,12 @@ pub struct Mailbox {
     pub callback: usize,
     /// The address and length of the last panic's text, or of a complaint.
     pub message: [usize; 2],
+    /// Nonzero while the domain reads copies of the host's pages, which may be behind the host's own.
+    pub reads_copies: usize,
     pub inline: [u8; INLINE],
 }
 
-pub const INLINE: usize = PAGE - 40;
+pub const INLINE: usize = PAGE - 48;
 
 const _: () = assert!(offset_of!(Mailbox, inline) + INLINE == PAGE);
 

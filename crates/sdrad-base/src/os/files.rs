@@ -78,6 +78,20 @@ pub fn is_procfs(fd: RawFd) -> Result<bool, Errno> {
     Ok(statfs::fstatfs(borrow(fd))?.filesystem_type() == statfs::PROC_SUPER_MAGIC)
 }
 
+/// Whether the file is on a file system whose reads and writes no handled signal interrupts.
+pub fn is_stored_locally(fd: RawFd) -> bool {
+    use statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, TMPFS_MAGIC};
+    let local = [
+        EXT4_SUPER_MAGIC,
+        statfs::XFS_SUPER_MAGIC,
+        BTRFS_SUPER_MAGIC,
+        F2FS_SUPER_MAGIC,
+        TMPFS_MAGIC,
+        statfs::OVERLAYFS_SUPER_MAGIC,
+    ];
+    statfs::fstatfs(borrow(fd)).is_ok_and(|it| local.contains(&it.filesystem_type()))
+}
+
 /// Gives an `O_PATH` descriptor for `path`. `resolve` is as for `openat2`.
 pub fn locate(directory: RawFd, path: &CStr, flags: c_int, resolve: u64) -> Result<OwnedFd, Errno> {
     if Call::Openat2.refusal().is_some() {

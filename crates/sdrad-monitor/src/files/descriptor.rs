@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use sdrad_base::Error;
 use sdrad_base::kept::{self, Kept};
@@ -22,6 +22,8 @@ pub struct Descriptor {
     is_given: bool,
     /// The last stretch of a call in which the number was found to be intact.
     checked_in: AtomicU64,
+    /// Whether the caller's system call cache has held it while there were other threads.
+    pub was_cached: AtomicBool,
     pub description: Arc<Description>,
 }
 
@@ -73,6 +75,7 @@ impl Descriptor {
             number: kept.number(),
             owned: Some(kept),
             is_given: false,
+            was_cached: false.into(),
             checked_in: 0.into(),
             description,
         }
@@ -84,6 +87,7 @@ impl Descriptor {
             number,
             owned: None,
             is_given: true,
+            was_cached: false.into(),
             checked_in: 0.into(),
             description,
         })
@@ -144,6 +148,22 @@ impl Descriptor {
 
     pub fn is_hosts(&self) -> bool {
         self.description.hosts
+    }
+
+    /// Whether its reads and writes return without waiting for anybody, until the domain changes its flags.
+    pub fn never_waits(&self) -> bool {
+        const NULL_AND_ZERO: [libc::dev_t; 2] = [libc::makedev(1, 3), libc::makedev(1, 5)];
+        if self.description.file.is_some() {
+            return os::is_stored_locally(self.number);
+        }
+        let Ok(status) = os::status(self.number) else { return false };
+        match status.st_mode & libc::S_IFMT {
+            libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
+            // Others may change the flags of a shared one.
+            _ if self.is_hosts() || self.description.passed.load(SeqCst) => false,
+            libc::S_IFBLK => false,
+            _ => os::flags(self.number).is_ok_and(|it| it & libc::O_NONBLOCK != 0),
+        }
     }
 
     pub fn is_udp(&self) -> bool {

@@ -175,10 +175,15 @@ impl Task {
         let parks = self.instance.threads.are_parking.load(SeqCst);
         match exit {
             Exit::Syscall if parks => self.cpu.registers.restart_syscall(),
-            Exit::Syscall => syscalls::answer(self, guard)?,
+            Exit::Syscall => {
+                if self.cpu.registers.has_trapped() {
+                    self.note_trap(guard);
+                }
+                syscalls::answer(self, guard)?
+            }
             Exit::Fault(fault) => {
-                self.clear_cache();
                 faults::answer(self, guard, &fault)?;
+                self.outdate_cache();
             }
             Exit::Violation(error) => return Err(error.into()),
             Exit::Returned(_) | Exit::Interrupted | Exit::Declined => {}

@@ -3,14 +3,18 @@
 //! Leaving the gate and taking the monitor's locks costs as much as a fast call itself. But
 //! until a domain with one thread makes some other call, its descriptors and its writable pages
 //! stay as they are. Every policy allows these calls on a descriptor that the domain holds.
+//!
+//! Among several threads only the caller has a cache, and the others *revoke* it at any call that
+//! might change those. They also kick the caller, which would cut a waiting transfer short. So the
+//! cache then takes only descriptors that never wait.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sdrad_abi::syscalls::CACHED;
+use sdrad_abi::syscalls::{CACHED, IDLE};
 use sdrad_base::os;
 use sdrad_platform::profiler;
 
@@ -28,6 +32,16 @@ pub struct Approvals {
     last: Option<(c_int, u64)>,
     /// Whether the monitor has added a descriptor since that entry.
     is_new: bool,
+    /// How many calls the monitor has answered beside other threads since the cache was emptied.
+    streak: u32,
+}
+
+impl Approvals {
+    /// Whether to spend system calls on finding out if a descriptor may wait.
+    fn is_worth_asking(&mut self) -> bool {
+        self.streak = self.streak.wrapping_add(1);
+        matches!(self.streak, 4 | 8 | 16) || self.streak.is_multiple_of(32)
+    }
 }
 
 impl Task {
@@ -48,7 +62,7 @@ impl Task {
         let Some(mut cache) = self.cpu.syscall_cache() else { return };
         let mut all = cache.descriptors();
         let only = all.next().filter(|_| all.next().is_none());
-        let Approvals { last, is_new, .. } = self.approvals;
+        let Approvals { last, is_new, streak, .. } = self.approvals;
         let is_steady =
             |fd: &c_int| last.is_some_and(|it| it.0 == *fd && (is_new || it.1 != cached_calls));
         let has_descriptors = only.filter(is_steady).is_some_and(|fd| {
@@ -62,14 +76,36 @@ impl Task {
         if !has_descriptors {
             cache.clear_descriptors();
         }
-        self.approvals =
-            Approvals { has_descriptors, last: only.map(|fd| (fd, cached_calls)), is_new: false };
+        let last = only.map(|fd| (fd, cached_calls));
+        self.approvals = Approvals { has_descriptors, last, is_new: false, streak };
     }
 
     #[inline]
     pub fn clear_cache(&mut self) {
+        self.approvals.streak = 0;
         if let Some(mut cache) = self.cpu.syscall_cache() {
             cache.clear();
+        }
+    }
+
+    /// Call this after a change to the instance's memory or state, on any of its threads.
+    #[inline]
+    pub fn outdate_cache(&mut self) {
+        if self.is_caller() {
+            self.clear_cache()
+        } else {
+            self.instance.space().caller.revoke_cache()
+        }
+    }
+
+    /// Call this between taking `descriptor` out of the table and closing it, since the host may get its number.
+    pub fn withdraw_from_cache(&self, descriptor: &Descriptor) {
+        if !self.is_caller() {
+            let caller = &self.instance.space().caller;
+            caller.revoke_cache();
+            if descriptor.was_cached.load(SeqCst) {
+                caller.await_cached_call();
+            }
         }
     }
 }
@@ -80,25 +116,33 @@ impl Call<'_> {
     #[inline]
     pub fn with_cache(&mut self, answer: impl FnOnce(&mut Self) -> Reply) -> Reply {
         let task = &self.task;
+        if !task.is_caller() {
+            let changes_nothing = self.row.has(CACHED) || self.row.has(IDLE);
+            let reply = answer(self);
+            (!changes_nothing).then(|| self.task.outdate_cache());
+            return reply;
+        }
         let is_cacheable = (self.row.has(CACHED) || self.is_own_sleep())
             && task.phase == Phase::Normal
             && task.state.fork.is_none()
-            && task.is_caller()
             && task.blocked_in_host() == 0
             && !task.instance.watches_writes.load(Relaxed)
-            && !task.instance.threads.any_live()
             // The gate would start a wait again that one of the domain's signals should end.
             && !task.instance.has_timers()
             && task.instance.process().children.is_empty()
             && !(task.instance.space().own_table.is_some() && profiler::is_on());
-        if !is_cacheable {
+        let has_threads = is_cacheable && task.instance.threads.any_live();
+        if !is_cacheable || has_threads && self.space().own_table.is_some() {
             self.task.clear_cache();
             return answer(self);
+        }
+        if task.cpu.control().take_revocation() {
+            self.task.clear_cache();
         }
         let reply = answer(self);
         // The gate would repeat all of a call that has a remainder.
         match self.task.state.remainders.is_empty() {
-            true => self.remember(),
+            true => self.remember(has_threads),
             false => self.task.clear_cache(),
         }
         reply
@@ -110,7 +154,12 @@ impl Call<'_> {
         self.number() == libc::SYS_clock_nanosleep && self.space().own_table.is_some()
     }
 
-    fn remember(&mut self) {
+    fn remember(&mut self, has_threads: bool) {
+        let polls = self.number() == libc::SYS_poll;
+        if has_threads && polls {
+            return;
+        }
+        let may_add = !has_threads || self.task.approvals.is_worth_asking();
         let is_sleep = self.is_own_sleep();
         let target = self.last_target.get();
         let target = target[0]..target[1];
@@ -119,9 +168,7 @@ impl Call<'_> {
             let region = self.instance().mappings().whole_region(&pages);
             region.is_some_and(|it| it.backing == Backing::Anonymous && it.is_writable())
         };
-        let is_entry = self.number() == libc::SYS_poll
-            && target.len() == size_of::<libc::pollfd>()
-            && is_private();
+        let is_entry = polls && target.len() == size_of::<libc::pollfd>() && is_private();
         let Some(mut cache) = self.task.cpu.syscall_cache() else { return };
         // The monitor must see each write to a standard stream, to keep last words and refuse
         // `pwrite`. The gate gives the kernel the domain's own number.
@@ -144,7 +191,10 @@ impl Call<'_> {
                     .duplicates
                     .note_use(*fd, || table.grant(guard, *fd, *fd))
         };
-        for (_, descriptor) in self.held.iter().filter(is_plain).filter(is_there) {
+        let suits =
+            |(_, it): &&(c_int, Arc<Descriptor>)| may_add && (!has_threads || it.never_waits());
+        for (_, descriptor) in self.held.iter().filter(is_plain).filter(suits).filter(is_there) {
+            has_threads.then(|| descriptor.was_cached.store(true, SeqCst));
             cache.add_descriptor(descriptor.number());
             (self.task.approvals.has_descriptors, self.task.approvals.is_new) = (true, true);
         }

@@ -14,6 +14,7 @@ mod rest;
 mod signals;
 mod stop;
 mod threads;
+mod traps;
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,6 +70,7 @@ pub struct ThreadState {
     pub answer: Vec<u8>,
     /// See `Probes::take_trap`.
     pub retried: usize,
+    pub traps: traps::Traps,
     /// The last call in which the kernel refused it memory.
     pub starved_in: Option<u64>,
     /// Whether it has made a system call or run a handler since the last reset. Until the

@@ -80,6 +80,7 @@ impl Task {
             return Err(budget::exhausted());
         }
         threads.started.push((Arc::clone(&self.thread), None));
+        self.instance.space().caller.revoke_cache();
         Ok(Some(share))
     }
 

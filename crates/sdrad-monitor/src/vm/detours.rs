@@ -20,12 +20,25 @@ const KEPT: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Detours {
-    /// For each library: its code, the pages of its detours, and the detours of patched system
-    /// calls.
-    of_libraries: Vec<[Range<usize>; 3]>,
+    of_libraries: Vec<Detoured>,
     current: Vec<Arc<Translated>>,
     /// Translations whose source may have changed, but that a thread may still be running.
     retired: Vec<Arc<Translated>>,
+}
+
+impl Detours {
+    pub fn count(&self) -> usize {
+        self.of_libraries.len()
+    }
+}
+
+/// A piece of a library, and the detours that its patches lead to.
+#[derive(Clone)]
+struct Detoured {
+    code: Range<usize>,
+    pages: Range<usize>,
+    /// The code that leads straight to a system call, and has no unwind tables.
+    patched_calls: Vec<Range<usize>>,
 }
 
 struct Translated {
@@ -69,11 +82,8 @@ impl Mappings {
     }
 
     pub fn is_patched_call(&self, ip: usize) -> bool {
-        self.layout
-            .detours
-            .of_libraries
-            .iter()
-            .any(|[.., patched_calls]| patched_calls.contains(&ip))
+        let mut all = self.layout.detours.of_libraries.iter().flat_map(|it| &it.patched_calls);
+        all.any(|patched_calls| patched_calls.contains(&ip))
     }
 
     pub(super) fn is_translated(&self, range: &Range<usize>) -> bool {
@@ -111,28 +121,28 @@ impl Memory<'_> {
         Ok(range)
     }
 
+    /// `hops` are the jumps in the library's padding that lead to a patched system call.
     pub(super) fn add_detours(
         &mut self,
-        library: &Range<usize>,
+        code: &Range<usize>,
         at: usize,
         rewrite: &Rewrite,
+        hops: Vec<Range<usize>>,
     ) -> Result<(), Refusal> {
         let pages = self.install(at, &rewrite.detours, &rewrite.checked)?;
-        let patched_calls = at + rewrite.patched_calls..at + rewrite.detours.len();
-        Arc::make_mut(&mut self.layout.detours).of_libraries.push([
-            library.clone(),
-            pages,
-            patched_calls,
-        ]);
+        let mut patched_calls = hops;
+        patched_calls.push(at + rewrite.patched_calls..at + rewrite.detours.len());
+        let detoured = Detoured { code: code.clone(), pages, patched_calls };
+        Arc::make_mut(&mut self.layout.detours).of_libraries.push(detoured);
         Ok(())
     }
 
     /// Unmaps the detours of the libraries within `range`, which is gone.
     pub(super) fn drop_detours(&mut self, range: &Range<usize>) -> Result<(), Errno> {
-        let is_gone = |[code, ..]: &[Range<usize>; 3]| os::encloses(range, code);
+        let is_gone = |it: &Detoured| os::encloses(range, &it.code);
         while let Some(index) = self.layout.detours.of_libraries.iter().position(is_gone) {
-            let [_, pages, _] = Arc::make_mut(&mut self.layout.detours).of_libraries.remove(index);
-            self.unmap(&pages)?;
+            let gone = Arc::make_mut(&mut self.layout.detours).of_libraries.remove(index);
+            self.unmap(&gone.pages)?;
         }
         Ok(())
     }

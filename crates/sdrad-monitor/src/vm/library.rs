@@ -99,7 +99,7 @@ impl Memory<'_> {
             self.map_unscanned(range, protection, Some(&patched))?;
         }
         if !rewrite.detours.is_empty() {
-            self.add_detours(&code, detours, &rewrite)?;
+            self.add_detours(&code, detours, &rewrite, Vec::new())?;
         }
         // A hostile file could have misled the scan, or changed since.
         if library.sealed.is_some() {

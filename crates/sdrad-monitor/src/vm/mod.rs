@@ -12,6 +12,7 @@ mod mappings;
 mod memory;
 mod meter;
 mod moves;
+mod raw_calls;
 mod refusal;
 mod regions;
 pub mod rollback;

@@ -83,6 +83,10 @@ impl Memory<'_> {
             self.space.protect_for_monitor(&page, WRITABLE)?;
             self.space.write(self.guard, address, &[byte]);
             self.apply(&page)?;
+            // A reset must not bring the old byte back.
+            if let Some(copy) = self.snapshot.copies.get(&page.start) {
+                self.space.write(self.guard, copy + (address - page.start), &[byte]);
+            }
         }
         Ok(())
     }

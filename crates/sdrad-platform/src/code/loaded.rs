@@ -1,9 +1,11 @@
 //! Host: which files hold code that the host or an instance runs.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::ffi::CString;
+use std::fs::{self, File};
 use std::ops::{ControlFlow, Range};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use sdrad_base::os::objects::{self, Object};
@@ -29,6 +31,15 @@ pub fn describe(fd: RawFd, range: Range<usize>) -> Result<Object, Errno> {
     let file = FileId::of(&os::status(fd)?);
     LOADED.lock().by_instances.insert(file);
     Ok(Object { path: fs::read_link(os::link_to(fd))?, file: Some(file), range })
+}
+
+/// Opens the file of `object`, if its path still leads there.
+pub fn reopen(object: &Object) -> Option<File> {
+    let path = CString::new(object.path.as_os_str().as_bytes()).ok()?;
+    let found = os::locate(libc::AT_FDCWD, &path, 0, 0).ok()?;
+    let status = os::status(found.as_raw_fd()).ok().filter(os::is_regular)?;
+    (object.file == Some(FileId::of(&status))).then_some(())?;
+    os::reopen(found.as_raw_fd(), libc::O_RDONLY | libc::O_NONBLOCK).ok().map(File::from)
 }
 
 /// Whether writing `file` would change code that the host or an instance runs.

@@ -41,6 +41,8 @@ pub struct Known {
     syscall_sites: Vec<SyscallSite>,
     /// The last rewrite, by its sites and the place of its detours. Instances are laid out alike.
     rewrite: Mutex<Option<(Layout, Arc<Rewrite>)>>,
+    /// What [`Known::ways_to_patch`] has found.
+    ways: Mutex<BTreeMap<u64, Arc<[SyscallSite]>>>,
 }
 
 impl Known {
@@ -74,6 +76,25 @@ impl Known {
             **last = Some((layout, Arc::clone(&rewrite)));
         }
         rewrite
+    }
+
+    /// The ways to patch the `syscall` that ends at `end` in `file`, which is the one that was scanned.
+    pub fn ways_to_patch(&self, file: &File, end: u64) -> Arc<[SyscallSite]> {
+        let find = || sdrad_scan::ways_to_patch(Source::File(file), end).unwrap_or_default().into();
+        match self.ways.try_lock() {
+            Ok(mut ways) if ways.len() < MAX_SITES => {
+                Arc::clone(ways.entry(end).or_insert_with(find))
+            }
+            _ => find(),
+        }
+    }
+
+    /// Where in the file the code at `address` lies.
+    pub fn offset_of(&self, address: usize) -> Option<usize> {
+        self.scan.segments.iter().find_map(|(offsets, start)| {
+            let offset = offsets.start.checked_add((address as u64).checked_sub(*start)?)?;
+            offsets.contains(&offset).then_some(offset as usize)
+        })
     }
 
     /// How much room the file's detours are likely to need.
@@ -127,7 +148,8 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
             true => sdrad_scan::system_calls(Source::File(file), is_patched).unwrap_or_default(),
             false => Vec::new(),
         },
-        rewrite: Mutex::new(None),
+        rewrite: Mutex::default(),
+        ways: Mutex::default(),
     });
     // The entry for a domain's memfd or unlinked file must not outlast the domain.
     if settled && (status.st_nlink > 0 || is_the_hosts(id)) {

@@ -4,6 +4,7 @@
 //! request. The other thread writes the request, runs `membarrier`, and then reads the state. So at
 //! least one of them sees the other.
 
+mod revocation;
 mod stall;
 
 use std::ffi::c_int;
@@ -50,12 +51,16 @@ impl Expiry {
         [Expiry::Parent, Expiry::Timeout, Expiry::CpuTime, Expiry::Deadline, Expiry::Cancelled];
 }
 
-/// The shared side of one thread of an instance. The gate knows the first four fields.
+/// The shared side of one thread of an instance. The gate knows the first six fields.
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct ThreadControl {
     state: AtomicU8,
     interrupt: AtomicBool,
+    /// Set by the gate from before it reads `is_revoked` until its system call has returned.
+    uses_cache: AtomicBool,
+    /// Whether another thread has made this one's system call cache untrue.
+    is_revoked: AtomicBool,
     host_tid: AtomicI32,
     /// The system calls that the gate has made by itself.
     pub cached_calls: AtomicU64,
@@ -88,6 +93,8 @@ pub struct ThreadControl {
 const _: () = {
     assert!(offset_of!(ThreadControl, state) == layout::CONTROL_STATE);
     assert!(offset_of!(ThreadControl, interrupt) == layout::CONTROL_INTERRUPT);
+    assert!(offset_of!(ThreadControl, uses_cache) == layout::CONTROL_USES_CACHE);
+    assert!(offset_of!(ThreadControl, is_revoked) == layout::CONTROL_IS_REVOKED);
     assert!(offset_of!(ThreadControl, cached_calls) == layout::CONTROL_CALLS);
 };
 

@@ -14,11 +14,14 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
+use sdrad_abi::protocol::Mailbox;
 use sdrad_base::arch::USER_ADDRESSES;
 use sdrad_base::os::{self, Errno, PAGE, objects};
 
@@ -309,6 +312,7 @@ impl ChildSpace {
 
     /// Renews the shown runs, or drops all if it cannot.
     fn copy_again(&self, pages: &mut HostPages) -> Result<Result<(), Failure>, Errno> {
+        self.announce_copies(true);
         let renew = || self.with_renewal(pages, |it| it.run(&pages.shown));
         // Another thread of the domain must not see half of a renewal.
         let renewed = if self.running.load(SeqCst) <= 1 {
@@ -327,6 +331,14 @@ impl ChildSpace {
         renewed.map_or_else(|_| self.drop_pages(pages), Ok).map(|()| renewed)
     }
 
+    /// Tells the domain whether what it reads in a data domain could be ahead of its copies.
+    fn announce_copies(&self, are_shown: bool) {
+        let word = self.parts.arena.mailbox().start + offset_of!(Mailbox, reads_copies);
+        // SAFETY: no reference points into an arena, and a fault only ends the copy.
+        unsafe { os::copy(word, os::address_of(&usize::from(are_shown)), size_of::<usize>()) };
+        fence(SeqCst);
+    }
+
     fn unmap_shown(&self, pages: &HostPages) -> Result<(), Errno> {
         let merged: RangeSet<usize> = pages.shown.iter().map(|it| it.range.clone()).collect();
         self.child.unmap(merged.into_iter())
@@ -338,6 +350,7 @@ impl ChildSpace {
             pages.runs.entry(piece.range.start).and_modify(|it| it.is_shown = false);
         }
         (pages.shown_pages, pages.paid, pages.due) = (0, 0, None);
+        self.announce_copies(false);
         Ok(())
     }
 
@@ -347,6 +360,7 @@ impl ChildSpace {
             self.punch(&(self.child.window.start + MAX_KEPT..self.child.window.end))?;
         }
         *pages = HostPages::default();
+        self.announce_copies(false);
         Ok(())
     }
 }

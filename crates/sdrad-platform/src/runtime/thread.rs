@@ -186,6 +186,7 @@ fn arm() -> Result<Armed, Error> {
         gate_page
             .patched_call
             .store((sdrad_sys::sdrad_gate_patched_call as *const ()).addr(), Relaxed);
+        gate_page.raw_call.store((sdrad_sys::sdrad_gate_raw_call as *const ()).addr(), Relaxed);
         sdrad_sys::sdrad_thread_attach(thread);
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         if runtime.keys.is_ok() {

@@ -1,9 +1,11 @@
 //! Host: finds the system calls of a library that can be patched to jump to the gate.
 
+use super::classify::Classifier;
 use super::function_index::FunctionIndex;
 use super::image::Image;
 use crate::arch::{
-    JUMP_LENGTH, LONGEST, SYSCALL_LENGTH, SyscallSite, Window, can_patch, syscall_candidates,
+    JUMP_LENGTH, LONGEST, SYSCALL_LENGTH, SyscallSite, Window, can_patch, is_self_contained,
+    syscall_candidates,
 };
 use crate::elf::{Elf, Error, Source};
 
@@ -37,6 +39,31 @@ pub fn system_calls(
     Ok(found)
 }
 
+/// The ways to patch the `syscall` that ends at `end`, whatever its function does. The shortest is first.
+pub fn ways_to_patch(source: Source<'_>, end: u64) -> Result<Vec<SyscallSite>, Error> {
+    let elf = Elf::open(source)?;
+    let image = Image::new(&elf)?;
+    let mut classifier = Classifier::new(FunctionIndex::new(&elf, &image));
+    let call = end.saturating_sub(SYSCALL_LENGTH)..end;
+    if !image.holds(&call) || classifier.functions.instruction(call.start) != Some(call.clone()) {
+        return Ok(Vec::new());
+    }
+    let window = classifier.window(&call)?;
+    let padding = classifier.padding(call.start, &window.addresses());
+    let before = |&start: &u64| {
+        let before = classifier.functions.instruction(start.checked_sub(1)?)?;
+        (before.end == start && is_self_contained(window.get(&before)?)).then_some(before.start)
+    };
+    let starts: Vec<u64> =
+        std::iter::successors(Some(call.start), before).skip(1).take(MAX_INSTRUCTIONS).collect();
+    let site = |start: u64| SyscallSite {
+        instructions: start..call.start,
+        padding: padding.clone(),
+        window: window.clone(),
+    };
+    Ok(starts.into_iter().map(site).collect())
+}
+
 fn syscall_site(
     functions: &mut FunctionIndex<'_>,
     call: u64,
@@ -62,5 +89,5 @@ fn syscall_site(
     let around = start.saturating_sub(LONGEST as u64).max(extent.start)
         ..(call + SYSCALL_LENGTH + LONGEST as u64).min(extent.end);
     let window = Window { address: around.start, bytes: functions.image.read(&around).ok()? };
-    Some(SyscallSite { instructions: start..call, window })
+    Some(SyscallSite { instructions: start..call, padding: Vec::new(), window })
 }

@@ -10,7 +10,7 @@ use crate::arch::{Class, Kind, PAGE, Site, Window, is_filler, is_real, may_be_co
 use crate::elf::Error;
 
 pub struct Classifier<'a> {
-    functions: FunctionIndex<'a>,
+    pub functions: FunctionIndex<'a>,
     /// For the pages asked about, whether they hold no code.
     data_pages: BTreeMap<u64, bool>,
     /// For the gaps asked about, by their start and end, whether they are padding.
@@ -23,10 +23,7 @@ impl<'a> Classifier<'a> {
     }
 
     pub fn site(&mut self, kind: Kind, pattern: Range<u64>) -> Result<Site, Error> {
-        let extent = self.functions.image.extent(pattern.start).unwrap_or(pattern.clone());
-        let around = pattern.start.saturating_sub(Window::REACH).max(extent.start)
-            ..(pattern.end + Window::REACH).min(extent.end);
-        let window = Window { address: around.start, bytes: self.functions.image.read(&around)? };
+        let window = self.window(&pattern)?;
         let instructions = self.instructions(&pattern).unwrap_or_default();
         let class = match &instructions[..] {
             [] => Class::Data,
@@ -38,10 +35,17 @@ impl<'a> Classifier<'a> {
             let pages = [pattern.start, pattern.end - 1].map(|at| at - at % PAGE);
             (Vec::new(), pages.into_iter().find(|&page| self.is_data_page(page)))
         } else {
-            (self.padding(pattern.start, &around), None)
+            (self.padding(pattern.start, &window.addresses()), None)
         };
         let offset = self.functions.image.locate(pattern.start)?.0;
         Ok(Site { kind, pattern, offset, class, instructions, padding, data_page, window })
+    }
+
+    pub fn window(&self, site: &Range<u64>) -> Result<Window, Error> {
+        let extent = self.functions.image.extent(site.start).unwrap_or(site.clone());
+        let around = site.start.saturating_sub(Window::REACH).max(extent.start)
+            ..(site.end + Window::REACH).min(extent.end);
+        Ok(Window { address: around.start, bytes: self.functions.image.read(&around)? })
     }
 
     /// The instructions that overlap `pattern`, if every byte of it is in one.
@@ -54,7 +58,7 @@ impl<'a> Classifier<'a> {
     }
 
     /// The padding between functions, cut to `window`.
-    fn padding(&mut self, site: u64, window: &Range<u64>) -> Vec<Range<u64>> {
+    pub fn padding(&mut self, site: u64, window: &Range<u64>) -> Vec<Range<u64>> {
         let symbols = !self.functions.unwinds(site);
         let mut padding = Vec::new();
         let mut at = window.start;

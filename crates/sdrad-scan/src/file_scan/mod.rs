@@ -12,7 +12,7 @@ mod unwind;
 
 use std::ops::Range;
 
-pub use self::calls::system_calls;
+pub use self::calls::{system_calls, ways_to_patch};
 use self::{classify::Classifier, function_index::FunctionIndex, image::Image};
 use crate::arch::Site;
 use crate::elf::{Elf, Error, Source};

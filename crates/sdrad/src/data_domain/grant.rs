@@ -53,6 +53,7 @@ impl Grant {
         unsafe {
             os::copy(os::address_of_mut(bytes), self.locate(offset, bytes.len())?, bytes.len())
         };
+        sdrad_guest::catch_up();
         Ok(())
     }
 

@@ -39,6 +39,7 @@ struct sdrad_gate_page {
     uint64_t resume[6];
     uint64_t *resume_at;
     uintptr_t patched_call;
+    uintptr_t raw_call;
 };
 
 struct sdrad_runtime {

@@ -24,6 +24,7 @@ AT(sdrad_gate_page, host_pkru, GATE_PAGE_HOST_PKRU);
 AT(sdrad_gate_page, resume, GATE_PAGE_RESUME);
 AT(sdrad_gate_page, resume_at, GATE_PAGE_RESUME_AT);
 AT(sdrad_gate_page, patched_call, GATE_PAGE_PATCHED_CALL);
+AT(sdrad_gate_page, raw_call, GATE_PAGE_RAW_CALL);
 
 AT(sdrad_context, regs[REG_R8], CONTEXT_R8);
 AT(sdrad_context, regs[REG_R9], CONTEXT_R9);

@@ -225,6 +225,9 @@ label sdrad_gate_entering_attention
     ud2
 finish sdrad_gate_enter
 
+/* No address of a domain's has this bit. In rcx it marks a call from sdrad_gate_raw_call. */
+#define RAW_BIT 47
+
 /* From here to sdrad_patched_call_code_end is `patched_call_range()`. */
 .p2align 4
 label sdrad_patched_call_code
@@ -240,6 +243,7 @@ begin sdrad_gate_patched_call
     .cfi_register rip, rcx
     cmp rax, 1 << 16
     jae 3f
+.Lpack:
     /* WRPKRU ignores the high halves of rcx and rdx, so rax and rcx are kept there. */
     mov r11, rdx
     shl rax, 48
@@ -275,6 +279,8 @@ label sdrad_gate_calling_end
     mov [rax + CONTEXT_RAX], rdx
     shl rcx, 16
     shr rcx, 16
+    /* The carry lasts until the jump below. */
+    btr rcx, RAW_BIT
     mov [rax + CONTEXT_RIP], rcx
     mov [rax + CONTEXT_RCX], rcx
     mov [rax + CONTEXT_R8], r8
@@ -296,6 +302,7 @@ label sdrad_gate_calling_end
     mov dword ptr [rax + CONTEXT_ARCH], TRAP_ARCH
     rdfsbase rcx
     mov [rax + CONTEXT_FS], rcx
+    jc .Lsave_all
 
     /* The x87 stack is empty at a call site, so only the control word can need saving. */
     mov rcx, [rax + CONTEXT_XSAVE]
@@ -312,6 +319,7 @@ label sdrad_gate_calling_end
     mov qword ptr [rcx + XSAVE_HEADER], XFEATURE_SSE
     mov byte ptr [rax + CONTEXT_ONLY_SSE], 1
 
+.Lsaved:
     /* The context is complete, so the monitor can take over at any point from here. */
 #include "syscall_cache.inc"
 
@@ -320,11 +328,71 @@ label sdrad_gate_calling_end
     mov byte ptr [rax + CONTEXT_ONLY_SSE], 0
     jmp sdrad_gate_exit_end
 
-    /* The number exceeds 16 bits, so go back to the SYSCALL, which traps. */
+    /* In: dx = what sdrad_gate_raw_call has packed. */
+.Lsave_all:
+    pushfq
+    .cfi_adjust_cfa_offset 8
+    pop r11
+    .cfi_adjust_cfa_offset -8
+    and r11d, FLAGS_DOMAIN & ~FLAGS_STATUS
+    mov ecx, edx
+    and ecx, FLAGS_STATUS & 0xff00
+    or r11d, ecx
+    movzx ecx, dh
+    and ecx, FLAGS_STATUS & 0xff
+    lea r11d, [r11 + rcx + FLAGS_INITIAL]
+    mov [rax + CONTEXT_FLAGS], r11
+    mov [rax + CONTEXT_R11], r11
+    movzx r11d, dl
+    shr edx, 5
+    and edx, 0x100
+    or r11d, edx
+    mov [rax + CONTEXT_RAX], r11
+    mov byte ptr [rax + CONTEXT_ONLY_SSE], 0
+    mov rcx, [rax + CONTEXT_XSAVE]
+    mov edx, [rax + CONTEXT_XFEATURES + 4]
+    mov eax, [rax + CONTEXT_XFEATURES]
+    and eax, ~XFEATURE_PKRU
+    xsave64 [rcx]
+    mov rax, THREAD(CONTEXT)
+    mov edx, r11d
+    jmp .Lsaved
+
+    /* The number does not fit, so go back to the SYSCALL, which traps. */
 3:  .cfi_undefined rip
-    sub rcx, 2
+    lea rcx, [rcx - 2]
     jmp rcx
 finish sdrad_gate_patched_call
+
+/*
+ * As sdrad_gate_patched_call, for a SYSCALL in any code. It keeps all that the
+ * kernel would, the flags and every vector register too.
+ *
+ * It packs ax: al is the number's low byte, and ah is what LAHF gives, with the
+ * overflow flag in bit 3 and the number's ninth bit in bit 5.
+ */
+begin sdrad_gate_raw_call
+    .cfi_def_cfa rsp, 0
+    .cfi_register rip, rcx
+    mov r11, rax
+    lahf
+    seto al
+    cmp r11, 0x200
+    jae 1f
+    shl al, 3
+    or ah, al
+    mov al, r11b
+    and r11d, 0x100
+    shl r11d, 5
+    or eax, r11d
+    .cfi_undefined rip
+    bts rcx, RAW_BIT
+    jmp .Lpack
+1:  add al, 0x7f
+    sahf
+    mov rax, r11
+    jmp 3b
+finish sdrad_gate_raw_call
 label sdrad_patched_call_code_end
 
 .macro stage slot, field

@@ -27,6 +27,7 @@
 #define GATE_PAGE_RESUME 16
 #define GATE_PAGE_RESUME_AT 64
 #define GATE_PAGE_PATCHED_CALL 72
+#define GATE_PAGE_RAW_CALL 80
 
 /* How many registers the kernel's `gregset_t` holds. */
 #define REGISTERS 23
@@ -193,6 +194,8 @@
 #define FLAGS_INITIAL 0x202
 /* The direction, nested task and alignment check flags, which host code assumes are clear. */
 #define FLAGS_HOST_CLEAR 0x44400
+/* The status flags, which arithmetic changes. */
+#define FLAGS_STATUS 0x8d5
 /* The flags that a resumed domain may have set: status, direction, alignment check and ID. */
 #define FLAGS_DOMAIN 0x240cd5
 

@@ -11,7 +11,8 @@
  *   2. The number is below CACHE_NUMBERS. The same 32 bits index
  *      sdrad_runtime.cache_kinds, and are then given to the kernel.
  *   3. The arguments pass cache_checks.inc.
- *   4. No kick is pending, and no signal arrives just before the SYSCALL.
+ *   4. No other thread has revoked the cache.
+ *   5. No kick is pending, and no signal arrives just before the SYSCALL.
  *
  * No other argument is checked, and no policy is consulted. The monitor must
  * see to it that:
@@ -27,6 +28,8 @@
  *   - `cache` is cleared before any of that stops being true: at any other
  *     system call, a fault and a reset. The host may close a descriptor between
  *     calls, so descriptors are withdrawn or checked again at each entry.
+ *   - Another thread that changes any of that revokes the cache. Before it closes
+ *     a descriptor, it also waits until CONTROL_USES_CACHE is 0.
  *   - No domain can write the context or sdrad_runtime.
  *
  * In: rax = the context, edx = the number, rsp = HOST_SP, and the host's PKRU.
@@ -48,8 +51,12 @@
     mov byte ptr [rcx + CONTROL_STATE], STATE_IN_MONITOR
     /* A signal handler may fork during the call, and the child's `Thread` is then all zeros. */
     mov [rsp - 16], rax
-    mov rcx, THREAD(HOST_FS)
-    mov [rsp - 24], rcx
+    mov rax, THREAD(HOST_FS)
+    mov [rsp - 24], rax
+    /* A thread that revokes the cache runs membarrier between its own store and load. */
+    mov byte ptr [rcx + CONTROL_USES_CACHE], 1
+    cmp byte ptr [rcx + CONTROL_IS_REVOKED], 0
+    jne sdrad_gate_cached_cancel
     mov eax, r11d
     /* A signal from here up to the SYSCALL leaves the call to the monitor. */
 label sdrad_gate_cached
@@ -60,6 +67,7 @@ label sdrad_gate_cached_end
     mov r11, [rsp - 16]
     mov [r11 + CONTEXT_RAX], rax
     mov rcx, [r11 + CONTEXT_CACHE_CONTROL]
+    mov byte ptr [rcx + CONTROL_USES_CACHE], 0
     inc qword ptr [rcx + CONTROL_CALLS]
     mov byte ptr [rcx + CONTROL_STATE], STATE_RUNNING
     /* The call is made, so from here the monitor must see an interrupt, and not a system call. */
@@ -73,12 +81,15 @@ label sdrad_gate_cached_end
     mov GATE_PAGE(RESUME), rax
     mov GATE_PAGE(RESUME + 8 * 1), rcx
     mov GATE_PAGE(RESUME + 8 * 2), rdx
-    mov qword ptr GATE_PAGE(RESUME + 8 * 3), FLAGS_INITIAL
     mov rax, [r11 + CONTEXT_RSP]
     mov GATE_PAGE(RESUME + 8 * 4), rax
     mov GATE_PAGE(RESUME + 8 * 5), rcx
-    mov r11d, FLAGS_INITIAL
+    mov r11, [r11 + CONTEXT_FLAGS]
+    mov GATE_PAGE(RESUME + 8 * 3), r11
     jmp .Lresume
 label sdrad_gate_cached_cancel
+    mov rax, [rsp - 16]
+    mov rax, [rax + CONTEXT_CACHE_CONTROL]
+    mov byte ptr [rax + CONTROL_USES_CACHE], 0
     mov rax, [rsp - 24]
     jmp .Lrestore_fs

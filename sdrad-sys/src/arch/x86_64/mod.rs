@@ -10,10 +10,14 @@ pub use crate::layout::{GATE_PAGE_OFFSET, REGISTERS, SCRUB_ON_ENTRY, SCRUB_ON_EX
 use crate::{RawSyscallCache, layout};
 
 /// `jmp gs:[patched_call]`, which is how a patched call site reaches the gate from anywhere.
-pub const JUMP_TO_GATE: [u8; 8] = {
-    let [a, b, c, d] = ((GATE_PAGE_OFFSET + layout::GATE_PAGE_PATCHED_CALL) as u32).to_le_bytes();
+pub const JUMP_TO_GATE: [u8; 8] = jump_through(layout::GATE_PAGE_PATCHED_CALL);
+/// The same for [`sdrad_gate_raw_call`].
+pub const JUMP_TO_RAW_CALL: [u8; 8] = jump_through(layout::GATE_PAGE_RAW_CALL);
+
+const fn jump_through(slot: usize) -> [u8; 8] {
+    let [a, b, c, d] = ((GATE_PAGE_OFFSET + slot) as u32).to_le_bytes();
     [0x65, 0xff, 0x24, 0x25, a, b, c, d]
-};
+}
 
 /// The registers of a stopped domain, and why it stopped.
 #[repr(C)]
@@ -112,6 +116,8 @@ pub struct GatePage {
     pub resume_at: AtomicUsize,
     /// The address of [`sdrad_gate_patched_call`].
     pub patched_call: AtomicUsize,
+    /// The address of [`sdrad_gate_raw_call`].
+    pub raw_call: AtomicUsize,
 }
 
 assert_offsets!(GatePage {
@@ -122,6 +128,7 @@ assert_offsets!(GatePage {
     resume: GATE_PAGE_RESUME,
     resume_at: GATE_PAGE_RESUME_AT,
     patched_call: GATE_PAGE_PATCHED_CALL,
+    raw_call: GATE_PAGE_RAW_CALL,
 });
 
 /// Where [`sdrad_gate_enter`] goes.
@@ -218,6 +225,8 @@ unsafe extern "C" {
     pub fn sdrad_gate_resume(context: *mut Context, pkru: u32) -> usize;
     /// Stops a domain as its trapped system call would.
     pub fn sdrad_gate_patched_call();
+    /// As [`sdrad_gate_patched_call`], and it keeps the flags and every vector register too.
+    pub fn sdrad_gate_raw_call();
     /// The instruction that a failed check in the gate stops at.
     pub fn sdrad_gate_violation();
     /// Opens the runtime's keys. Needs a thread whose GS base is set.

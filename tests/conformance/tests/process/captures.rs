@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use common::*;
 use sdrad::ErrorKind::*;
-use sdrad::with_callback;
+use sdrad::{Access, DataDomain, with_callback};
 use sdrad_fixtures::process::Scratch;
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
@@ -149,6 +149,39 @@ fn what_another_thread_wrote_before_a_flag_is_seen_with_it() {
             assert!(domain.call(wait).unwrap());
         });
     }
+}
+
+#[test]
+fn what_another_thread_wrote_before_a_flag_in_a_data_domain_is_seen_with_it() {
+    let (mut domain, shared, value) = (start(), DataDomain::new(PAGE).unwrap(), zeros(1));
+    let grant = shared.grant(&mut domain, Access::Write).unwrap();
+    let await_byte = |read: &dyn Fn(&mut [u8]), wanted: u8| {
+        let mut byte = [0];
+        while byte != [wanted] {
+            read(&mut byte);
+            thread::yield_now();
+        }
+    };
+    // The domain spins with no system call of its own.
+    let is_stale = |round: &u8| {
+        let mut byte = [0];
+        black_box(value[0].load(SeqCst));
+        grant.write(1, &[*round]).unwrap();
+        while byte != [*round] {
+            grant.read(0, &mut byte).unwrap();
+        }
+        value[0].load(SeqCst) != usize::from(*round)
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in 1..=50 {
+                await_byte(&|byte| shared.read(1, byte).unwrap(), round);
+                value[0].store(round.into(), SeqCst);
+                shared.write(0, &[round]).unwrap();
+            }
+        });
+        assert_eq!(domain.call(|| (1..=50).filter(is_stale).count()).unwrap(), 0);
+    });
 }
 
 #[test]

@@ -85,6 +85,7 @@ fn remove(call: &Call<'_>, number: c_int) -> Option<()> {
 
 /// As for a process, closing any descriptor of a file drops the record locks on that file.
 fn release(call: &Call<'_>, slot: Slot) {
+    call.task.withdraw_from_cache(&slot.descriptor);
     if let Some(file) = slot.descriptor.description.file.filter(|_| !call.task.is_forked()) {
         let carrier = call.instance().process().carriers.remove(&file);
         drop(carrier);

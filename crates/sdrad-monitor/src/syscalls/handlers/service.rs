@@ -33,6 +33,7 @@ pub fn request(call: &mut Call<'_>) -> Reply {
         Service::Flushing => prepare_flush(call, call.int(1))?,
         Service::HoldThreads => hold_threads(call, first != 0)?,
         Service::Find => return call.memory().find_written(first, second).ok_or(FAULT),
+        Service::CatchUp => {}
         Service::Probe => {
             call.memory().is_readable(&os::span(first, second)).then_some(()).ok_or(FAULT)?
         }

@@ -29,6 +29,12 @@ pub fn refused_instruction(code: [u8; 3]) -> Option<&'static str> {
 }
 
 impl Registers {
+    /// Whether the system call that the thread is at has cost a signal. The gate saves no segments.
+    #[inline]
+    pub fn has_trapped(&self) -> bool {
+        self.get(REG_CSGSFS) != 0
+    }
+
     /// Why the thread has stopped. A trapped system call has `syscall_code` as its `si_code`.
     /// `shift` is the distance from the host's executable to the instance's.
     #[inline]

@@ -18,4 +18,4 @@ pub use rewrite::{
 pub use search::{Hit, LONGEST, find};
 pub use site::{Class, Kind, PAGE, Site, SyscallSite, Window};
 pub use step::{Flow, Names, Step, steps};
-pub use syscall::{JUMP_LENGTH, SYSCALL_LENGTH, can_patch, syscall_candidates};
+pub use syscall::{JUMP_LENGTH, SYSCALL_LENGTH, can_patch, is_self_contained, syscall_candidates};

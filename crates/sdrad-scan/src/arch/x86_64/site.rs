@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use super::syscall::{JUMP_LENGTH, SYSCALL_LENGTH};
+
 /// The unit in which the right to execute is given.
 pub const PAGE: u64 = 4096;
 
@@ -67,6 +69,17 @@ pub struct Window {
 impl Window {
     /// Covers whatever a short jump can reach, and the neighbours of that.
     pub const REACH: u64 = 192;
+
+    /// The addresses of its bytes.
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address + self.bytes.len() as u64
+    }
+
+    /// The bytes at `addresses`, if it has them all.
+    pub fn get(&self, addresses: &Range<u64>) -> Option<&[u8]> {
+        let offset = |address: u64| usize::try_from(address.checked_sub(self.address)?).ok();
+        self.bytes.get(offset(addresses.start)?..offset(addresses.end)?)
+    }
 }
 
 /// A place where the bytes of such an instruction are executable. Addresses are the
@@ -91,12 +104,35 @@ pub struct Site {
     pub window: Window,
 }
 
-/// The last instructions before a `syscall`. The first has room for a jump, and control can
+/// The last instructions before a `syscall`. The first is to become a jump, and control can
 /// go straight through them all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyscallSite {
     /// The instructions' addresses. The `syscall` comes next.
     pub instructions: Range<u64>,
+    /// As [`Site::padding`]. It is needed if the first has room only for a short jump.
+    pub padding: Vec<Range<u64>>,
     /// The instructions' bytes, and some to either side.
     pub window: Window,
+}
+
+impl SyscallSite {
+    /// The site among `bytes`, which are those of its window as they are now. `None` if other patches
+    /// have changed its instructions.
+    pub fn among(&self, bytes: &[u8]) -> Option<SyscallSite> {
+        let window = Window { address: self.window.address, bytes: bytes.to_vec() };
+        let is_same = |range: &Range<u64>| window.get(range) == self.window.get(range);
+        // A jump may end in bytes that are like those of the padding.
+        let unused = |padding: &Range<u64>| {
+            let last_changed = padding.clone().rfind(|&at| !is_same(&(at..at + 1)));
+            last_changed.map_or(padding.start, |at| at + JUMP_LENGTH)..padding.end
+        };
+        let (instructions, padding) =
+            (self.instructions.clone(), self.padding.iter().map(unused).collect());
+        is_same(&(instructions.start..instructions.end + SYSCALL_LENGTH)).then_some(SyscallSite {
+            instructions,
+            padding,
+            window,
+        })
+    }
 }

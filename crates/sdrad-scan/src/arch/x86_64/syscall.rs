@@ -58,7 +58,13 @@ pub fn can_patch(
     number.is_none_or(wanted)
 }
 
-/// The kernel keeps every register across a system call, but the gate keeps no x87, MMX, AVX or
+/// Whether the one instruction in `bytes` always goes on to the next, and names no address of its object.
+pub fn is_self_contained(bytes: &[u8]) -> bool {
+    let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+    instruction.flow_control() == FlowControl::Next && !instruction.is_ip_rel_memory_operand()
+}
+
+/// The kernel keeps every register across a system call, but libc's way through the gate keeps no x87, MMX, AVX or
 /// AVX-512 register.
 fn uses_wide_state(instruction: &Instruction) -> bool {
     (0..instruction.op_count()).map(|operand| instruction.op_register(operand)).any(|register| {

@@ -14,6 +14,7 @@ use crate::arch::SyscallSite;
 
 /// The length of a near jump or call.
 pub(super) const NEAR: usize = 5;
+pub(super) const SHORT: usize = 2;
 
 /// Emits the detour for an instruction of at least [`NEAR`] bytes, and returns its patch.
 pub(super) fn near(code: &mut Assembler, original: &Original<'_>, role: Role) -> Option<Patch> {
@@ -44,10 +45,14 @@ pub(super) fn short(
     role: Role,
     hop: u64,
 ) -> Option<[Patch; 2]> {
+    let patches = by_way_of(hop, original, code.here())?;
+    body(code, original, role).and(Some(patches))
+}
+
+fn by_way_of(hop: u64, original: &Original<'_>, target: u64) -> Option<[Patch; 2]> {
     let address = original.instruction.ip();
-    let distance: i8 = (hop.wrapping_sub(address).wrapping_sub(2) as i64).try_into().ok()?;
-    let onward = jump(hop, code.here())?;
-    body(code, original, role)?;
+    let distance: i8 = (hop.wrapping_sub(address + SHORT as u64) as i64).try_into().ok()?;
+    let onward = jump(hop, target)?;
     Some([onward, padded(Patch { address, bytes: vec![JMP_SHORT, distance as u8] }, original)])
 }
 
@@ -97,12 +102,14 @@ fn may_read_return_slot(instruction: &Instruction) -> bool {
 }
 
 /// Emits a copy of `syscall_site` that ends in `onward` in place of the `syscall`, with the address
-/// after that in rcx. Returns the patch that leads there. The `syscall` itself stays.
+/// after that in rcx. Returns the patches that lead there, by way of `hop` if there is one. The
+/// `syscall` itself stays.
 pub(super) fn patched_call(
     code: &mut Assembler,
     syscall_site: &SyscallSite,
     onward: &[u8],
-) -> Option<Patch> {
+    hop: Option<u64>,
+) -> Option<Vec<Patch>> {
     let Range { start, end } = syscall_site.instructions;
     let decode = |address: u64| -> Option<Original<'_>> {
         Original::decode(
@@ -110,8 +117,12 @@ pub(super) fn patched_call(
             address,
         )
     };
-    let first = decode(start).filter(|it| it.bytes.len() >= NEAR)?;
-    let patch = padded(jump(start, code.here())?, &first);
+    let first = decode(start)?;
+    let patches = match hop {
+        None if first.bytes.len() >= NEAR => vec![padded(jump(start, code.here())?, &first)],
+        Some(hop) if first.bytes.len() >= SHORT => by_way_of(hop, &first, code.here())?.into(),
+        _ => return None,
+    };
     let mut address = start;
     while address < end {
         let original = decode(address)?;
@@ -119,5 +130,5 @@ pub(super) fn patched_call(
         address = original.instruction.next_ip();
     }
     code.put_aimed(&[0x48, 0x8D, 0x0D, 0, 0, 0, 0], 3, end + 2)?;
-    code.put(onward).and(Some(patch))
+    code.put(onward).and(Some(patches))
 }

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::iter;
 use std::ops::Range;
 
 use super::assembler::{Assembler, INT3};
 use super::check::is_refused;
-use super::detour::{self, NEAR};
+use super::detour::{self, NEAR, SHORT};
 use super::original::Original;
 use super::reencode::equivalents;
 use super::refusal::refusal;
@@ -116,10 +117,14 @@ impl Plan {
     /// If this fails, the system call is still made, by a trap.
     fn patched_call(&mut self, syscall_site: &SyscallSite, onward: &[u8]) -> Option<()> {
         self.view.fix_in(&syscall_site.instructions).is_none().then_some(())?;
-        self.code.attempt(|code| {
-            code.fill(INT3, 1 + (15 - code.here() % 16) as usize);
-            let patch = detour::patched_call(code, syscall_site, onward)?;
-            self.view.apply(&syscall_site.window, &[patch], Fix::Detoured)
+        let after = syscall_site.instructions.start + SHORT as u64;
+        let hop = syscall_site.padding.iter().find_map(|padding| self.hop(padding, after));
+        iter::once(None).chain(hop.map(Some)).find_map(|hop| {
+            self.code.attempt(|code| {
+                code.fill(INT3, 1 + (15 - code.here() % 16) as usize);
+                let patches = detour::patched_call(code, syscall_site, onward, hop)?;
+                self.view.apply(&syscall_site.window, &patches, Fix::Detoured)
+            })
         })
     }
 
@@ -145,11 +150,11 @@ impl Plan {
     }
 
     fn short(&mut self, site: &Site, original: &Original<'_>) -> Option<Fix> {
-        if !(2..NEAR).contains(&original.bytes.len()) {
+        if !(SHORT..NEAR).contains(&original.bytes.len()) {
             return None;
         }
         let role = self.role;
-        let after = original.instruction.ip() + 2;
+        let after = original.instruction.ip() + SHORT as u64;
         let hops: Vec<u64> = (site.padding.iter())
             .filter_map(|padding| self.hop(padding, after))
             .take(GAPS.len())
