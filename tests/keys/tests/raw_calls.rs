@@ -179,3 +179,36 @@ fn flags_and_registers_survive_also_when_signals_land_in_the_gate() {
     })
     .assert_finished();
 }
+
+#[test]
+fn code_that_was_patched_survives_being_paged_out() {
+    let page_out = || {
+        let page = short_moves as *const () as usize & !0xfff;
+        assert_eq!(unsafe { libc::madvise(page as _, 4096, libc::MADV_DONTNEED) }, 0);
+        call_both(1)
+    };
+    let mut domain = Domain::new();
+    for is_reset in [true, false] {
+        domain.call(|| call_both(ENOUGH)).unwrap();
+        is_reset.then(|| crash(&mut domain));
+        domain.call(page_out).unwrap();
+    }
+}
+
+#[test]
+fn patch_leaves_the_hosts_lock_on_the_file() {
+    in_child(|| {
+        let mut domain = Domain::new();
+        domain.call(|| ()).unwrap();
+        let program = File::open("/proc/self/exe").unwrap().into_raw_fd();
+        let ask = |command: c_int, kind: c_int| {
+            let mut lock = libc::flock { l_type: kind as _, ..unsafe { std::mem::zeroed() } };
+            assert_eq!(unsafe { libc::fcntl(program, command, &raw mut lock) }, 0);
+            c_int::from(lock.l_type)
+        };
+        ask(libc::F_SETLK, libc::F_RDLCK);
+        domain.call(|| call_both(ENOUGH)).unwrap();
+        assert_eq!(ask(libc::F_OFD_GETLK, libc::F_WRLCK), libc::F_RDLCK);
+    })
+    .assert_finished();
+}

@@ -50,7 +50,7 @@ crate::record!(impl Summary {
 });
 
 const LOSES_BACKTRACE: Invalid = Invalid(
-    "a write-back would lose the backtrace of an `sdrad::Error`; keep it outside the `&mut` argument",
+    "a write-back would lose the location and backtrace of an `sdrad::Error`; keep it outside the `&mut` argument",
 );
 
 // SAFETY: the receiver builds its own error, from text and checked numbers.
@@ -59,7 +59,7 @@ unsafe impl Transfer for Error {
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        writer.check_whole(|| self.backtrace().is_none(), LOSES_BACKTRACE)?;
+        writer.check_whole(|| !self.has_evidence(), LOSES_BACKTRACE)?;
         writer.temporary(&self.summary())
     }
 

@@ -68,7 +68,7 @@ const NOT_LENT: usize = 0;
 /// else its kind and its text.
 ///
 /// A write-back replaces the host's whole value. So a `&mut` argument gives `InvalidValue`, before the call runs,
-/// if it holds something that may not cross whole: a `Serde`, an `io::Error` around an error of another type, or
+/// if it holds something that may not cross whole: a `Serde`, an `io::Error` with an inner error of the caller's, or
 /// an `Error` with a backtrace.
 ///
 /// # Safety

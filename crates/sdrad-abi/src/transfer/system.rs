@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -62,6 +63,23 @@ const LOSES_PAYLOAD: Invalid = Invalid(
      keep it outside the `&mut` argument",
 );
 
+/// What is left of an inner error that has crossed. std's own type for that has no name to test for.
+struct Text(String);
+
+impl Error for Text {}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
 /// An errno, or else a kind and a message.
 type IoParts = Result<i32, (ErrorKind, String)>;
 
@@ -72,9 +90,7 @@ unsafe impl Transfer for io::Error {
     __transfer_sized!();
 
     fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
-        // The type that holds a plain message has no name, but its `Debug` is that of its text.
-        let is_text = |it: &dyn Error| format!("{it:?}") == format!("{:?}", it.to_string());
-        writer.check_whole(|| self.get_ref().is_none_or(|it| is_text(it)), LOSES_PAYLOAD)?;
+        writer.check_whole(|| self.get_ref().is_none_or(|it| it.is::<Text>()), LOSES_PAYLOAD)?;
         let parts = self.raw_os_error().ok_or_else(|| (self.kind(), self.to_string()));
         writer.temporary::<IoParts>(&parts)
     }
@@ -85,7 +101,7 @@ unsafe impl Transfer for io::Error {
             Err((kind, text)) => {
                 // The error boxes the text, and that box with its kind.
                 reader.charge(2 * size_of::<String>())?;
-                Ok(io::Error::new(kind, text))
+                Ok(io::Error::new(kind, Text(text)))
             }
         }
     }

@@ -51,6 +51,11 @@ impl Error {
         error
     }
 
+    /// Whether it has a location or a backtrace, which its summary lacks.
+    pub fn has_evidence(&self) -> bool {
+        self.0.capture.is_some()
+    }
+
     /// Whether the error comes from the monitor, which has dealt with the child.
     pub fn is_reported(&self) -> bool {
         matches!(self.0.cause, Cause::Reported { .. })

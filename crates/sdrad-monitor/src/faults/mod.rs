@@ -124,10 +124,11 @@ pub fn deliver_signals(task: &mut Task, guard: &MemoryGuard) -> Result<(), Error
         return Ok(());
     }
     // A handler that unwinds, as `pthread_cancel`'s does, finds no tables for a patched call. The
-    // thread is about to make its system call, and takes the signal there.
+    // thread is about to make its system call, and takes the signal in the monitor.
     if task.deliverable() != 0
         && (task.cpu.is_in_gate_call() || task.instance.mappings().is_patched_call(registers.ip()))
     {
+        task.clear_cache();
         return Ok(());
     }
     loop {

@@ -115,13 +115,16 @@ impl Call<'_> {
     /// has been allowed to use. Otherwise it empties the cache first.
     #[inline]
     pub fn with_cache(&mut self, answer: impl FnOnce(&mut Self) -> Reply) -> Reply {
-        let task = &self.task;
-        if !task.is_caller() {
+        if !self.task.is_caller() {
             let changes_nothing = self.row.has(CACHED) || self.row.has(IDLE);
             let reply = answer(self);
             (!changes_nothing).then(|| self.task.outdate_cache());
             return reply;
         }
+        if self.task.cpu.control().take_revocation() {
+            self.task.clear_cache();
+        }
+        let task = &self.task;
         let is_cacheable = (self.row.has(CACHED) || self.is_own_sleep())
             && task.phase == Phase::Normal
             && task.state.fork.is_none()
@@ -135,9 +138,6 @@ impl Call<'_> {
         if !is_cacheable || has_threads && self.space().own_table.is_some() {
             self.task.clear_cache();
             return answer(self);
-        }
-        if task.cpu.control().take_revocation() {
-            self.task.clear_cache();
         }
         let reply = answer(self);
         // The gate would repeat all of a call that has a remainder.

@@ -62,14 +62,12 @@ impl Mappings {
         &self,
         address: usize,
         length: usize,
-        taken: &Range<usize>,
+        taken: &RangeSet<usize>,
     ) -> Result<Range<usize>, Refusal> {
         let near = address.saturating_sub(arch::NEAR)..address + arch::NEAR;
         let home = self.arena.extents.iter().find(|extent| extent.contains(&address));
         let near = os::overlap(&near, home.as_ref().unwrap_or(&self.arena.usable));
-        let parts = |gap: Range<usize>| {
-            [gap.start..gap.end.min(taken.start), gap.start.max(taken.end)..gap.end]
-        };
+        let parts = |gap: Range<usize>| taken.gaps(&gap).collect::<Vec<_>>();
         let gaps = self.layout.regions.gaps(&near).flat_map(parts).filter(|g| g.len() >= length);
         // Room below comes first: what lies above may be the rest of an object, or the heap.
         let best = gaps
@@ -186,7 +184,7 @@ impl Memory<'_> {
     ) -> Result<Option<Translated>, Refusal> {
         let (within, mut size) = (stay.start as u64..stay.end as u64, PAGE);
         let (at, translation) = loop {
-            let at = self.find_room_near(ip, size, &(0..0))?.start;
+            let at = self.find_room_near(ip, size, &RangeSet::new())?.start;
             match sdrad_scan::translate(&bytes, within.start, ip as u64, &within, at as u64) {
                 Some(translation) if translation.code.len() <= size => break (at, translation),
                 Some(translation) => size = os::page_up(translation.code.len()),

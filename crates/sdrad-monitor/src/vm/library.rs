@@ -64,7 +64,7 @@ impl Memory<'_> {
 
         let mut size = library.known.room();
         let (detours, rewrite) = loop {
-            let at = self.find_room_near(code.start, size, range)?.start;
+            let at = self.find_room_near(code.start, size, &RangeSet::from([range.clone()]))?.start;
             let rewrite = library.known.rewrite((
                 addresses.clone(),
                 at.wrapping_sub(bias) as u64,

@@ -24,6 +24,7 @@ impl Mappings {
             scan: Scan::Pending,
             was_written: false,
             is_copy: false,
+            is_refilled: false,
             serial: if region.backing == Backing::Shared { region.serial } else { 0 },
             ..region
         };

@@ -125,6 +125,16 @@ impl Memory<'_> {
 
     /// Drops the pages of `range`, as `MADV_DONTNEED` does.
     pub fn discard(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
+        // They would become zeros, where the file's bytes are due.
+        let refilled = || self.regions(range).into_iter().filter(|(_, it)| it.is_refilled);
+        if refilled().any(|(_, region)| region.is_writable()) {
+            return Err(Errno(libc::EINVAL).into());
+        }
+        let kept: RangeSet<usize> = refilled().map(|(piece, _)| piece).collect();
+        kept.gaps(range).try_for_each(|run| self.drop_pages(&run))
+    }
+
+    fn drop_pages(&mut self, range: &Range<usize>) -> Result<(), Refusal> {
         // A library's pages come back from its file, without their patches.
         self.revoke(range)?;
         for (piece, region) in self.regions(range) {

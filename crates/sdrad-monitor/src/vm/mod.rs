@@ -62,14 +62,25 @@ pub struct Region {
     is_unreserved: bool,
     /// Whether the monitor has put copies in the place of a file's pages.
     is_copy: bool,
+    /// Whether a reset has put those copies in anonymous memory, so that no file lies behind them.
+    is_refilled: bool,
     /// Tells apart neighbours that the kernel cannot merge, so that each is counted.
     serial: u32,
 }
 
 impl Region {
     fn new(protection: c_int, backing: Backing, is_unreserved: bool) -> Region {
-        let (scan, was_written, is_copy) = (Scan::Pending, false, false);
-        Region { protection, backing, scan, was_written, is_unreserved, is_copy, serial: 0 }
+        let (scan, serial, [was_written, is_copy, is_refilled]) = (Scan::Pending, 0, [false; 3]);
+        Region {
+            protection,
+            backing,
+            scan,
+            was_written,
+            is_unreserved,
+            is_copy,
+            is_refilled,
+            serial,
+        }
     }
 
     pub fn is_writable(&self) -> bool {

@@ -12,6 +12,7 @@ use sdrad_scan::{Rewrite, Role, SyscallSite};
 
 use super::code::Scan;
 use super::{Backing, Memory, Region};
+use crate::files::{Description, Descriptor};
 
 const CODE: i32 = libc::PROT_READ | libc::PROT_EXEC;
 /// Each patch costs an instance some mappings.
@@ -27,9 +28,11 @@ impl Memory<'_> {
 
     fn try_to_patch(&mut self, end: usize) -> Option<()> {
         let object = self.objects().iter().find(|it| it.range.contains(&end))?;
-        let (base, file) = (object.range.start, loaded::reopen(object)?);
-        let known = scan_cache::of(&file)?;
-        let ways = known.ways_to_patch(&file, (end - base) as u64);
+        // A plain `close` would drop the host's record locks on the file.
+        let opened = Descriptor::new(loaded::reopen(object)?, Description::new(object.file, None));
+        let (base, file) = (object.range.start, opened.file()?);
+        let known = scan_cache::of(file)?;
+        let ways = known.ways_to_patch(file, (end - base) as u64);
         let window = &ways.first()?.window;
         let window = os::span(base + window.address as usize, window.bytes.len());
         let pages = os::page_down(window.start)..os::page_up(window.end);
@@ -37,7 +40,10 @@ impl Memory<'_> {
         let mut bytes = vec![0_u8; pages.len()];
         self.guard.read_into(pages.start, &mut bytes).then_some(())?;
 
-        let detour = self.find_room_near(end, PAGE, &pages).ok()?.start;
+        // The library may be about to map again what it has just unmapped.
+        let used = &self.snapshot.remapped;
+        let detour =
+            self.find_room_near(end, PAGE, used).ok().filter(|it| !used.overlaps(it))?.start;
         let live = &bytes[window.start - pages.start..][..window.len()];
         let rewrite = |way: &SyscallSite| rewrite(way.among(live)?, detour.wrapping_sub(base));
         let rewrite = ways.iter().find_map(rewrite)?;

@@ -41,7 +41,7 @@ pub struct Snapshot {
     hot: RangeSet<usize>,
     /// How many runs of `hot` may be single pages.
     fine: FineRuns,
-    remapped: RangeSet<usize>,
+    pub(super) remapped: RangeSet<usize>,
     /// The boot's pages, which no limit counts while they are cold, and the boot's count of
     /// regions.
     free: RangeSet<usize>,
@@ -371,7 +371,10 @@ impl Memory<'_> {
                     self.snapshot.refill(self.space, self.guard, &filled)?;
                 }
                 let is_copy = region.is_copy || region.backing == Backing::File;
-                self.layout.regions.insert(piece.clone(), Region { is_copy, ..region });
+                let is_refilled = region.backing == Backing::File;
+                self.layout
+                    .regions
+                    .insert(piece.clone(), Region { is_copy, is_refilled, ..region });
                 if region.is_writable() {
                     self.snapshot.cold.insert(piece);
                 } else if region.protection == PROT_NONE {

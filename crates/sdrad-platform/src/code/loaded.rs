@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs;
 use std::ops::{ControlFlow, Range};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
@@ -34,12 +34,12 @@ pub fn describe(fd: RawFd, range: Range<usize>) -> Result<Object, Errno> {
 }
 
 /// Opens the file of `object`, if its path still leads there.
-pub fn reopen(object: &Object) -> Option<File> {
+pub fn reopen(object: &Object) -> Option<OwnedFd> {
     let path = CString::new(object.path.as_os_str().as_bytes()).ok()?;
     let found = os::locate(libc::AT_FDCWD, &path, 0, 0).ok()?;
     let status = os::status(found.as_raw_fd()).ok().filter(os::is_regular)?;
     (object.file == Some(FileId::of(&status))).then_some(())?;
-    os::reopen(found.as_raw_fd(), libc::O_RDONLY | libc::O_NONBLOCK).ok().map(File::from)
+    os::reopen(found.as_raw_fd(), libc::O_RDONLY | libc::O_NONBLOCK).ok()
 }
 
 /// Whether writing `file` would change code that the host or an instance runs.

@@ -79,7 +79,10 @@ fn write_back_that_would_lose_part_of_an_error_is_refused() {
     assert_eq!(domain.call_mut(&mut crash, |_| ()).unwrap_err().kind(), InvalidValue);
     assert!(crash.backtrace().is_some());
 
-    let mut plain = [io::Error::other("a \"text\""), io::Error::from_raw_os_error(libc::EIO)];
+    let mut plain = [
+        domain.call(|| io::Error::other("text")).unwrap(),
+        io::Error::from_raw_os_error(libc::EIO),
+    ];
     let before = format!("{plain:?}");
     (0..2).for_each(|_| domain.call_mut(&mut plain, |_| ()).unwrap());
     assert_eq!(format!("{plain:?}"), before);
