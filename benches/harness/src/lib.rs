@@ -11,7 +11,7 @@ use sdrad_measure::{Absolute, Estimate, Row, Session, time};
 
 pub use side::Side;
 
-const FEWEST_TURNS: usize = 40;
+const FEWEST_TURNS: usize = 30;
 
 /// The machine's speed drifts, so the sides of a row take turns.
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ impl Suite {
     pub fn new(table: &'static str) -> Suite {
         let pace = Pace {
             turn: Duration::from_millis(2),
-            max_turns: 300,
-            patience: Duration::from_secs(2),
+            max_turns: 200,
+            patience: Duration::from_secs(1),
         };
         Suite { absolute: Absolute::default(), session: Session::default(), table, pace }
     }

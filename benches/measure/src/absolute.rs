@@ -11,9 +11,9 @@ impl Default for Absolute {
     fn default() -> Absolute {
         let criterion = Criterion::default()
             .output_directory(&crate::target_folder().join("criterion"))
-            .warm_up_time(Duration::from_millis(200))
-            .measurement_time(Duration::from_millis(800))
-            .sample_size(20)
+            .warm_up_time(Duration::from_millis(100))
+            .measurement_time(Duration::from_millis(500))
+            .sample_size(10)
             .nresamples(5000);
         Absolute(criterion.configure_from_args())
     }

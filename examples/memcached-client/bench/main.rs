@@ -41,11 +41,11 @@ fn main() -> ExitCode {
 fn cases(settings: &Settings) -> Vec<Case> {
     // Each has its name, its mix, and its seconds for each protocol. The second is the main one.
     let mut workloads = vec![
-        ("YCSB A".to_owned(), Mix::Reads(0.5), 10),
-        ("YCSB B".into(), Mix::Reads(0.95), 10),
-        ("YCSB C".into(), Mix::Reads(1.0), 5),
+        ("YCSB A".to_owned(), Mix::Reads(0.5), 5),
+        ("YCSB B".into(), Mix::Reads(0.95), 5),
+        ("YCSB C".into(), Mix::Reads(1.0), 3),
     ];
-    workloads.extend(settings.fits_multi_get().then(|| ("Multi-get".into(), Mix::MultiGet, 5)));
+    workloads.extend(settings.fits_multi_get().then(|| ("Multi-get".into(), Mix::MultiGet, 3)));
     let own =
         settings.reads.map(|share| (format!("{:.1}% reads", 100.0 * share), Mix::Reads(share), 10));
     let main = own.clone().unwrap_or_else(|| workloads[1].clone());

@@ -59,7 +59,7 @@ pub fn measure(bench: &Bench, protocol: Protocol, threads: usize) -> Row {
         }
 
         let cpu_before = sides.each_ref().map(|side| side.server.cpu_time());
-        let deadline = Instant::now() + Duration::from_millis(bench.choose(1300, 0));
+        let deadline = Instant::now() + Duration::from_millis(bench.choose(800, 0));
         let mut rounds = Vec::new();
         while rounds.is_empty() || Instant::now() < deadline {
             for order in ORDER {

@@ -167,8 +167,10 @@ label sdrad_site_exit
     host_frame_cfi
     mov byte ptr THREAD(SELECTOR), SELECTOR_ALLOW
 label sdrad_gate_exit_end
-    mov r9, THREAD(HOST_FS)
+    mov rax, THREAD(HOST_FS)
 .Lrestore_fs:
+    wrfsbase rax
+
     ldmxcsr [rsp]
     /* For the flags and the x87 control word, reading is much cheaper than loading. */
     fnstcw [rsp - 12]
@@ -189,8 +191,6 @@ label sdrad_gate_exit_end
 1:  .cfi_remember_state
     /* Empties the x87 stack. */
     emms
-    /* It comes last, since what follows it must wait for it. */
-    wrfsbase r9
     mov rax, r8
     add rsp, 8
     .cfi_adjust_cfa_offset -8

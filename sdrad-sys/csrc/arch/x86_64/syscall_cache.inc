@@ -91,5 +91,5 @@ label sdrad_gate_cached_cancel
     mov rax, [rsp - 16]
     mov rax, [rax + CONTEXT_CACHE_CONTROL]
     mov byte ptr [rax + CONTROL_USES_CACHE], 0
-    mov r9, [rsp - 24]
+    mov rax, [rsp - 24]
     jmp .Lrestore_fs
