@@ -136,6 +136,11 @@ impl Space {
         self.inner.show(range)
     }
 
+    /// See [`AddressSpace::outdate_copies`].
+    pub fn outdate_copies(&self) {
+        self.inner.outdate_copies();
+    }
+
     pub fn key_misses(&self) -> u64 {
         self.inner.key_misses()
     }

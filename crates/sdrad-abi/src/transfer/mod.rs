@@ -76,7 +76,7 @@ const NOT_LENT: usize = 0;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot cross between the host and a domain",
     note = "return an owned value, such as a `String` or a `Vec`, and not a reference",
-    note = "for another crate's error, return `Result<_, sdrad::AnyError>`; for a serde type, wrap it in `sdrad::Serde`",
+    note = "for another crate's error, return `Result<_, sdrad::AnyError>`; for a serde type, wrap it in `sdrad::Serde`, or behind `&mut` in `sdrad::WholeSerde`",
     note = "for a type of your own, add `#[derive(sdrad::Transfer)]`; to leave a value in the domain, use `Domain::create`"
 )]
 pub unsafe trait Transfer {

@@ -90,6 +90,11 @@ impl State {
         }
     }
 
+    /// Call this before the host's bytes can be read, since they may announce others in its own memory.
+    fn publish(&self) {
+        self.grants.values().for_each(|entry| entry.grantee.vm.space.outdate_copies());
+    }
+
     /// Gives each mapping the rights that it should have. It goes on after a failure.
     fn apply(&mut self, ids: impl Fn(u64, &Entry) -> bool) -> Result<(), Error> {
         let mut result = Ok(());
@@ -167,6 +172,7 @@ impl Region {
         check_bounds(offset, bytes.len(), self.size())?;
         let state = self.state()?;
         state.check_views(true)?;
+        state.publish();
         // SAFETY: the range is ours, and the lock keeps any view from being made meanwhile.
         let copied =
             unsafe { os::copy(self.extent.address() + offset, os::address_of(bytes), bytes.len()) };
@@ -274,7 +280,7 @@ impl Region {
         let Ok(mut state) = self.state() else { return };
         state.views -= 1;
         if state.views == 0 {
-            state.stashed = false;
+            std::mem::take(&mut state.stashed).then(|| state.publish());
             self.release_orphans(&mut state);
             // A failure leaves a domain with fewer rights.
             let _ = state.apply(|_, _| true);

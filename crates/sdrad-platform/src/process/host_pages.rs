@@ -287,6 +287,15 @@ impl ChildSpace {
         os::lock(&self.host_pages).is_due()
     }
 
+    /// Makes each thread fault at its next read of a copy. One that is not running renews them in any case.
+    pub(super) fn hide_from_running_threads(&self) -> Result<(), Errno> {
+        let pages = &mut os::lock(&self.host_pages);
+        // A thread that has only been interrupted renews them if that is due.
+        pages.due = pages.due.map(|_| Instant::now());
+        let is_in_use = !pages.shown.is_empty() && self.running.load(SeqCst) > 0;
+        if is_in_use { self.hide_pages(pages) } else { Ok(()) }
+    }
+
     /// Call this when the child has left the domain.
     pub(super) fn trim(&self) -> Result<(), Errno> {
         let pages = &mut os::lock(&self.host_pages);

@@ -384,6 +384,12 @@ unsafe impl AddressSpace for ChildSpace {
         shown
     }
 
+    fn outdate_copies(&self) {
+        if self.hide_from_running_threads().is_err() {
+            self.child.end();
+        }
+    }
+
     fn life(&self) -> Life {
         self.child.life()
     }

@@ -148,6 +148,9 @@ pub unsafe trait AddressSpace: Any + Send + Sync {
         Ok(())
     }
 
+    /// From now on the instance reads nothing of the host's that is older than this thread's last write.
+    fn outdate_copies(&self) {}
+
     /// The last known state. The kernel is not asked.
     fn life(&self) -> Life {
         Life::Alive

@@ -60,7 +60,7 @@ pub struct WholeSerde<T>(pub T);
 
 const MAY_LOSE_FIELDS: Invalid = Invalid(
     "a write-back through serde would reset any field that serde skips; if the type skips none, use \
-     `WholeSerde` or `#[transfer(serde(whole))]`, or else pass it by `&` and return the changes",
+     `WholeSerde` or `#[transfer(serde(whole))]`, or else derive `Transfer` for it",
 );
 
 macro_rules! wrappers {

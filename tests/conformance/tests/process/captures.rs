@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::hint::{black_box, spin_loop};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -162,13 +162,17 @@ fn what_another_thread_wrote_before_a_flag_in_a_data_domain_is_seen_with_it() {
             thread::yield_now();
         }
     };
-    // The domain spins with no system call of its own.
+    // In each round one side uses a raw pointer, as C would.
+    let flag = |start: *mut u8| unsafe { AtomicU8::from_ptr(start) };
     let is_stale = |round: &u8| {
         let mut byte = [0];
         black_box(value[0].load(SeqCst));
         grant.write(1, &[*round]).unwrap();
         while byte != [*round] {
-            grant.read(0, &mut byte).unwrap();
+            match round % 2 {
+                0 => grant.read(0, &mut byte).unwrap(),
+                _ => byte = [flag(grant.as_mut_ptr()).load(SeqCst)],
+            }
         }
         value[0].load(SeqCst) != usize::from(*round)
     };
@@ -177,7 +181,10 @@ fn what_another_thread_wrote_before_a_flag_in_a_data_domain_is_seen_with_it() {
             for round in 1..=50 {
                 await_byte(&|byte| shared.read(1, byte).unwrap(), round);
                 value[0].store(round.into(), SeqCst);
-                shared.write(0, &[round]).unwrap();
+                match round % 2 {
+                    0 => flag(shared.as_mut_ptr()).store(round, SeqCst),
+                    _ => shared.write(0, &[round]).unwrap(),
+                }
             }
         });
         assert_eq!(domain.call(|| (1..=50).filter(is_stale).count()).unwrap(), 0);
