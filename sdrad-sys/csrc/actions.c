@@ -12,30 +12,24 @@
 /* The flags that change what the kernel does around the handler. */
 #define KERNEL_FLAGS (SA_RESTART | SA_NOCLDSTOP | SA_NOCLDWAIT)
 
-/* A seqlock with two copies: a writer fills the idle one, so a reader never waits for it. */
-static struct {
-    atomic_uint version;
-    struct action copies[2];
-} table[NSIG];
-
-static atomic_flag writing = ATOMIC_FLAG_INIT;
-/* A vfork child shares the table with its parent, and must not change it. */
-static atomic_int owner;
-static uintptr_t restorer;
-HIDDEN _Atomic uint64_t sdrad_handled_signals;
+/* The first peer's entry passes each signal on to the peer whose stack it has come on. */
+static uintptr_t entry_address(void)
+{
+    return (uintptr_t)common()->first->entry;
+}
 
 bool sdrad_actions_active(void)
 {
-    return owner != 0;
+    return common()->owner != 0;
 }
 
 struct action sdrad_action_get(int signal)
 {
     for (;;) {
-        unsigned version = table[signal].version;
-        struct action action = table[signal].copies[version & 1];
+        unsigned version = common()->table[signal].version;
+        struct action action = common()->table[signal].copies[version & 1];
         atomic_thread_fence(memory_order_acquire);
-        if (version == table[signal].version)
+        if (version == common()->table[signal].version)
             return action;
     }
 }
@@ -48,14 +42,14 @@ static long kernel_action(int signal, const struct action *next, struct action *
 static uint64_t lock(void)
 {
     uint64_t mask = swap_mask(~UINT64_C(0));
-    while (atomic_flag_test_and_set(&writing))
+    while (atomic_exchange(&common()->writing, true))
         raw_syscall(SYS_sched_yield, 0, 0, 0, 0);
     return mask;
 }
 
 static void unlock(uint64_t mask)
 {
-    atomic_flag_clear(&writing);
+    common()->writing = false;
     swap_mask(mask);
 }
 
@@ -67,12 +61,12 @@ static bool needs_entry(int signal, uintptr_t handler)
 
 static void record(int signal, struct action action)
 {
-    table[signal].copies[(table[signal].version + 1) & 1] = action;
-    table[signal].version++;
+    common()->table[signal].copies[(common()->table[signal].version + 1) & 1] = action;
+    common()->table[signal].version++;
     if (is_function(action.handler))
-        sdrad_handled_signals |= BIT(signal) & ~(OWN_SIGNALS | GLIBC_SIGNALS);
+        common()->handled_signals |= BIT(signal) & ~(OWN_SIGNALS | GLIBC_SIGNALS);
     else
-        sdrad_handled_signals &= ~BIT(signal);
+        common()->handled_signals &= ~BIT(signal);
 }
 
 static int install(int signal, struct action action)
@@ -83,14 +77,14 @@ static int install(int signal, struct action action)
         return result;
     }
     struct action entry = {
-        .handler = (uintptr_t)sdrad_signal_entry,
+        .handler = entry_address(),
         .flags = SA_SIGINFO | SA_ONSTACK | LINUX_SA_RESTORER |
                  (is_function(action.handler) ? action.flags & KERNEL_FLAGS : SA_RESTART),
-        .restorer = restorer,
+        .restorer = common()->restorer,
         /* Before Linux 6.12, a second frame cannot be written until the entry has run. */
         .mask = ~UINT64_C(0),
     };
-    if (sdrad_runtime.open_faults && (BIT(signal) & FAULT_SIGNALS)) {
+    if (common()->open_faults && (BIT(signal) & FAULT_SIGNALS)) {
         entry.flags |= SA_NODEFER;
         entry.mask = 0;
     }
@@ -103,20 +97,20 @@ static struct action host_action(int signal)
 {
     struct action action = {0};
     kernel_action(signal, NULL, &action);
-    return action.handler == (uintptr_t)sdrad_signal_entry ? sdrad_action_get(signal) : action;
+    return action.handler == entry_address() ? sdrad_action_get(signal) : action;
 }
 
 int sdrad_action_swap(int signal, const struct action *next, struct action *old)
 {
-    bool owned = raw_getpid() == owner;
+    bool owned = raw_getpid() == common()->owner;
     uint64_t mask = owned ? lock() : 0;
     struct action current = host_action(signal);
     int result = 0;
     if (next) {
         /* Code that read the kernel's action directly may hand our entry back. */
         struct action action =
-            next->handler == (uintptr_t)sdrad_signal_entry ? sdrad_action_get(signal) : *next;
-        action.restorer = restorer;
+            next->handler == entry_address() ? sdrad_action_get(signal) : *next;
+        action.restorer = common()->restorer;
         action.flags |= LINUX_SA_RESTORER;
         result = owned ? install(signal, action) : (int)kernel_action(signal, &action, NULL);
     }
@@ -140,25 +134,30 @@ void sdrad_action_adopt(int signal)
 HIDDEN void sdrad_actions_claim(void)
 {
     int pid = raw_getpid();
-    if (owner != pid) {
-        atomic_flag_clear(&writing);
-        owner = pid;
+    if (common()->owner != pid) {
+        common()->writing = false;
+        common()->owner = pid;
     }
 }
 
 /* Puts the signal entry in front of every handler that is installed now. */
-HIDDEN void sdrad_actions_adopt_all(void)
+HIDDEN void sdrad_actions_adopt_all(bool open_faults)
 {
-    if (!restorer) {
+    if (sdrad_actions_active())
+        sdrad_actions_claim();
+    uint64_t mask = lock();
+    if (!common()->restorer) {
         /* Unwinders and debuggers recognise a signal frame by glibc's restorer. */
         struct sigaction same;
         struct action action = {0};
         __sigaction(KICK_SIGNAL, NULL, &same);
         __sigaction(KICK_SIGNAL, &same, NULL);
         kernel_action(KICK_SIGNAL, NULL, &action);
-        restorer = action.restorer;
+        common()->restorer = action.restorer;
+        common()->open_faults = open_faults;
+        common()->owner = raw_getpid();
     }
-    sdrad_actions_claim();
+    unlock(mask);
     for (int signal = 1; signal < NSIG; signal++)
         sdrad_action_adopt(signal);
 }

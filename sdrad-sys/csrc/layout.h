@@ -23,7 +23,8 @@
 #define INSTANCE_FINALISE 56
 #define INSTANCE_LOADERS_FINALISER 64
 #define INSTANCE_UNWOUND 72
-#define INSTANCE_SIZE 80
+#define INSTANCE_LIBRARY_PATH 80
+#define INSTANCE_SIZE 88
 
 /* Offsets in the struct that `RawSyscallCache::control` points to. The crate that owns it asserts them. */
 #define CONTROL_STATE 0
@@ -36,6 +37,16 @@
 #define STATE_AWAY 0 /* u8 */
 #define STATE_IN_MONITOR 1 /* u8 */
 #define STATE_RUNNING 2 /* u8 */
+
+/* The lengths of `sdrad_signal_interposers` and `sdrad_thread_interposers`. */
+#define SIGNAL_INTERPOSERS 6
+#define THREAD_INTERPOSERS 2
+
+/* The version of what peers.h describes. */
+#define PEER_PROTOCOL 1
+/* Offsets in `struct sdrad_peer`. */
+#define PEER_NEXT 0
+#define PEER_ENTRY 8
 
 /* The size of a set that holds as many CPUs as Linux can have. */
 #define FIRST_AFFINITY_SIZE 1024

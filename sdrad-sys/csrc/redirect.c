@@ -1,7 +1,6 @@
 /*
  * Host and signal context: the table of host instructions that moved to a detour
- * and left no room for a jump. An invalid opcode replaces each. Inside a domain
- * only sdrad_redirects_exist runs, and returns false.
+ * and left no room for a jump. An invalid opcode replaces each.
  */
 #include "sdrad.h"
 
@@ -29,12 +28,8 @@ HIDDEN bool sdrad_redirect_add(uintptr_t from, uintptr_t to)
     redirects[count].from = from;
     redirects[count].to = to;
     count++;
+    common()->has_redirects = true;
     return true;
-}
-
-bool sdrad_redirects_exist(void)
-{
-    return count != 0;
 }
 
 /* Where a thread that got SIGILL at `ip` continues, or 0. Other code may have been loaded there. */

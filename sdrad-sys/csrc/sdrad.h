@@ -32,6 +32,8 @@ struct action {
     uint64_t mask;
 };
 
+#include "peers.h"
+
 #define BIT(signal) (UINT64_C(1) << ((signal) - 1))
 #define FAULT_SIGNALS \
     (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS))
@@ -73,12 +75,45 @@ static inline bool is_runtimes_stack(uintptr_t sp)
     return sp - sdrad_runtime.stacks < sdrad_runtime.stacks_size;
 }
 
-/* The signal stack that the host had given this thread when the runtime replaced it. */
-HIDDEN extern __thread stack_t sdrad_hosts_stack;
-HIDDEN void sdrad_signal_entry(void);
+/* The thread-locals that handlers use. */
+struct sdrad_locals {
+    /* The signal stack that the host had given this thread when the runtime replaced it. */
+    stack_t hosts_stack;
+    /* The signal that this thread owes a profiler's handler, unless `si_signo` is 0. */
+    siginfo_t owed_sample;
+    /* The kinds of wait that the host's handlers would have ended, as WAITED_ bits. */
+    volatile uint8_t handlers_run;
+    /* Whether a peer has armed the thread since this copy did. */
+    volatile bool is_displaced;
+};
+HIDDEN extern __thread struct sdrad_locals sdrad_locals;
+
+/* In a shared library, finding a thread-local may allocate. So the block has the address, until a fork. */
+static inline struct sdrad_locals *locals_of(const struct sdrad_thread *thread)
+{
+    return thread->locals ? thread->locals : &sdrad_locals;
+}
+
+/* A function that stands in for libc's. src/lib.rs mirrors the struct. */
+struct interposer {
+    const char *name;
+    void (*function)(void);
+};
+
+/* An executable's definitions come before libc's. A shared library binds the host to its list. */
+#define DEFINE_INTERPOSER(name, function) \
+    __typeof__(name) name __attribute__((weak, visibility("default"), alias(#function)));
+#define LIST_INTERPOSER(name, function) {#name, (void (*)(void))function},
+
+/* signal_entry.S and signal.c */
+HIDDEN extern const char sdrad_signal_entry[], sdrad_signal_noted[];
+HIDDEN bool sdrad_signal_rescue(int signal, siginfo_t *info, ucontext_t *uc);
+
+/* interpose.c */
+HIDDEN bool sdrad_thread_is_known(void);
+HIDDEN void sdrad_thread_disarm(stack_t *stack);
 
 /* actions.c */
-HIDDEN extern _Atomic uint64_t sdrad_handled_signals;
 HIDDEN bool sdrad_actions_active(void);
 HIDDEN struct action sdrad_action_get(int signal);
 HIDDEN int sdrad_action_swap(int signal, const struct action *next, struct action *old);
@@ -88,13 +123,12 @@ HIDDEN void sdrad_action_adopt(int signal);
 HIDDEN extern bool sdrad_ignores_exit_handlers;
 
 /* samples.c */
-HIDDEN bool sdrad_sample_defer(int signal, const siginfo_t *info);
+HIDDEN bool sdrad_sample_defer(struct sdrad_thread *thread, int signal, const siginfo_t *info);
 
 /* threads.c */
 HIDDEN void *sdrad_next_definition(void *_Atomic *cache, const char *name, const void *own);
 
 /* redirect.c */
-HIDDEN bool sdrad_redirects_exist(void);
 HIDDEN uintptr_t sdrad_redirect(uintptr_t ip);
 
 /* glibc's own name for the sigaction that interpose.c interposes. */

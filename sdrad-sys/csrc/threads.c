@@ -37,43 +37,57 @@ void *sdrad_next_definition(void *_Atomic *cache, const char *name, const void *
     return found;
 }
 
+static void *_Atomic next_posix, *_Atomic next_c11;
+
+/* Returns the PKRU bits that it has set, for reopen_keys. */
+static uint32_t close_sealed_keys(void)
+{
+    return close_keys(common()->sealed_keys);
+}
+
 static int create_posix(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *),
                         void *argument)
 {
-    static void *_Atomic next;
     posix_create *create = __pthread_create_2_1;
     if (!create)
-        create = (posix_create *)sdrad_next_definition(&next, "pthread_create", create_posix);
+        create = (posix_create *)sdrad_next_definition(&next_posix, "pthread_create", create_posix);
     if (!create)
         return ENOSYS;
     uint32_t closed = close_sealed_keys();
     int result = create(thread, attributes, body, argument);
-    reopen_sealed_keys(closed);
+    reopen_keys(closed);
     return result;
 }
 
 /* glibc's thrd_create calls its pthread_create directly. */
 static int create_c11(thrd_t *thread, thrd_start_t body, void *argument)
 {
-    static void *_Atomic next;
     if (__pthread_create_2_1) {
         /* Only this name would bring libc.a's along. thrd_join reads the low half of the result. */
         int error = create_posix(thread, NULL, (void *(*)(void *))(void (*)(void))body, argument);
         return error == 0 ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
     }
-    c11_create *create = (c11_create *)sdrad_next_definition(&next, "thrd_create", create_c11);
+    c11_create *create = (c11_create *)sdrad_next_definition(&next_c11, "thrd_create", create_c11);
     if (!create)
         return thrd_error;
     uint32_t closed = close_sealed_keys();
     int result = create(thread, body, argument);
-    reopen_sealed_keys(closed);
+    reopen_keys(closed);
     return result;
 }
 
-#define STANDS_FOR(function) __attribute__((weak, visibility("default"), alias(#function)))
+#define EACH_INTERPOSER(DO) DO(pthread_create, create_posix) DO(thrd_create, create_c11)
 
-posix_create pthread_create STANDS_FOR(create_posix);
-c11_create thrd_create STANDS_FOR(create_c11);
+EACH_INTERPOSER(DEFINE_INTERPOSER)
+
+/* Finds libc's definitions first, since their names will lead here. */
+HIDDEN const struct interposer *sdrad_thread_interposers(void)
+{
+    static const struct interposer all[THREAD_INTERPOSERS] = {EACH_INTERPOSER(LIST_INTERPOSER)};
+    sdrad_next_definition(&next_posix, "pthread_create", create_posix);
+    sdrad_next_definition(&next_c11, "thrd_create", create_c11);
+    return all;
+}
 
 /*
  * Another pthread_create may win at link time. That of a crash reporter gives
@@ -112,7 +126,7 @@ static bool find_wrappers_call(posix_create *create)
     return true;
 }
 
-/* Whether the threads of the program and of its libraries start with the sealed keys closed. */
+/* Whether the threads of an executable and of its libraries start with the sealed keys closed. */
 HIDDEN bool sdrad_threads_start_sealed(void)
 {
     posix_create *volatile linked = pthread_create;

@@ -5,8 +5,8 @@
 
 #![no_std]
 
-use core::ffi::{c_int, c_void};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::sync::atomic::AtomicBool;
 
 /// Fails the build unless each field of a struct lies at the offset that [`layout`] gives.
 macro_rules! assert_offsets {
@@ -16,6 +16,7 @@ macro_rules! assert_offsets {
 }
 
 mod arch;
+mod peers;
 mod tools;
 
 /// The offsets and constants that Rust, C and assembly share, generated from `csrc/layout.h`.
@@ -28,6 +29,7 @@ pub use layout::{
     SYS_SDRAD_PANIC, SYSCALL_INTERRUPTED, SYSCALL_RESTART, TRAP_INTERRUPTED as INTERRUPTED,
 };
 
+pub use peers::*;
 pub use tools::*;
 
 /// The size of one thread's slot in [`Runtime::stacks`].
@@ -86,6 +88,18 @@ pub struct Instance {
     pub loaders_finaliser: Option<unsafe extern "C" fn()>,
     /// What ends a call whose panic has unwound.
     pub unwound: usize,
+    /// If a shared library takes the place of the executable: its path, as a C string.
+    pub library_path: usize,
+}
+
+/// A function that stands in for libc's.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Interposer {
+    /// libc's name for it, as a C string.
+    pub name: *const c_char,
+    /// Its address.
+    pub function: usize,
 }
 
 /// glibc's restartable-sequences area for the calling thread.
@@ -105,6 +119,7 @@ assert_offsets!(Instance {
     finalise: INSTANCE_FINALISE,
     loaders_finaliser: INSTANCE_LOADERS_FINALISER,
     unwound: INSTANCE_UNWOUND,
+    library_path: INSTANCE_LIBRARY_PATH,
 });
 const _: () = assert!(size_of::<Instance>() == layout::INSTANCE_SIZE);
 
@@ -129,13 +144,18 @@ unsafe extern "C" {
     pub safe fn sdrad_take_ended_waits() -> u8;
 
     /// The signals for which the host has a handler, except the runtime's and glibc's signals.
-    pub safe static sdrad_handled_signals: AtomicU64;
-    /// Puts the signal entry in front of every installed handler.
-    pub fn sdrad_actions_adopt_all();
+    pub safe fn sdrad_handled_signals() -> u64;
+    /// Puts the signal entry in front of every installed handler. This copy has joined its peers.
+    /// `open_faults` says whether a fault's handler may start with no signal blocked.
+    pub fn sdrad_actions_adopt_all(open_faults: bool);
     /// Takes over the table of signal actions in the child of a `fork`.
     pub fn sdrad_actions_claim();
-    /// Keeps the runtime's signals unblocked on this thread, until null is passed.
-    pub fn sdrad_thread_attach(thread: *const Thread);
+    /// Keeps the runtime's signals unblocked on this thread, while its value for `key` is `thread`.
+    pub fn sdrad_thread_attach(thread: *const Thread, key: c_uint);
+    /// The functions through which the runtime learns of the host's handlers, masks and signal stacks.
+    pub safe static sdrad_signal_interposers: [Interposer; layout::SIGNAL_INTERPOSERS];
+    /// The functions that start a thread with the sealed keys closed.
+    pub safe fn sdrad_thread_interposers() -> &'static [Interposer; layout::THREAD_INTERPOSERS];
     /// The body of a `clone` child. It exits with 0 if `stack` can take a frame.
     pub fn sdrad_probe_signal_stack(stack: *mut c_void) -> c_int;
     /// Finds the calling thread's [`RseqArea`].
@@ -151,7 +171,7 @@ unsafe extern "C" {
     /// Where a thread that got `SIGILL` at `ip` continues, or 0.
     pub fn sdrad_redirect(ip: usize) -> usize;
 
-    /// Whether every object reaches the `pthread_create` that closes the sealed keys.
+    /// In an executable: whether every object reaches the `pthread_create` that closes the sealed keys.
     pub safe fn sdrad_threads_start_sealed() -> bool;
 
     /// The CPUs that the process had before any constructor ran, or none if the kernel did not tell.

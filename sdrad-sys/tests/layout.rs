@@ -2,8 +2,11 @@
 
 const HEADERS: [&str; 2] =
     [include_str!("../csrc/layout.h"), include_str!("../csrc/arch/x86_64/layout.h")];
-const C: [&str; 2] =
-    [include_str!("../csrc/arch/x86_64/checks.c"), include_str!("../csrc/arch/x86_64/child.c")];
+const C: [&str; 3] = [
+    include_str!("../csrc/arch/x86_64/checks.c"),
+    include_str!("../csrc/arch/x86_64/child.c"),
+    include_str!("../csrc/peers.c"),
+];
 const RUST: [&str; 3] = [
     include_str!("../src/lib.rs"),
     include_str!("../src/arch/x86_64/mod.rs"),
@@ -41,7 +44,7 @@ fn every_offset_is_asserted_against_its_structs() {
             "{name} in C"
         );
         assert!(
-            in_rust || is_register || has_prefix(name, &["XSAVE_", "CONTROL_"]),
+            in_rust || is_register || has_prefix(name, &["XSAVE_", "CONTROL_", "PEER_"]),
             "{name} in Rust"
         );
     }

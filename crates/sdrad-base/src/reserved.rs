@@ -2,20 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use crate::error::Place;
-use crate::os::{ForkLock, Rank};
+use crate::os::{self, ForkLock, Rank};
 
 /// From the start of each range to its end, and what an error calls it.
-static RANGES: ForkLock<BTreeMap<usize, (usize, Place)>> =
-    ForkLock::new(Rank::ReservedRanges, BTreeMap::new());
+static RANGES: Mutex<BTreeMap<usize, (usize, Place)>> = Mutex::new(BTreeMap::new());
+/// Held around each use of `RANGES`, this copy's or a peer's. A `fork` takes the peers' locks in
+/// any order, so no peer may wait for this one.
+static IN_USE: ForkLock<()> = ForkLock::new(Rank::ReservedRanges, ());
 
 pub fn add(range: &Range<usize>, place: Place) {
-    RANGES.lock().insert(range.start, (range.end, place));
+    let _in_use = IN_USE.lock();
+    os::lock(&RANGES).insert(range.start, (range.end, place));
 }
 
 pub fn remove(range: &Range<usize>) {
-    RANGES.lock().remove(&range.start);
+    let _in_use = IN_USE.lock();
+    os::lock(&RANGES).remove(&range.start);
 }
 
 /// Whether `range` overlaps a reserved range.
@@ -24,6 +29,17 @@ pub fn touches(range: &Range<usize>) -> bool {
 }
 
 pub fn place_of(range: &Range<usize>) -> Option<Place> {
-    let (end, place) = *RANGES.lock().range(..range.end).next_back()?.1;
+    let _in_use = IN_USE.lock();
+    let peers = || sdrad_sys::sdrad_peers_guard(range.start, range.end);
+    own_place_of(range).or_else(|| peers().then_some(Place::OtherDomain))
+}
+
+/// Answers another copy of the crate in this process.
+pub extern "C" fn answer_peer(start: usize, end: usize) -> bool {
+    own_place_of(&(start..end)).is_some()
+}
+
+fn own_place_of(range: &Range<usize>) -> Option<Place> {
+    let (end, place) = *os::lock(&RANGES).range(..range.end).next_back()?.1;
     (end > range.start).then_some(place)
 }

@@ -194,11 +194,3 @@ pub fn signal_frames_ignore_keys(closed_key: Key) -> Result<bool, Error> {
     };
     probed.err().and_then(shortage).map_or(Ok(status == 0), Err)
 }
-
-/// Whether shared libraries reach the runtime's `sigaction`, and not libc's.
-pub fn libraries_see_interposers() -> bool {
-    // SAFETY: the name is a C string.
-    let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"sigaction".as_ptr()) };
-    // A static program has no table to look in.
-    found.is_null() || found.addr() == (libc::sigaction as *const ()).addr()
-}

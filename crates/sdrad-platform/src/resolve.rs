@@ -28,6 +28,7 @@ enum Reason {
     Asked,
     Variable,
     Policy,
+    Peer,
     Machine(&'static Runtime),
 }
 
@@ -45,6 +46,7 @@ impl Selection {
             Reason::Asked => "the program asked for it".into(),
             Reason::Variable => format!("{VARIABLE} asks for it"),
             Reason::Policy => "its policy allows devices or io_uring".into(),
+            Reason::Peer => SHARED_KEYS.into(),
             Reason::Machine(Runtime { keys: Ok(_), .. }) => {
                 "this machine has protection keys".into()
             }
@@ -54,6 +56,8 @@ impl Selection {
 }
 
 const VARIABLE: &str = "SDRAD_BACKEND";
+const SHARED_KEYS: &str =
+    "the domain is hardened, and another copy of sdrad uses keys in this process";
 
 fn from_environment() -> Result<Backend, Error> {
     static VALUE: OnceLock<Result<Backend, OsString>> = OnceLock::new();
@@ -109,6 +113,16 @@ pub fn resolve(mode: Mode, needs: Needs) -> Result<Selection, Error> {
     let platform: &'static dyn Platform = match asked {
         Backend::Process => &Process,
         Backend::Auto if needs.reaches_kernel || runtime.keys.is_err() && !mode.private => &Process,
+        _ if mode.hardened && runtime.keys.is_ok() && !sdrad_sys::sdrad_peers_allow_hardening() => {
+            if asked != Backend::Auto || mode.private {
+                return Err(unsupported(
+                    SHARED_KEYS,
+                    "hardening would rewrite that copy's gate; use `Backend::Process`, or one copy",
+                ));
+            }
+            reason = Reason::Peer;
+            &Process
+        }
         _ if runtime.keys()?.gate().is_none() && !reads_host => {
             return Err(keys::taken(
                 "`HostAccess::None` needs one more; free one, or use `Backend::Process`",

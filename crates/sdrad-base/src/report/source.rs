@@ -49,7 +49,7 @@ impl Source {
                 return executable;
             }
             Some(file) => Source::at(&object.path).filter(|found| found.version.file == file)?,
-            None if object.range.contains(&(Source::of as *const ()).addr()) => return executable,
+            None if std::env::current_exe().is_ok_and(|it| it == object.path) => return executable,
             None => Source::of_host_library(object)?,
         };
         // An inode can be written in place, or go to a new file once it is unmapped.

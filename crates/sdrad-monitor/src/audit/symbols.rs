@@ -5,7 +5,6 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::{ptr, slice};
 
@@ -100,7 +99,7 @@ fn with_symbols<T>(
     program: &Program,
     read: impl FnOnce(&[Symbol], &StringTable) -> T,
 ) -> Option<T> {
-    let file = File::from(program.open(Path::new(""), false)?.ok()?);
+    let file = File::from(program.open(&program.executable.name, false)?.ok()?);
     let (symbols, names) = Elf::open(Source::File(&file)).ok()?.symbol_table(".symtab")?;
     Some(read(&symbols, &names))
 }

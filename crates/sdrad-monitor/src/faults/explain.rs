@@ -9,15 +9,22 @@ use sdrad_base::os::{self, objects};
 use sdrad_base::{Access, Error, ErrorKind, Place, reserved};
 use sdrad_platform::{Cause, Fault};
 
-use crate::data;
 use crate::instance::Instance;
 use crate::task::Task;
 use crate::vm::{Refusal, Region};
+use crate::{data, loader};
 
 const NEAR_NULL: usize = 64 << 10;
 
 pub fn fault(task: &Task, &Fault { signal, address, access, cause, .. }: &Fault) -> Error {
     match (signal, access) {
+        (SIGSEGV, Some(_)) if let Some(name) = loader::host_symbol_at(&task.instance, address) => {
+            let what = format!("domain used `{}`, which only its host has", name.to_string_lossy());
+            Error::new(ErrorKind::Unsupported, what).help(
+                "a domain has this library and those that it needs, but not the program that loaded \
+                 it; use that before the call, after it, or in a callback",
+            )
+        }
         (SIGSEGV, Some(_)) if is_stack_overflow(task, address) => {
             Error::new(ErrorKind::StackOverflow, "domain overflowed its stack")
                 .at(address, Place::Domain)

@@ -1,5 +1,6 @@
 //! Host: loads the program into an instance, as the kernel loads a program.
 
+mod library;
 mod start_up;
 
 use std::ffi::c_int;
@@ -17,6 +18,7 @@ use sdrad_platform::{Arena, MemoryGuard, Source, Space, arch};
 
 use crate::instance::{Instance, Shape};
 use crate::vm::{Library, Memory, Refusal};
+pub use library::host_symbol_at;
 pub use start_up::StartUp;
 
 /// Room for the frames of `main`, which stay below the arguments.
@@ -74,7 +76,8 @@ pub fn load(
         memory.open_mailbox()?;
         memory.map(stack, WRITABLE, None)?;
         map_image(memory, &program.executable, &executable, base)?;
-        memory.start_heap(base + program.executable.range.len() + GAP);
+        let appendix = library::append(memory, program, base)?;
+        memory.start_heap(appendix.end + GAP);
         let (mut first, mut interpreter_base) = (entry, 0);
         if let Some((image, file)) = program.interpreter.as_ref().zip(interpreter.as_ref()) {
             interpreter_base = memory.find_room(image.range.len())?.start;
@@ -96,13 +99,15 @@ pub fn load(
             (offset_of!(sdrad_sys::Instance, end), instance.arena().buffers.end),
             (offset_of!(sdrad_sys::Instance, mailbox), instance.arena().mailbox().start),
             (offset_of!(sdrad_sys::Instance, inbox), instance.arena().inbox.start),
+            (offset_of!(sdrad_sys::Instance, library_path), appendix.path),
         ] {
             memory.write(facts(instance) + offset, &value.to_ne_bytes())?;
         }
 
         let sp = (stack.end - start_up.size()) & !(arch::STACK_ALIGNMENT - 1);
-        let placed: [(u64, usize); 3] = [
-            (libc::AT_PHDR, relocate(os::auxiliary(libc::AT_PHDR))),
+        let placed: [(u64, usize); 4] = [
+            (libc::AT_PHDR, appendix.headers.start),
+            (libc::AT_PHNUM, appendix.headers.len() / size_of::<libc::Elf64_Phdr>()),
             (libc::AT_BASE, interpreter_base),
             (libc::AT_ENTRY, entry),
         ];

@@ -9,14 +9,13 @@ use sdrad_platform::program::Program;
 const AT_MINSIGSTKSZ: u64 = 51;
 
 /// The entries of the auxiliary vector that an instance gets unchanged from the host.
-const INHERITED: [u64; 12] = [
+const INHERITED: [u64; 11] = [
     AT_MINSIGSTKSZ,
     libc::AT_HWCAP,
     libc::AT_HWCAP2,
     libc::AT_PAGESZ,
     libc::AT_CLKTCK,
     libc::AT_PHENT,
-    libc::AT_PHNUM,
     libc::AT_UID,
     libc::AT_EUID,
     libc::AT_GID,
@@ -37,8 +36,8 @@ pub struct StartUp {
 }
 
 impl StartUp {
-    /// The count, two terminators, and the auxiliary vector with our eight entries.
-    const FIXED_WORDS: usize = 3 + 2 * (INHERITED.len() + 8);
+    /// The count, two terminators, and the auxiliary vector with our nine entries.
+    const FIXED_WORDS: usize = 3 + 2 * (INHERITED.len() + 9);
 
     pub fn new(program: &Program, reads_host: bool, variables: Vec<Vec<u8>>) -> StartUp {
         let mut arguments: Vec<Vec<u8>> = std::env::args_os().map(OsStringExt::into_vec).collect();
@@ -64,7 +63,7 @@ impl StartUp {
     }
 
     /// The bytes that belong at `sp`.
-    pub(super) fn lay_out(&self, sp: usize, placed: &[(u64, usize); 3]) -> Vec<u8> {
+    pub(super) fn lay_out(&self, sp: usize, placed: &[(u64, usize); 4]) -> Vec<u8> {
         let data_start = sp + self.table_size();
         let mut data: Vec<u8> = [&self.random[..], PLATFORM].concat();
         let mut table = vec![self.arguments.len()];

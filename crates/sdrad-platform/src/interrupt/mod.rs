@@ -272,5 +272,5 @@ pub(crate) fn barrier() {
 /// The signals for which the host has a handler, except the runtime's and glibc's.
 #[inline]
 pub fn signals_of_host() -> u64 {
-    sdrad_sys::sdrad_handled_signals.load(Relaxed)
+    sdrad_sys::sdrad_handled_signals()
 }

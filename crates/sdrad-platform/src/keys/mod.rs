@@ -84,6 +84,11 @@ impl Keys {
         let gate = OwnedKey::allocate().ok();
         let wanted = SHARE - 2 - usize::from(signal.is_some());
         domain.extend((1..wanted).map_while(|_| OwnedKey::allocate().ok()));
+        if !sdrad_sys::sdrad_peers_add_gate() {
+            let what = "another copy of sdrad in this process has hardened domains behind keys";
+            return Err(Error::new(ErrorKind::Unsupported, what)
+                .help("that rewrites this copy's gate; use `Backend::Process` in one of the two"));
+        }
         Ok(Keys { cache: KeyCache::new(Rank::DomainKeys, monitor, domain), signal, gate })
     }
 

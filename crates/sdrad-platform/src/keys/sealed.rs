@@ -8,13 +8,14 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Release;
 
-use sdrad_base::os::{self, ForkLock, Rank};
+use sdrad_base::os::{ForkLock, Rank};
 use sdrad_base::{Error, ErrorKind};
 
 use super::cache::KeyCache;
 use super::machine;
 use crate::arch::pkru::Pkru;
 use crate::keys::OwnedKey;
+use crate::program::peers;
 use crate::worker::Worker;
 
 /// The most keys to lease. If allocated before any domain starts, they leave six for ordinary
@@ -35,8 +36,7 @@ pub fn if_started() -> Option<&'static KeyCache> {
 #[cold]
 fn start() -> Result<&'static KeyCache, Error> {
     // These calls take a lock of libc's, under which a `fork` or a constructor may want ours.
-    os::hold_locks_across_fork();
-    let threads_start_sealed = sdrad_sys::sdrad_threads_start_sealed();
+    let threads_start_sealed = peers::watch_threads()?;
     if !threads_start_sealed {
         // That is also the answer when no thread can start.
         Worker::spawn(c"sdrad-start", || {})?.join();
@@ -48,9 +48,8 @@ fn start() -> Result<&'static KeyCache, Error> {
     machine::check_for_pku()?;
     if !threads_start_sealed {
         let what = "new threads would inherit open keys: `pthread_create` is not sdrad's";
-        return Err(Error::new(ErrorKind::Unsupported, what).help(
-            "link sdrad into the executable, and with no other definition, such as a sanitizer's",
-        ));
+        return Err(Error::new(ErrorKind::Unsupported, what)
+            .help("link no other definition of it, such as a sanitizer's"));
     }
     const HELP: &str = "secrets and private domains need two; make the first before other users";
     let parked = OwnedKey::require(HELP)?;
@@ -58,6 +57,7 @@ fn start() -> Result<&'static KeyCache, Error> {
     lent.extend((1..MAX_KEYS).map_while(|_| OwnedKey::allocate().ok()));
     let cache = KeyCache::new(Rank::SealedKeys, parked, lent);
     sdrad_sys::sdrad_sealed_keys.store(cache.bits(), Release);
+    sdrad_sys::sdrad_peers_seal(cache.bits());
     Ok(CACHE.get_or_init(|| cache))
 }
 

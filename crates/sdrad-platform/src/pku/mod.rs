@@ -17,8 +17,9 @@ use crate::code::host;
 use crate::keys::cache::KeyCache;
 use crate::keys::{Keys, sealed};
 use crate::pku::space::KeySpace;
+use crate::program::peers;
+use crate::runtime;
 use crate::seam::{AddressSpace, Isolation, Parts, Platform, Strength};
-use crate::{machine, runtime};
 
 pub struct Pku;
 
@@ -43,7 +44,7 @@ impl Platform for Pku {
         if keys.is_short() {
             weaknesses.push(Weakness::FewKeys { keys: size });
         }
-        if !machine::libraries_see_interposers() {
+        if !peers::see_all_handlers() {
             weaknesses.push(Weakness::UnseenSignalHandlers);
         }
         if isolation.code.is_hardened() {

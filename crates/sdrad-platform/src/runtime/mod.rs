@@ -14,7 +14,7 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::keys::Keys;
 use crate::machine;
-use crate::program::Program;
+use crate::program::{Program, peers};
 use slots::Slots;
 
 pub struct Runtime {
@@ -77,6 +77,7 @@ fn start_once() -> Result<&'static Runtime, Error> {
 fn start() -> Result<&'static Runtime, Error> {
     machine::check()?;
     let program = Program::inspect()?;
+    peers::watch_signals()?;
     machine::install_glibc_handlers()?;
     let keys = Keys::allocate()?;
     let slots = Slots::publish(keys.as_ref().ok(), thread::retire)?;

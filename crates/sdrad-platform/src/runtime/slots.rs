@@ -101,11 +101,10 @@ impl Slots {
                 gate_page_bit: gate_page_key.map_or(0, read_bit),
                 proof: false,
                 cache_kinds: std::array::from_fn(cache_kind),
-                open_faults: keys.is_some_and(Keys::guard_signal_stacks),
             });
             let keep_mask = AtomicU32::from_ptr(&raw mut sdrad_sys::sdrad_runtime.keep_mask);
             keep_mask.store(keys.map_or(!0, Keys::keep_mask), SeqCst);
-            sdrad_sys::sdrad_actions_adopt_all();
+            sdrad_sys::sdrad_actions_adopt_all(keys.is_some_and(Keys::guard_signal_stacks));
             reserved::add(&stacks, Place::OtherDomain);
             let blocks = std::slice::from_raw_parts(threads, count);
             Ok(Slots {

@@ -23,6 +23,8 @@ use crate::machine;
 /// See `signal.c` in `sdrad-sys`. It costs a system call at each trap, so only hardened threads
 /// have it.
 const SS_AUTODISARM: c_int = sdrad_sys::layout::LINUX_SS_AUTODISARM as c_int;
+const NO_STACK: libc::stack_t =
+    libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
@@ -140,6 +142,7 @@ pub(crate) fn show_idle() {
     fn show(runtime: &Runtime) {
         SHOWN_IDLE.set(true);
         if CURRENT.get().is_none() {
+            displace_peers();
             // SAFETY: a thread that is not armed may have any block, as a new one has its parent's.
             let _ = unsafe { set_gate_state(runtime.slots.idle()) };
         }
@@ -149,6 +152,13 @@ pub(crate) fn show_idle() {
     {
         show(runtime);
     }
+}
+
+/// Call this before a change to the thread that another copy of the crate may have armed.
+fn displace_peers() {
+    let mut stack = NO_STACK;
+    // SAFETY: the peers read and write only that record.
+    unsafe { sdrad_sys::sdrad_peers_disarm(ptr::from_mut(&mut stack).cast()) };
 }
 
 #[cold]
@@ -178,6 +188,7 @@ fn arm() -> Result<Armed, Error> {
     // are never unmapped. The gate state is set before the code that reads it.
     unsafe {
         libc::pthread_setspecific(slots.exit_hook, ptr::from_ref(thread).cast());
+        sdrad_sys::sdrad_thread_attach(thread, slots.exit_hook);
         adopt_gate_state(thread).map_err(|errno| machine::kernel_lacks(SET_UP_CALL, errno))?;
         thread.tid.store(os::tid(), Relaxed);
         sdrad_sys::sdrad_open_keys();
@@ -187,7 +198,6 @@ fn arm() -> Result<Armed, Error> {
             .patched_call
             .store((sdrad_sys::sdrad_gate_patched_call as *const ()).addr(), Relaxed);
         gate_page.raw_call.store((sdrad_sys::sdrad_gate_raw_call as *const ()).addr(), Relaxed);
-        sdrad_sys::sdrad_thread_attach(thread);
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         if runtime.keys.is_ok() {
             dispatch_by(os::address_of(&thread.selector))?;
@@ -240,12 +250,11 @@ pub(super) extern "C" fn retire(_: *mut c_void) {
     let (Some(thread), Some(runtime)) = (CURRENT.take(), super::RUNTIME.get()) else {
         return;
     };
-    let disable: libc::stack_t =
-        libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    let disable = NO_STACK;
+    displace_peers();
     thread.armed.store(0, Relaxed);
     // SAFETY: each call only ends this thread's use of its slot.
     let released: Result<usize, Errno> = unsafe {
-        sdrad_sys::sdrad_thread_attach(ptr::null());
         os::syscall(libc::SYS_prctl, &[os::PR_SET_SYSCALL_USER_DISPATCH as usize])
             .or_else(|errno| runtime.keys.as_ref().map_or(Ok(0), |_| Err(errno)))
             .and_then(|_| os::syscall(libc::SYS_sigaltstack, &[os::address_of(&disable)]))

@@ -48,9 +48,9 @@ pub struct Serde<T>(pub T);
 /// ```
 /// use sdrad::{Domain, WholeSerde};
 ///
-/// let mut document = WholeSerde(serde_json::json!({ "seen": false }));
-/// Domain::new().call_mut(&mut document, |it| it["seen"] = true.into())?;
-/// assert_eq!(document["seen"], true);
+/// let mut words = WholeSerde(vec![String::from("sent")]);
+/// Domain::new().call_mut(&mut words, |it| it.push("added".into()))?;
+/// assert_eq!(words.0, ["sent", "added"]);
 /// # Ok::<(), sdrad::Error>(())
 /// ```
 ///

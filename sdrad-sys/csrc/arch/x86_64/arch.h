@@ -29,6 +29,7 @@ struct sdrad_thread {
     uintptr_t host_sp;
     uintptr_t host_fs;
     struct sdrad_context *context;
+    struct sdrad_locals *locals;
 } __attribute__((aligned(1 << THREAD_SHIFT)));
 
 struct sdrad_gate_page {
@@ -49,12 +50,10 @@ struct sdrad_runtime {
     uint32_t keep_mask;
     uint32_t pkru_offset;
     uint32_t gate_page_bit;
-    bool open_faults;
     bool proof;
     uint8_t cache_kinds[CACHE_NUMBERS];
 };
 
-HIDDEN extern uint32_t sdrad_sealed_keys;
 HIDDEN void sdrad_open_keys(void);
 HIDDEN void sdrad_set_pkru(uint32_t pkru);
 
@@ -67,6 +66,12 @@ static inline long raw_syscall(long number, long a, long b, long c, long d)
                      : "D"(a), "S"(b), "d"(c), "r"(r10)
                      : "rcx", "r11", "memory");
     return number;
+}
+
+/* Makes the gate use `thread`, as arming does. */
+static inline void set_gate_state(struct sdrad_thread *thread)
+{
+    raw_syscall(SYS_arch_prctl, 0x1001 /* ARCH_SET_GS */, (long)thread, 0, 0);
 }
 
 /* Unlike memcpy, it needs no libc, and leaves none of the bytes in a register. */
@@ -85,10 +90,10 @@ static inline uint32_t read_pkru(void)
 /* The lower of each key's two bits in PKRU. */
 #define ACCESS_DISABLED 0x55555555u
 
-/* Returns the PKRU bits that it has set, for reopen_sealed_keys. */
-static inline uint32_t close_sealed_keys(void)
+/* Returns the PKRU bits that it has set, for reopen_keys. */
+static inline uint32_t close_keys(uint32_t keys)
 {
-    uint32_t sealed = __atomic_load_n(&sdrad_sealed_keys, __ATOMIC_RELAXED) & ACCESS_DISABLED;
+    uint32_t sealed = keys & ACCESS_DISABLED;
     /* Until there are such keys, the CPU may have no PKRU. */
     uint32_t open = sealed ? sealed & ~read_pkru() : 0;
     if (open)
@@ -96,7 +101,7 @@ static inline uint32_t close_sealed_keys(void)
     return open;
 }
 
-static inline void reopen_sealed_keys(uint32_t bits)
+static inline void reopen_keys(uint32_t bits)
 {
     if (bits)
         sdrad_set_pkru(read_pkru() & ~bits);

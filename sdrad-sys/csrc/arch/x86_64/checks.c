@@ -15,6 +15,7 @@ AT(sdrad_thread, tid, THREAD_TID);
 AT(sdrad_thread, host_sp, THREAD_HOST_SP);
 AT(sdrad_thread, host_fs, THREAD_HOST_FS);
 AT(sdrad_thread, context, THREAD_CONTEXT);
+AT(sdrad_thread, locals, THREAD_LOCALS);
 SAME(sizeof(struct sdrad_thread), 1 << THREAD_SHIFT);
 
 AT(sdrad_gate_page, selector, GATE_PAGE_SELECTOR);
@@ -64,7 +65,6 @@ AT(sdrad_runtime, stacks_size, RUNTIME_STACKS_SIZE);
 AT(sdrad_runtime, keep_mask, RUNTIME_KEEP_MASK);
 AT(sdrad_runtime, pkru_offset, RUNTIME_PKRU_OFFSET);
 AT(sdrad_runtime, gate_page_bit, RUNTIME_GATE_PAGE_BIT);
-AT(sdrad_runtime, open_faults, RUNTIME_OPEN_FAULTS);
 AT(sdrad_runtime, proof, RUNTIME_PROOF);
 AT(sdrad_runtime, cache_kinds, RUNTIME_CACHE_KINDS);
 SAME(sizeof(struct sdrad_runtime), RUNTIME_SIZE);

@@ -11,6 +11,7 @@
 #define THREAD_HOST_SP 8
 #define THREAD_HOST_FS 16
 #define THREAD_CONTEXT 24
+#define THREAD_LOCALS 32
 #define THREAD_SHIFT 7
 
 /*
@@ -85,9 +86,8 @@
 #define RUNTIME_KEEP_MASK 24
 #define RUNTIME_PKRU_OFFSET 28
 #define RUNTIME_GATE_PAGE_BIT 32
-#define RUNTIME_OPEN_FAULTS 36
-#define RUNTIME_PROOF 37
-#define RUNTIME_CACHE_KINDS 38
+#define RUNTIME_PROOF 36
+#define RUNTIME_CACHE_KINDS 37
 #define RUNTIME_SIZE 104
 
 /* `Runtime::keep_mask` in a process that has no protection keys. */

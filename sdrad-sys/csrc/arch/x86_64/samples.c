@@ -29,26 +29,23 @@ HIDDEN void sdrad_domain_call(const struct frame *, size_t, builder *);
 HIDDEN void sdrad_sample_signal(int, siginfo_t *, ucontext_t *, uintptr_t handler);
 HIDDEN extern const char sdrad_domain_called[], sdrad_unnamed_domain_code[];
 
-/* The signal that this thread owes the handler, unless `si_signo` is 0. */
-static __thread siginfo_t owed;
-
 /* Returns whether the monitor will run the handler for this signal, which has stopped a domain. */
-bool sdrad_sample_defer(int signal, const siginfo_t *info)
+bool sdrad_sample_defer(struct sdrad_thread *thread, int signal, const siginfo_t *info)
 {
-    if (signal != SIGPROF || !(sdrad_handled_signals & BIT(SIGPROF)))
+    if (signal != SIGPROF || !(common()->handled_signals & BIT(SIGPROF)))
         return false;
-    owed = *info;
+    locals_of(thread)->owed_sample = *info;
     return true;
 }
 
 HIDDEN void sdrad_sample_request(void)
 {
-    owed = (siginfo_t){.si_signo = SIGPROF, .si_code = SI_KERNEL};
+    sdrad_locals.owed_sample = (siginfo_t){.si_signo = SIGPROF, .si_code = SI_KERNEL};
 }
 
 HIDDEN bool sdrad_sample_is_due(void)
 {
-    return owed.si_signo != 0;
+    return sdrad_locals.owed_sample.si_signo != 0;
 }
 
 /* The runtime's threads block all signals, so the kernel would charge another for their time. */
@@ -73,9 +70,9 @@ static bool fits(struct frame frame, bool is_innermost, size_t room)
 static void run_handler(ucontext_t *uc)
 {
     uint64_t mask = swap_mask(~UINT64_C(0));
-    siginfo_t info = owed;
+    siginfo_t info = sdrad_locals.owed_sample;
     struct action action = sdrad_action_get(SIGPROF);
-    owed.si_signo = 0;
+    sdrad_locals.owed_sample.si_signo = 0;
     if (is_function(action.handler) && !(mask & BIT(SIGPROF))) {
         if (action.flags & SA_RESETHAND)
             sdrad_action_swap(SIGPROF, &(struct action){0}, NULL);

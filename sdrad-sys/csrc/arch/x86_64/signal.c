@@ -19,25 +19,21 @@
 #include <string.h>
 
 struct sdrad_runtime sdrad_runtime;
-uint32_t sdrad_sealed_keys;
-HIDDEN uint32_t sdrad_view_key;
+HIDDEN uint32_t sdrad_sealed_keys, sdrad_view_key;
 
 HIDDEN extern const char sdrad_gate_entering[],
     sdrad_gate_entering_end[], sdrad_gate_entering_attention[], sdrad_gate_exit_end[],
     sdrad_gate_resuming[], sdrad_gate_resuming_end[], sdrad_gate_attention[], sdrad_syscall_begin[],
     sdrad_syscall_end[], sdrad_syscall_cancel[], sdrad_gate_calling[],
     sdrad_gate_calling_switched[], sdrad_gate_calling_end[], sdrad_copy[], sdrad_copy_failed[],
-    sdrad_signal_noted[], sdrad_gate_cached[], sdrad_gate_cached_end[], sdrad_gate_cached_cancel[],
+    sdrad_gate_cached[], sdrad_gate_cached_end[], sdrad_gate_cached_cancel[],
     sdrad_gate_exit[], sdrad_signal_leave_end[];
 HIDDEN _Noreturn void sdrad_signal_leave(void);
 
-/* The kinds of wait that the host's handlers on this thread would have ended, as WAITED_ bits. */
-static __thread volatile uint8_t handlers_run;
-
 HIDDEN uint8_t sdrad_take_ended_waits(void)
 {
-    uint8_t kinds = handlers_run;
-    handlers_run = 0;
+    uint8_t kinds = sdrad_locals.handlers_run;
+    sdrad_locals.handlers_run = 0;
     return kinds;
 }
 
@@ -132,7 +128,8 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
     struct sdrad_thread *thread = how.thread;
     if (is_function(action.handler)) {
         if (thread)
-            handlers_run |= action.flags & SA_RESTART ? WAITED_FAILS : WAITED_FAILS | WAITED_RESTARTS;
+            locals_of(thread)->handlers_run |=
+                action.flags & SA_RESTART ? WAITED_FAILS : WAITED_FAILS | WAITED_RESTARTS;
         if (action.flags & SA_RESETHAND)
             sdrad_action_swap(signal, &(struct action){0}, NULL);
         /* The handler may jump out and leave its mask behind. */
@@ -148,7 +145,7 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
         bool disarmed = thread && (stack.ss_flags & LINUX_SS_AUTODISARM);
         if (disarmed)
             set_signal_stack(&(stack_t){.ss_sp = stack.ss_sp, .ss_size = stack.ss_size});
-        uint64_t mask = sdrad_redirects_exist() ? action.mask & ~BIT(SIGILL) : action.mask;
+        uint64_t mask = common()->has_redirects ? action.mask & ~BIT(SIGILL) : action.mask;
         swap_mask(interrupted_mask(uc) | mask | (action.flags & SA_NODEFER ? 0 : BIT(signal)));
         ((void (*)(int, siginfo_t *, void *))action.handler)(signal, info, uc);
         if (disarmed || before.stopping)
@@ -158,6 +155,13 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
         /* If the handler forked, the child's block is blank and must stay so. */
         if (thread && thread->tid) {
             /* A handler must not call a domain. In case it has, restore the gate's state. */
+            if (locals_of(thread)->is_displaced && before.armed) {
+                /* It was a peer's. The gate then stops at once, and the thread is armed again. */
+                sdrad_peers_disarm(&stack);
+                set_gate_state(thread);
+                before.armed = 0;
+                thread->attention = 1;
+            }
             sdrad_open_keys();
             *gate_page_of(thread) = gate_page;
             thread->host_sp = before.host_sp;
@@ -195,7 +199,8 @@ static uintptr_t stack_for(int signal, const ucontext_t *uc, struct delivery how
     }
     if (is_runtimes_stack(sp))
         return 0;
-    base = (uintptr_t)sdrad_hosts_stack.ss_sp, size = sdrad_hosts_stack.ss_size;
+    const stack_t *hosts = &locals_of(how.thread)->hosts_stack;
+    base = (uintptr_t)hosts->ss_sp, size = hosts->ss_size;
     if ((action.flags & SA_ONSTACK) && size && sp - base > size)
         return size > (1 << STACK_SHIFT) / 2 ? base + size : 0;
     return sp - RED_ZONE;
@@ -267,7 +272,10 @@ static void save_registers(struct sdrad_context *context, const ucontext_t *uc, 
  */
 static bool is_starting_handler(const ucontext_t *uc)
 {
-    return within(uc, sdrad_signal_entry, sdrad_signal_noted) && (*interrupted_pkru(uc) & 3) == 0;
+    FOR_EACH_PEER(peer)
+        if (within(uc, peer->entry, peer->entry_noted))
+            return (*interrupted_pkru(uc) & 3) == 0;
+    return false;
 }
 
 static void save_domain(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_context *context,
@@ -322,7 +330,7 @@ static bool is_hosts(int signal, const siginfo_t *info)
 
 static void run_if_hosts(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_thread *thread)
 {
-    if (is_hosts(signal, info) && !sdrad_sample_defer(signal, info)) {
+    if (is_hosts(signal, info) && !sdrad_sample_defer(thread, signal, info)) {
         swap_mask(~UINT64_C(0));
         sdrad_signal_run_host(signal, info, uc, (struct delivery){thread, thread->host_fs});
         swap_mask(~UINT64_C(0));
@@ -353,7 +361,7 @@ static void save(int signal, siginfo_t *info, ucontext_t *uc, struct sdrad_threa
 static void leave_domain(int signal, siginfo_t *info, ucontext_t *uc, struct delivery how)
 {
     run_if_hosts(signal, info, uc, how.thread);
-    bool blocked = !(sdrad_runtime.open_faults && is_fault(signal, info));
+    bool blocked = !(common()->open_faults && is_fault(signal, info));
     uint64_t mask = interrupted_mask(uc) & ~OWN_SIGNALS;
     bool disarmed = uc->uc_stack.ss_flags & LINUX_SS_AUTODISARM;
     /* After the last call of each branch, the next signal may overwrite this stack. */
@@ -379,11 +387,36 @@ static void stop_domain(int signal, siginfo_t *info, ucontext_t *uc, struct deli
     go_on(signal, info, uc, how, top, leave_domain);
 }
 
+bool sdrad_signal_rescue(int signal, siginfo_t *info, ucontext_t *uc)
+{
+    uintptr_t moved = signal == SIGILL ? sdrad_redirect(uc->uc_mcontext.gregs[REG_RIP]) : 0;
+    if (moved) {
+        jump(uc, (const void *)moved);
+    } else if (within(uc, sdrad_copy, sdrad_copy_failed)) {
+        jump(uc, sdrad_copy_failed);
+    } else if (signal == SIGSEGV && info->si_code == SEGV_PKUERR && sdrad_view_key &&
+               info->si_pkey == sdrad_view_key && !(*interrupted_pkru(uc) & 3)) {
+        /* A view of a data domain has been sent to a thread that is older than the keys. */
+        *interrupted_pkru(uc) &= ~(UINT32_C(3) << 2 * sdrad_view_key);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool is_rescued(int signal, siginfo_t *info, ucontext_t *uc)
+{
+    FOR_EACH_PEER(peer)
+        if (peer->rescue(signal, info, uc))
+            return true;
+    return false;
+}
+
 HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
                                   struct sdrad_thread *thread, bool in_domain)
 {
     struct delivery how = {thread, 0};
-    if (!in_domain && sdrad_runtime.open_faults && (BIT(signal) & FAULT_SIGNALS))
+    if (!in_domain && common()->open_faults && (BIT(signal) & FAULT_SIGNALS))
         swap_mask(~UINT64_C(0));
     if (thread) {
         how.fs = read_fs();
@@ -397,19 +430,9 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
     }
 
     /* A profiler would unwind from a fault that is being saved into the domain's own stack. */
-    bool ours =
-        is_kick(signal, info) || (thread && thread->stopping && sdrad_sample_defer(signal, info));
-    uintptr_t moved = signal == SIGILL ? sdrad_redirect(uc->uc_mcontext.gregs[REG_RIP]) : 0;
-    if (moved && is_fault(signal, info)) {
-        jump(uc, (const void *)moved);
-        ours = true;
-    } else if (is_fault(signal, info) && within(uc, sdrad_copy, sdrad_copy_failed)) {
-        jump(uc, sdrad_copy_failed);
-        ours = true;
-    } else if (signal == SIGSEGV && info->si_code == SEGV_PKUERR && sdrad_view_key &&
-               info->si_pkey == sdrad_view_key && !(*interrupted_pkru(uc) & 3)) {
-        /* A view of a data domain has been sent to a thread that is older than the keys. */
-        *interrupted_pkru(uc) &= ~(UINT32_C(3) << 2 * sdrad_view_key);
+    bool ours = is_kick(signal, info) ||
+                (thread && thread->stopping && sdrad_sample_defer(thread, signal, info));
+    if (is_fault(signal, info) && is_rescued(signal, info, uc)) {
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);

@@ -13,8 +13,12 @@ begin sdrad_signal_entry
     mov r10, rsp
     sub r10, [rip + sdrad_runtime + RUNTIME_STACKS]
     cmp r10, [rip + sdrad_runtime + RUNTIME_STACKS_SIZE]
-    jae 2f
-    shr r10, STACK_SHIFT
+    jb 4f
+    mov r10, [rip + sdrad_peer + PEER_NEXT]
+    test r10, r10
+    jz 2f
+    jmp [r10 + PEER_ENTRY]
+4:  shr r10, STACK_SHIFT
     shl r10, THREAD_SHIFT
     add r10, [rip + sdrad_runtime + RUNTIME_THREADS]
 
@@ -57,7 +61,7 @@ label sdrad_site_base
     .cfi_adjust_cfa_offset -8
     jmp sdrad_signal_dispatch
 
-    /* This thread never calls a domain. */
+    /* No copy of the runtime has armed this thread. */
 2:  xor ecx, ecx
     xor r8d, r8d
     jmp sdrad_signal_dispatch

@@ -87,6 +87,7 @@ pub struct Thread {
     /// The thread's own FS base.
     pub host_fs: AtomicUsize,
     _context: AtomicUsize,
+    _locals: AtomicUsize,
 }
 
 assert_offsets!(Thread {
@@ -98,6 +99,7 @@ assert_offsets!(Thread {
     _host_sp: THREAD_HOST_SP,
     host_fs: THREAD_HOST_FS,
     _context: THREAD_CONTEXT,
+    _locals: THREAD_LOCALS,
 });
 const _: () = assert!(size_of::<Thread>() == 1 << layout::THREAD_SHIFT);
 
@@ -162,9 +164,6 @@ pub struct Runtime {
     pub pkru_offset: u32,
     /// The bit of PKRU that denies reading the gate pages, or 0 if they have key 0.
     pub gate_page_bit: u32,
-    /// Whether a fault's handler may start with no signal blocked. That needs a kernel which
-    /// writes signal frames with every key open.
-    pub open_faults: bool,
     /// In key 0. The signal entry stores here after `WRGSBASE`, so a domain that jumps there
     /// faults.
     pub proof: bool,
@@ -180,7 +179,6 @@ assert_offsets!(Runtime {
     keep_mask: RUNTIME_KEEP_MASK,
     pkru_offset: RUNTIME_PKRU_OFFSET,
     gate_page_bit: RUNTIME_GATE_PAGE_BIT,
-    open_faults: RUNTIME_OPEN_FAULTS,
     proof: RUNTIME_PROOF,
     cache_kinds: RUNTIME_CACHE_KINDS,
 });

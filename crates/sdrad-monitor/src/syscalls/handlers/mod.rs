@@ -12,6 +12,7 @@ mod limits;
 mod locks;
 mod mappings;
 pub mod open;
+pub mod origin;
 mod own_proc;
 mod own_stack;
 pub mod pass_through;

@@ -2,6 +2,11 @@
 
 #![allow(unsafe_code)]
 
+mod binding;
+mod dynamic;
+mod library;
+pub(crate) mod peers;
+
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
@@ -19,15 +24,19 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::coverage::{self, Counters};
 use crate::machine::shortage;
+pub use library::HostSymbol;
 
 /// Where an ELF header keeps the entry point.
 const E_ENTRY: usize = 24;
 
-/// An object that the kernel would load: the executable or its interpreter.
+/// An object that the monitor loads as the kernel would: the executable or its interpreter.
 pub struct Image {
     /// The name under which [`Program::open`] finds it.
     pub name: PathBuf,
+    /// Where the loader would say that it is.
+    pub path: PathBuf,
     pub headers: Vec<Elf64_Phdr>,
+    pub headers_at: usize,
     /// The addresses in the host.
     pub range: Range<usize>,
     pub entry: usize,
@@ -45,7 +54,10 @@ pub struct Library {
 }
 
 pub struct Program {
+    /// The object that holds the runtime.
     pub executable: Image,
+    /// Set if that is a shared library: what it takes from its host.
+    pub host_symbols: Option<Vec<HostSymbol>>,
     pub interpreter: Option<Image>,
     /// One for each file that was built for coverage.
     pub coverage: Vec<Counters>,
@@ -60,8 +72,8 @@ fn unsupported(what: &'static str, help: &'static str) -> Error {
 
 pub fn outside_executable() -> Error {
     unsupported(
-        "sdrad, or the code that calls it, is in a shared library",
-        "link it into the executable: a cdylib or dylib cannot use domains",
+        "sdrad and the code that calls it are in different shared objects",
+        "link both into one executable or cdylib",
     )
 }
 
@@ -73,6 +85,19 @@ pub(crate) fn no_maps(error: io::Error) -> Error {
         _ => "let the program read /proc/self, in its sandbox or security profile",
     };
     shortage(error.into()).unwrap_or_else(|| Error::new(ErrorKind::Unsupported, what).help(help))
+}
+
+/// `None` in a static program. The kernel does not tell it to one that was started as `ld.so ./program`.
+fn interpreter_base() -> Option<usize> {
+    // SAFETY: the name is a C string, and `dladdr` only fills in the record.
+    let ask = || unsafe {
+        let (function, mut found) =
+            (libc::dlsym(libc::RTLD_DEFAULT, c"__tls_get_addr".as_ptr()), std::mem::zeroed());
+        (!function.is_null() && libc::dladdr(function, &mut found) != 0)
+            .then(|| found.dli_fbase.addr())
+    };
+    let is_static = cfg!(target_feature = "crt-static");
+    Some(os::auxiliary(libc::AT_BASE)).filter(|it| *it != 0).or_else(|| (!is_static).then(ask)?)
 }
 
 fn steers_loader(variable: &[u8]) -> bool {
@@ -89,7 +114,9 @@ impl Program {
             let mut paths = Vec::new();
             if images.is_empty() {
                 paths.push("/proc/self/exe".into());
-            } else if let Some(mapping) = mappings.iter().find(|m| range.contains(&m.range.start)) {
+            }
+            let mapping = mappings.iter().find(|it| object.has_page(it.range.start));
+            if let Some(mapping) = mapping {
                 let Range { start, end } = mapping.range;
                 paths.push(mapping.path.clone());
                 // Reaches a deleted file too, but only for a privileged process.
@@ -98,7 +125,11 @@ impl Program {
             let entry = head.get(E_ENTRY..).and_then(<[u8]>::first_chunk);
             images.push(Image {
                 name: object.name.to_owned(),
+                path: (mapping.map(|it| &*it.path).filter(|_| object.name.is_relative()))
+                    .unwrap_or(object.name)
+                    .to_owned(),
                 headers: object.headers.to_vec(),
+                headers_at: os::address_of(object.headers),
                 range: range.clone(),
                 entry: entry.map_or(0, |bytes| usize::from_le_bytes(*bytes)),
             });
@@ -112,25 +143,18 @@ impl Program {
             ControlFlow::<()>::Continue(())
         });
 
-        let mut images = images.into_iter();
-        let executable = images
-            .next()
-            .filter(|image| image.range.contains(&(Program::inspect as *const ()).addr()))
-            .ok_or_else(outside_executable)?;
+        let own = (Program::inspect as *const ()).addr();
+        let index = images.iter().rposition(|it| it.range.contains(&own));
+        let executable = images.remove(index.ok_or_else(outside_executable)?);
         if executable.range.start == 0 {
             return Err(unsupported(
                 "the executable is not position-independent",
                 "build it as a PIE: drop `-C relocation-model=static` and `-no-pie`",
             ));
         }
-        let base = os::auxiliary(libc::AT_BASE);
-        let interpreter = images.find(|image| base != 0 && image.range.start == base);
-        if interpreter.is_none() && executable.headers.iter().any(|h| h.p_type == libc::PT_INTERP) {
-            return Err(unsupported(
-                "the program was started through its loader, as in `ld.so ./program`",
-                "run the executable directly",
-            ));
-        }
+        let base = interpreter_base();
+        let interpreter = images.into_iter().find(|image| Some(image.range.start) == base);
+        let host_symbols = library::pin()?.map(|it| library::host_symbols(it, &executable));
         let loader_environment: Option<Vec<Vec<u8>>> = match fs::read("/proc/self/environ") {
             Ok(all) => {
                 let variables = all.split(|&byte| byte == 0);
@@ -142,6 +166,7 @@ impl Program {
         let has_gcov = sdrad_sys::sdrad_has_gcov();
         Ok(Program {
             executable,
+            host_symbols,
             interpreter,
             coverage: libraries.iter().filter_map(|it| it.counters(has_gcov)).collect(),
             libraries: ForkLock::new(Rank::Libraries, libraries),

@@ -1,0 +1,68 @@
+//! Host: the shared library that holds the runtime, and what it takes from its host.
+//!
+//! An instance loads that library in the place of the executable, so the host's own code is not there.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_void};
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::NonNull;
+
+use sdrad_base::os::objects::{self, HostObject};
+use sdrad_base::{Error, ErrorKind};
+
+use super::Image;
+use super::dynamic::Tables;
+
+const STT_TLS: u8 = 6;
+
+/// A symbol that neither the library nor those that it needs define, such as one of Python's.
+pub struct HostSymbol {
+    pub name: CString,
+    /// Where its entry lies in the library's table of symbols, counted from the library's start.
+    pub entry: usize,
+}
+
+/// If the runtime is in a shared library, keeps that loaded for good and returns its handle.
+pub(super) fn pin() -> Result<Option<NonNull<c_void>>, Error> {
+    let own = |object: &HostObject<'_>| match object.has_page((pin as *const ()).addr()) {
+        true => ControlFlow::Break(object.name.to_owned()),
+        false => ControlFlow::Continue(()),
+    };
+    let is_first = objects::visit(|first| ControlFlow::Break(own(first).is_break()));
+    let Some(path) = objects::visit(own).filter(|_| is_first == Some(false)) else {
+        return Ok(None);
+    };
+    let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    // SAFETY: the name is a C string, and with these flags no code is loaded or run.
+    NonNull::new(unsafe { libc::dlopen(name.as_ptr(), flags) }).map(Some).ok_or_else(|| {
+        let what = format!("the loader does not know {} by that name", path.display());
+        Error::new(ErrorKind::Unsupported, what).help("load it with `dlopen`")
+    })
+}
+
+/// The symbols that only the host has. `library` is the handle of `image`.
+pub(super) fn host_symbols(library: NonNull<c_void>, image: &Image) -> Vec<HostSymbol> {
+    let list = |object: &HostObject<'_>| match object.base == image.range.start {
+        true => ControlFlow::Break(imports(object)),
+        false => ControlFlow::Continue(()),
+    };
+    // SAFETY: both are handles, and the name is a C string.
+    let has = |scope, name: &CStr| !unsafe { libc::dlsym(scope, name.as_ptr()) }.is_null();
+    let imports = objects::visit(list).unwrap_or_default().into_iter();
+    let found =
+        imports.filter(|(_, name)| !has(library.as_ptr(), name) && has(libc::RTLD_DEFAULT, name));
+    let found = found.map(|(entry, name)| HostSymbol { name, entry }).collect();
+    // SAFETY: it only clears this thread's message, so that the host never sees those of the searches.
+    unsafe { libc::dlerror() };
+    found
+}
+
+fn imports(object: &HostObject<'_>) -> BTreeMap<usize, CString> {
+    let symbols = Tables(object).imports().map(|(_, symbol)| symbol);
+    let plain = symbols.filter(|it| it.entry.st_info & 0xf != STT_TLS);
+    plain.map(|it| (it.address - object.base, it.name.to_owned())).collect()
+}
