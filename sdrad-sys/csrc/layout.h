@@ -24,7 +24,8 @@
 #define INSTANCE_LOADERS_FINALISER 64
 #define INSTANCE_UNWOUND 72
 #define INSTANCE_LIBRARY_PATH 80
-#define INSTANCE_SIZE 88
+#define INSTANCE_CONSTRUCTOR 88
+#define INSTANCE_SIZE 96
 
 /* Offsets in the struct that `RawSyscallCache::control` points to. The crate that owns it asserts them. */
 #define CONTROL_STATE 0

@@ -1,4 +1,4 @@
-/* Inside a domain: starts a shared library that the loader has taken for the executable. */
+/* Inside a domain: starts what the loader has taken for the executable, if the runtime is in a library. */
 #include "sdrad.h"
 
 #include <dlfcn.h>
@@ -18,10 +18,13 @@ HIDDEN void sdrad_library_start(void)
 /* Gives the library its own name, as `dladdr` and `dlopen` know it in the host. */
 static void take_name(struct link_map *own)
 {
+    char *path = *(char *const *)(sdrad_instance + INSTANCE_LIBRARY_PATH);
+    if (!path)
+        return;
     /* The loader works out the folder of an executable only while that has no name. */
     dlopen("$ORIGIN/.", RTLD_LAZY | RTLD_NOLOAD);
     dlerror();
-    own->l_name = *(char *const *)(sdrad_instance + INSTANCE_LIBRARY_PATH);
+    own->l_name = path;
 }
 
 /* libc calls this in place of the executable's constructors. */

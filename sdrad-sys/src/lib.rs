@@ -90,6 +90,8 @@ pub struct Instance {
     pub unwound: usize,
     /// If a shared library takes the place of the executable: its path, as a C string.
     pub library_path: usize,
+    /// What libc calls in place of the executable's constructors, or 0.
+    pub constructor: usize,
 }
 
 /// A function that stands in for libc's.
@@ -120,6 +122,7 @@ assert_offsets!(Instance {
     loaders_finaliser: INSTANCE_LOADERS_FINALISER,
     unwound: INSTANCE_UNWOUND,
     library_path: INSTANCE_LIBRARY_PATH,
+    constructor: INSTANCE_CONSTRUCTOR,
 });
 const _: () = assert!(size_of::<Instance>() == layout::INSTANCE_SIZE);
 
@@ -183,6 +186,8 @@ unsafe extern "C" {
     pub safe fn sdrad_exits_inspect();
     /// An instance's `AT_ENTRY`.
     pub fn sdrad_instance_start();
+    /// The [`Instance::constructor`] of a runtime that is in a shared library.
+    pub fn sdrad_library_start();
     /// The base frame of a call.
     pub fn sdrad_instance_call();
     /// Returns from [`sdrad_instance_yield`].

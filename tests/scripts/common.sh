@@ -58,3 +58,23 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qy --no-install-recommends "${missing[@]}"
 }
+
+# Unpacks Debian's source package $1 as the folder $2. The system's apt lists stay as they are.
+fetch_debian_source() {
+    local release mirror apt=$2.apt
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+        "Release: $release" 'Component: main' | sed -n 1p)
+    [[ -n $mirror ]] || die "apt has no source for Debian $release, from which to get $1"
+    rm -rf "$apt"
+    mkdir -p "$apt"/{cache,lists/partial,parts}
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" \
+        >"$apt/sources.list"
+    local options=(-qq -o "Dir::Etc::SourceList=$apt/sources.list" -o "Dir::Etc::SourceParts=$apt/parts"
+        -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o "APT::Sandbox::User=$(id -un)")
+    apt-get "${options[@]}" update
+    (cd "$apt" && apt-get "${options[@]}" source "$1" >/dev/null)
+    mv "$apt/$1"-*/ "$2"
+    rm -rf "$apt"
+}

@@ -4,8 +4,10 @@
 
 use std::process::{self, Command};
 
-const PACKAGES: [&str; 4] =
-    ["bench-libraries", "https-server", "memcached-client", "memcached-server"];
+const PACKAGES: [&str; 5] = ["bench-libraries", "capi", "https-server", "memcached-client", "studies"];
+
+/// Stands for its libraries, among the programs to build.
+pub const C_API: &str = "the C API";
 
 /// Those of criterion's options that a filter may follow. The others take a value.
 const FLAGS: [&str; 8] = [
@@ -20,7 +22,7 @@ const FLAGS: [&str; 8] = [
 ];
 
 /// Ends this program if `command` fails, which has then said why.
-fn run(command: &mut Command) {
+pub fn run(command: &mut Command) {
     let problem = match command.status() {
         Ok(status) if status.success() => return,
         Ok(status) => status.to_string(),
@@ -48,7 +50,10 @@ pub fn build(name: &str, programs: &[impl AsRef<str>]) -> bool {
         .env("CARGO_TARGET_DIR", sdrad_measure::target_folder())
         .args(["build", "--release"])
         .args(PACKAGES.map(|name| format!("--package=sdrad-{name}")))
-        .args(programs.iter().map(|name| format!("--bin={}", name.as_ref())));
+        .args(programs.iter().map(|name| match name.as_ref() {
+            C_API => "--lib".into(),
+            name => format!("--bin={name}"),
+        }));
     run(&mut command);
     true
 }

@@ -12,7 +12,7 @@ enum Proof {
 }
 
 /// Each benchmark that needs any, a package's name in Debian, and what shows that it is installed.
-const NEEDS: [(&str, &str, Proof); 19] = {
+const NEEDS: [(&str, &str, Proof); 23] = {
     use Proof::*;
     [
         ("memcached", "libclang-dev", Clang),
@@ -22,6 +22,10 @@ const NEEDS: [(&str, &str, Proof); 19] = {
         ("https", "openssl", Program("openssl")),
         ("https", "pkg-config", Program("pkg-config")),
         ("https", "wrk", Program("wrk")),
+        ("studies", "dpkg-dev", Program("dpkg-source")),
+        ("studies", "libevent-dev", Header("event.h")),
+        ("studies", "make", Program("make")),
+        ("studies", "pkg-config", Program("pkg-config")),
         ("libraries", "g++", Program("c++")),
         ("libraries", "make", Program("make")),
         ("libraries", "pkg-config", Program("pkg-config")),
@@ -88,7 +92,7 @@ mod tests {
             // SAFETY: the child has one thread.
             unsafe { std::env::set_var("PATH", "/nonexistent") };
             let command = super::advice(|bench| bench == "https").unwrap();
-            assert!(command.starts_with("sudo apt install g++ ") && command.contains(" wrk "));
+            assert!(command.starts_with("sudo apt install dpkg-dev g++ ") && command.contains(" wrk "));
             assert_eq!(command.matches("libssl-dev").count(), 1);
             assert_eq!(super::advice(|bench| bench == "calls"), None);
         })

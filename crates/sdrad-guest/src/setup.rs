@@ -77,6 +77,11 @@ pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
     let outcome = panic::catch_unwind(AssertUnwindSafe(&set_up));
     IS_RUNNING.set(false);
     outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
+    configure_domains(set_up);
+}
+
+/// As [`configure`], for a step that has run on this side already.
+pub fn configure_domains(set_up: impl Fn() + Send + Sync + 'static) {
     let steps = &mut REGISTRY.lock().steps;
     steps.push(Step::new(set_up));
     COUNT.store(steps.len(), Relaxed);

@@ -62,6 +62,16 @@ pub use setup::{allow_difference, configure};
 #[doc(hidden)]
 pub use sdrad_abi::__transfer_sized;
 
+/// What the C API needs. Not part of the API.
+#[doc(hidden)]
+pub mod __capi {
+    pub use sdrad_guest::setup::configure_domains;
+    pub use sdrad_platform::program::include_host;
+
+    pub use crate::data_domain::{grant_from_parts, grant_id};
+    pub use crate::setup::{add_step, has_executable};
+}
+
 /// What generated code needs. Not part of the API.
 #[cfg(feature = "macros")]
 #[doc(hidden)]
@@ -71,6 +81,7 @@ pub mod __private {
     pub use sdrad_abi::transfer::{Invalid, Reader, Writer, assign, drop_stack};
 
     pub use crate::domain::Moved;
-    pub use crate::macros::loading::{Symbol, Variable, Variadic, flatten, load, load_in};
+    pub use crate::macros::loading::{Symbol, Variable, Variadic, flatten, load};
+    pub use crate::setup::add_step as load_in;
     pub use crate::macros::support::{Otherwise, Probe, Tag, refuse_drop, translated};
 }

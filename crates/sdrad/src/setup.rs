@@ -1,5 +1,11 @@
 //! Host or domain: set-up that each domain must repeat.
 
+use sdrad_base::Error;
+use sdrad_guest::setup::Step;
+use sdrad_platform::program::Root;
+
+use crate::domain::Domain;
+
 /// Runs `set_up` now, and in every domain, old or new, before its next call.
 ///
 /// A domain has its own globals, and `main` has not run there. So a limit, hook or option that
@@ -45,4 +51,15 @@ pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
 /// ```
 pub fn allow_difference(name: &str) {
     sdrad_guest::setup::allow_difference(name);
+}
+
+/// Makes `step` a part of the domain's set-up.
+pub fn add_step(domain: &mut Domain, step: impl Fn() + Send + Sync + 'static) {
+    domain.core().engine.add_step(Step::new(step));
+}
+
+/// Whether domains have a copy of what the loader takes for the executable on this side.
+pub fn has_executable() -> Result<bool, Error> {
+    let root = || sdrad_platform::runtime::get().map(|it| &it.program.root);
+    Ok(sdrad_abi::in_domain() || !matches!(root()?, Root::Library(_)))
 }

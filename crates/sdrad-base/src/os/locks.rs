@@ -49,6 +49,8 @@ pub enum Rank {
     KeptDescriptors,
     LogSites,
     SetUp,
+    /// The C API's.
+    Handles,
     Pools,
     LiveDomains,
 }

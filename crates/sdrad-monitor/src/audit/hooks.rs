@@ -129,7 +129,11 @@ impl Library {
 
     /// The offset of a hook that only the host has.
     fn missing_hook(&self, subject: Subject<'_>) -> Option<usize> {
-        let (executable, guard) = (&subject.program.executable, subject.guard);
+        let (executable, shift) = subject.program.locate_root(subject.vm.space.shift);
+        if self.base == executable.range.start {
+            return None;
+        }
+        let guard = subject.guard;
         let is_code = |address: usize| {
             let mut code =
                 objects::segments(&executable.headers).filter(|it| it.p_flags & PF_X != 0);
@@ -141,7 +145,7 @@ impl Library {
         let is_missing = |at: &usize| {
             let relocated = || guard.read::<usize>(at - self.base + self.object.range.start);
             guard.read::<usize>(*at).is_some_and(is_code)
-                && relocated().is_some_and(|it| !is_code(it.wrapping_sub(subject.vm.space.shift)))
+                && relocated().is_some_and(|it| !is_code(it.wrapping_sub(shift)))
         };
         let high_halves = executable.range.start >> 32..=executable.range.end >> 32;
         let found = self.data.iter().find_map(|data| {

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use libc::{Elf64_Phdr, Elf64_Sym, PROT_NONE, PROT_READ, PT_INTERP, PT_PHDR};
 use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
-use sdrad_platform::program::{HostSymbol, Program};
+use sdrad_platform::program::{HostSymbol, Image, Program, Root};
 
 use crate::instance::Instance;
 use crate::vm::{Memory, Refusal};
@@ -19,7 +19,7 @@ use crate::vm::{Memory, Refusal};
 const HEADER: usize = size_of::<Elf64_Phdr>();
 const STV_HIDDEN: u8 = 2;
 
-/// What follows the executable in an instance.
+/// What follows the root in an instance.
 pub(super) struct Appendix {
     pub headers: Range<usize>,
     /// The address of the library's path, or 0 for a real executable.
@@ -31,18 +31,19 @@ pub(super) struct Appendix {
 pub fn host_symbol_at(instance: &Instance, address: usize) -> Option<&'static CStr> {
     let program = instance.program;
     let first = program.executable.range.end.wrapping_add(instance.space().shift);
-    Some(&program.host_symbols.as_ref()?.get(address.checked_sub(first)? / PAGE)?.name)
+    let Root::Library(symbols) = &program.root else { return None };
+    Some(&symbols.get(address.checked_sub(first)? / PAGE)?.name)
 }
 
-/// Call this when the executable has been mapped at `base`.
+/// Call this when `image`, the root, has been mapped at `base`.
 pub(super) fn append(
     memory: &mut Memory<'_>,
     program: &Program,
+    image: &Image,
     base: usize,
 ) -> Result<Appendix, Refusal> {
-    let image = &program.executable;
     let end = base + image.range.len();
-    let (Some(symbols), Some(interpreter)) = (&program.host_symbols, &program.interpreter) else {
+    let (Root::Library(symbols), Some(interpreter)) = (&program.root, &program.interpreter) else {
         let start = base + (image.headers_at - image.range.start);
         return Ok(Appendix {
             headers: os::span(start, image.headers.len() * HEADER),

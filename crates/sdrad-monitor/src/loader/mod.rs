@@ -13,7 +13,7 @@ use sdrad_base::os::{self, PAGE, WRITABLE, objects};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::life;
 use sdrad_platform::code::loaded;
-use sdrad_platform::program::{Image, Program};
+use sdrad_platform::program::{Image, Program, Root};
 use sdrad_platform::{Arena, MemoryGuard, Source, Space, arch};
 
 use crate::instance::{Instance, Shape};
@@ -37,9 +37,7 @@ pub fn reserve(
         Arena::reserve(shape.address_space, shape.stack_size, shape.isolation.platform.annex())?;
     let stack_size = os::page_up(shape.stack_size) + MAIN_FRAMES + os::page_up(start_up.size());
     let stack = os::span(arena.usable.start, stack_size);
-    let alignment =
-        objects::segments(&program.executable.headers).map(|it| it.p_align).fold(1, u64::max);
-    let base = (stack.end + GAP).next_multiple_of(PAGE.max(alignment as usize));
+    let base = (stack.end + GAP).next_multiple_of(program.executable.alignment());
     let space =
         Space::new(arena, shape.isolation, base.wrapping_sub(program.executable.range.start))?;
     Ok(Instance::new(space, shape, program, stack))
@@ -68,15 +66,23 @@ pub fn load(
         file.unwrap_or_else(|| Err(sdrad_platform::program::outside_executable())).map(File::from)
     };
     let executable = open(&program.executable)?;
+    let (root, roots_shift) = program.locate_root(instance.space().shift);
+    let host = matches!(program.root, Root::Host(_)).then(|| open(root)).transpose()?;
     let interpreter = program.interpreter.as_ref().map(open).transpose()?;
     let entry = relocate((sdrad_sys::sdrad_instance_start as *const ()).addr());
+    let constructor = match program.root {
+        Root::Own => 0,
+        _ => relocate((sdrad_sys::sdrad_library_start as *const ()).addr()),
+    };
 
     let memory = &mut instance.vm.memory(guard);
     let mut map = || -> Result<(usize, usize), Refusal> {
         memory.open_mailbox()?;
         memory.map(stack, WRITABLE, None)?;
         map_image(memory, &program.executable, &executable, base)?;
-        let appendix = library::append(memory, program, base)?;
+        let roots_base = root.range.start.wrapping_add(roots_shift);
+        host.iter().try_for_each(|file| map_image(memory, root, file, roots_base))?;
+        let appendix = library::append(memory, program, root, roots_base)?;
         memory.start_heap(appendix.end + GAP);
         let (mut first, mut interpreter_base) = (entry, 0);
         if let Some((image, file)) = program.interpreter.as_ref().zip(interpreter.as_ref()) {
@@ -100,6 +106,7 @@ pub fn load(
             (offset_of!(sdrad_sys::Instance, mailbox), instance.arena().mailbox().start),
             (offset_of!(sdrad_sys::Instance, inbox), instance.arena().inbox.start),
             (offset_of!(sdrad_sys::Instance, library_path), appendix.path),
+            (offset_of!(sdrad_sys::Instance, constructor), constructor),
         ] {
             memory.write(facts(instance) + offset, &value.to_ne_bytes())?;
         }

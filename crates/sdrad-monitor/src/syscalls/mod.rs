@@ -68,7 +68,7 @@ fn dispatch(task: &mut Task, guard: &MemoryGuard, number: c_long) -> Reply {
         task.wake_threads(guard)?;
     }
     let mut call = Call::copy(task, guard, row);
-    if is_booting && let Some(reply) = handlers::origin::answer(&call) {
+    if is_booting && let Some(reply) = handlers::origin::answer(&mut call) {
         return reply;
     }
     call.with_cache(|call| match row.has(IDLE) && !call.task.is_caller() {

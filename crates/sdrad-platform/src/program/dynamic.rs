@@ -11,6 +11,7 @@ use libc::{Elf64_Sym, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_DYNAMIC, 
 use sdrad_base::os::objects::{self, HostObject};
 use sdrad_base::os::{self, Errno, PAGE};
 
+const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -38,11 +39,23 @@ impl<'a> Tables<'a> {
         unsafe { ptr::with_exposed_provenance::<T>(address).read_unaligned() }
     }
 
+    fn values(self, tag: usize) -> impl Iterator<Item = usize> {
+        let section = self.0.headers.iter().find(|it| it.p_type == PT_DYNAMIC).into_iter();
+        let entries = section.flat_map(|it| (self.0.base + it.p_vaddr as usize..).step_by(16));
+        let entries = entries.map(move |at| self.read::<[usize; 2]>(at)).take_while(|it| it[0] != 0);
+        entries.filter(move |it| it[0] == tag).map(|it| it[1])
+    }
+
     fn value(self, tag: usize) -> Option<usize> {
-        let section = self.0.headers.iter().find(|it| it.p_type == PT_DYNAMIC)?;
-        let entries = (self.0.base + section.p_vaddr as usize..).step_by(16);
-        let mut entries = entries.map(|at| self.read::<[usize; 2]>(at)).take_while(|it| it[0] != 0);
-        entries.find(|it| it[0] == tag).map(|it| it[1])
+        self.values(tag).next()
+    }
+
+    /// Whether the object was linked with a library of this name.
+    pub fn needs(self, name: &[u8]) -> bool {
+        let Some(names) = self.address(DT_STRTAB) else { return false };
+        // SAFETY: the table holds C strings.
+        let text = |at: usize| unsafe { CStr::from_ptr(ptr::with_exposed_provenance(names + at)) };
+        self.values(DT_NEEDED).any(|at| text(at).to_bytes() == name)
     }
 
     /// glibc adds the base in place, unless the section is read-only.

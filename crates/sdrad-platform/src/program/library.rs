@@ -1,6 +1,7 @@
 //! Host: the shared library that holds the runtime, and what it takes from its host.
 //!
 //! An instance loads that library in the place of the executable, so the host's own code is not there.
+//! Only the C API, whose functions are the host's, has the executable loaded.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +10,10 @@ use std::ffi::{CStr, CString, c_void};
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use sdrad_base::os::PAGE;
 use sdrad_base::os::objects::{self, HostObject};
 use sdrad_base::{Error, ErrorKind};
 
@@ -65,4 +69,22 @@ fn imports(object: &HostObject<'_>) -> BTreeMap<usize, CString> {
     let symbols = Tables(object).imports().map(|(_, symbol)| symbol);
     let plain = symbols.filter(|it| it.entry.st_info & 0xf != STT_TLS);
     plain.map(|it| (it.address - object.base, it.name.to_owned())).collect()
+}
+
+static WANTS_HOST: AtomicBool = AtomicBool::new(false);
+
+/// Asks that instances load the executable too, if it is linked with this library. Call it before the
+/// runtime starts.
+pub fn include_host() {
+    WANTS_HOST.store(true, Relaxed);
+}
+
+/// Whether instances should load the executable, which then loads `library` as it did in the host.
+pub(super) fn has_loadable_host(library: &Image) -> bool {
+    let names = [library.name.as_os_str(), library.name.file_name().unwrap_or_default()];
+    let is_linked = |host: &HostObject<'_>| names.iter().any(|it| Tables(host).needs(it.as_bytes()));
+    // The loader would choose the address of a library that needs more alignment.
+    WANTS_HOST.load(Relaxed)
+        && library.alignment() == PAGE
+        && objects::visit(|host| ControlFlow::Break(host.base != 0 && is_linked(host))) == Some(true)
 }

@@ -24,7 +24,7 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::coverage::{self, Counters};
 use crate::machine::shortage;
-pub use library::HostSymbol;
+pub use library::{HostSymbol, include_host};
 
 /// Where an ELF header keeps the entry point.
 const E_ENTRY: usize = 24;
@@ -53,11 +53,27 @@ pub struct Library {
     pinned: Option<(Kept, FileId)>,
 }
 
+/// What an instance's loader takes for the executable.
+pub enum Root {
+    /// The executable, which holds the runtime.
+    Own,
+    /// The shared library that holds the runtime, which takes these symbols from its host.
+    Library(Vec<HostSymbol>),
+    /// The executable, which is linked with that library.
+    Host(Image),
+}
+
+impl Image {
+    /// What its address must be a multiple of.
+    pub fn alignment(&self) -> usize {
+        objects::segments(&self.headers).map(|it| it.p_align as usize).fold(os::PAGE, usize::max)
+    }
+}
+
 pub struct Program {
     /// The object that holds the runtime.
     pub executable: Image,
-    /// Set if that is a shared library: what it takes from its host.
-    pub host_symbols: Option<Vec<HostSymbol>>,
+    pub root: Root,
     pub interpreter: Option<Image>,
     /// One for each file that was built for coverage.
     pub coverage: Vec<Counters>,
@@ -152,9 +168,13 @@ impl Program {
                 "build it as a PIE: drop `-C relocation-model=static` and `-no-pie`",
             ));
         }
+        let root = match library::pin()? {
+            None => Root::Own,
+            Some(_) if library::has_loadable_host(&executable) => Root::Host(images.remove(0)),
+            Some(handle) => Root::Library(library::host_symbols(handle, &executable)),
+        };
         let base = interpreter_base();
         let interpreter = images.into_iter().find(|image| Some(image.range.start) == base);
-        let host_symbols = library::pin()?.map(|it| library::host_symbols(it, &executable));
         let loader_environment: Option<Vec<Vec<u8>>> = match fs::read("/proc/self/environ") {
             Ok(all) => {
                 let variables = all.split(|&byte| byte == 0);
@@ -166,12 +186,19 @@ impl Program {
         let has_gcov = sdrad_sys::sdrad_has_gcov();
         Ok(Program {
             executable,
-            host_symbols,
+            root,
             interpreter,
             coverage: libraries.iter().filter_map(|it| it.counters(has_gcov)).collect(),
             libraries: ForkLock::new(Rank::Libraries, libraries),
             loader_environment,
         })
+    }
+
+    /// The root, and its distance from the host's copy in an instance whose runtime has this `shift`.
+    pub fn locate_root(&self, shift: usize) -> (&Image, usize) {
+        let Root::Host(image) = &self.root else { return (&self.executable, shift) };
+        let base = self.executable.range.end.wrapping_add(shift).next_multiple_of(image.alignment());
+        (image, base.wrapping_sub(image.range.start))
     }
 
     /// The environment that an instance boots with, in which the loader acts as the host's did.

@@ -34,10 +34,11 @@ fn join() -> Result<bool, Error> {
     let is_library = library::pin()?.is_some();
     os::hold_locks_across_fork();
     // SAFETY: this object is never unloaded.
-    let stranger = unsafe { sdrad_sys::sdrad_peers_join(reserved::answer_peer) };
-    if stranger.is_null() {
+    let join = || unsafe { sdrad_sys::sdrad_peers_join(reserved::answer_peer) };
+    // No `fork` comes during a visit.
+    let Some(stranger) = objects::visit(|_| ControlFlow::Break(join())).filter(|it| !it.is_null()) else {
         return Ok(is_library);
-    }
+    };
     // SAFETY: it is the loader's name for an object that is never unloaded.
     let name = unsafe { CStr::from_ptr(stranger) }.to_string_lossy();
     let name = if name.is_empty() { "the executable" } else { &name };

@@ -156,6 +156,19 @@ impl Grant {
     }
 }
 
+/// The number by which the monitor knows `grant`.
+pub fn grant_id(grant: Grant) -> u64 {
+    grant.id
+}
+
+/// The grant that C has held.
+///
+/// # Safety
+/// The parts are those of a grant, or its `read` and `write` are never used.
+pub unsafe fn grant_from_parts(id: u64, address: usize, size: usize) -> Grant {
+    Grant { id, address, size }
+}
+
 fn check_place() -> Result<(), Error> {
     in_domain().then_some(()).ok_or_else(in_host)
 }

@@ -15,7 +15,7 @@ use sdrad_base::{Error, os};
 use sdrad_monitor::data::Region;
 
 use crate::domain::{Domain, only_in_host};
-pub use grant::Grant;
+pub use grant::{Grant, grant_from_parts, grant_id};
 pub use lock::DataLock;
 
 /// Memory that its owner, the host, shares with chosen domains.

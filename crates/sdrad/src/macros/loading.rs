@@ -13,9 +13,6 @@ use std::sync::OnceLock;
 
 use sdrad_abi::in_domain;
 use sdrad_base::{Error, ErrorKind};
-use sdrad_guest::setup::Step;
-
-use crate::domain::Domain;
 
 #[repr(transparent)]
 struct Address(NonNull<c_void>);
@@ -161,11 +158,6 @@ impl<T> Variable<T> {
 /// Inside a domain, loads the library. A failure is left for the first use of a symbol to report.
 pub fn load(file: &str) {
     let _ = open(file);
-}
-
-/// Makes `load` a step of the domain's set-up.
-pub fn load_in(domain: &mut Domain, load: impl Fn() + Send + Sync + 'static) {
-    domain.core().engine.add_step(Step::new(load));
 }
 
 /// The result of a method. The inner error comes from [`Symbol::find`].

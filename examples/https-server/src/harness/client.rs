@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslStream};
-use sdrad_memcached_server::number_after;
+use sdrad_servers::number_after;
 
 use super::Server;
 

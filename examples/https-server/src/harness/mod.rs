@@ -8,5 +8,5 @@ mod wrk;
 
 pub use client::{Client, Response};
 pub use files::{Files, body, output_of};
-pub use sdrad_memcached_server::{Server, os};
+pub use sdrad_servers::{Server, os};
 pub use wrk::Wrk;

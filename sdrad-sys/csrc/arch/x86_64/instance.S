@@ -27,8 +27,8 @@ begin sdrad_instance_start
     xor r8d, r8d
     /* Before glibc 2.34 this runs the constructors. Since then it is null. */
     mov rcx, [rip + __libc_csu_init@GOTPCREL]
-    lea rdi, [rip + sdrad_library_start]
-    cmp qword ptr [rip + sdrad_instance + INSTANCE_LIBRARY_PATH], 0
+    mov rdi, [rip + sdrad_instance + INSTANCE_CONSTRUCTOR]
+    test rdi, rdi
     cmovne rcx, rdi
     mov rdi, [rip + sdrad_instance + INSTANCE_MAIN]
     call __libc_start_main@PLT

@@ -20,6 +20,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("platform", &["sys", "scan", "base", "abi"]),
     ("monitor", &["sys", "scan", "base", "abi", "policy", "guest", "platform"]),
     ("sdrad", &["macros", "base", "abi", "policy", "guest", "platform", "monitor"]),
+    ("capi", &["base", "sdrad"]),
     ("cli", &["scan", "base", "sdrad"]),
 ];
 

@@ -1,23 +1,45 @@
-//! Host: tells an instance's loader where its executable is.
-//!
-//! The loader works out `$ORIGIN` from `/proc/self/exe`. That is another file if a shared library takes the
-//! executable's place, or the program was started as `ld.so ./program`.
+//! Host: answers an instance's loader where the monitor has loaded something other than the kernel did.
 
 use std::os::unix::ffi::OsStrExt;
+
+use sdrad_base::os::{self, FileId};
+use sdrad_platform::program::Root;
 
 use super::open::PROGRAM;
 use crate::task::{Call, Reply};
 
-/// `None` unless the call is the loader's own question.
-pub fn answer(call: &Call<'_>) -> Option<Reply> {
-    let path =
-        [libc::SYS_readlink, libc::SYS_readlinkat].iter().position(|it| *it == call.number())?;
+/// `None` for any other call of the boot.
+pub fn answer(call: &mut Call<'_>) -> Option<Reply> {
+    match call.number() {
+        libc::SYS_readlink => name_root(call, 0),
+        libc::SYS_readlinkat => name_root(call, 1),
+        libc::SYS_mmap => place_runtime(call).map(Ok),
+        _ => None,
+    }
+}
+
+/// The loader works out `$ORIGIN` from `/proc/self/exe`. That is another file if a shared library takes the
+/// executable's place, or the program was started as `ld.so ./program`.
+fn name_root(call: &Call<'_>, path: usize) -> Option<Reply> {
     let (program, ip) = (call.instance().program, call.task.cpu.registers.ip());
     let (loader, _) = program.locate(program.interpreter.as_ref()?.range.start)?;
     let objects = call.instance().mappings().objects().clone();
     objects.iter().find(|it| it.file == Some(loader) && it.range.contains(&ip))?;
     call.text(path).ok().filter(|it| **it == *PROGRAM)?;
-    let target = program.executable.path.as_os_str().as_bytes();
+    let target = program.locate_root(0).0.path.as_os_str().as_bytes();
     let target = &target[..target.len().min(call.args[path + 2])];
     Some(call.write_many(call.args[path + 1], target).map(|()| target.len()))
+}
+
+/// The library that holds the runtime is mapped already, where the monitor expects it.
+fn place_runtime(call: &mut Call<'_>) -> Option<usize> {
+    let (program, flags) = (call.instance().program, call.int(3));
+    if !matches!(program.root, Root::Host(_)) || flags & libc::MAP_DENYWRITE == 0 {
+        return None;
+    }
+    let start = program.executable.range.start;
+    let file = FileId::of(&os::status(call.hold(call.int(4)).ok()?.number()).ok()?);
+    let own = os::span(start.wrapping_add(call.space().shift), program.executable.range.len());
+    let address = if flags & libc::MAP_FIXED == 0 { own.start } else { call.args[0] };
+    (program.locate(start)?.0 == file && own.contains(&address)).then_some(address)
 }

@@ -1,0 +1,2 @@
+# Our whole change to nginx's own files.
+/^static void ngx_http_wait_request_handler(/i #include "parser.h"
