@@ -5,13 +5,19 @@ use std::process::Command;
 use sdrad_bench::launch;
 
 fn main() {
-    if !launch::build("studies", &["studies-bench", launch::C_API]) {
+    if !launch::build("studies", &["studies-bench", launch::LIBRARIES]) {
         return;
     }
     let target = sdrad_measure::target_folder();
     for server in ["memcached", "nginx"] {
-        let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/studies/build"));
-        launch::run(build.arg(server).env("CARGO_TARGET_DIR", &target).env("SDRAD_CAPI_FROM", target.join("release")));
+        let mut build =
+            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/studies/build"));
+        launch::run(
+            build
+                .arg(server)
+                .env("CARGO_TARGET_DIR", &target)
+                .env("SDRAD_CAPI_FROM", target.join("release")),
+        );
     }
     launch::with_filter("studies");
 }

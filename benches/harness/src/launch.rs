@@ -4,10 +4,11 @@
 
 use std::process::{self, Command};
 
-const PACKAGES: [&str; 5] = ["bench-libraries", "capi", "https-server", "memcached-client", "studies"];
+const PACKAGES: [&str; 6] =
+    ["bench-libraries", "bench-plugin", "capi", "https-server", "memcached-client", "studies"];
 
-/// Stands for its libraries, among the programs to build.
-pub const C_API: &str = "the C API";
+/// Among the programs to build, it stands for the libraries of all packages, the C API's among them.
+pub const LIBRARIES: &str = "--lib";
 
 /// Those of criterion's options that a filter may follow. The others take a value.
 const FLAGS: [&str; 8] = [
@@ -38,7 +39,8 @@ pub fn build(name: &str, programs: &[impl AsRef<str>]) -> bool {
     if !sdrad_measure::is_measuring() {
         return false;
     }
-    if let Some(command) = crate::packages::advice(|it| it == name) {
+    let needs_all = programs.iter().any(|it| it.as_ref() == LIBRARIES);
+    if let Some(command) = crate::packages::advice(|it| it == name || needs_all) {
         eprintln!("error: the benchmark {name} lacks system packages\nhelp: {command}");
         process::exit(1);
     }
@@ -51,7 +53,7 @@ pub fn build(name: &str, programs: &[impl AsRef<str>]) -> bool {
         .args(["build", "--release"])
         .args(PACKAGES.map(|name| format!("--package=sdrad-{name}")))
         .args(programs.iter().map(|name| match name.as_ref() {
-            C_API => "--lib".into(),
+            LIBRARIES => LIBRARIES.into(),
             name => format!("--bin={name}"),
         }));
     run(&mut command);

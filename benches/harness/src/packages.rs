@@ -92,7 +92,9 @@ mod tests {
             // SAFETY: the child has one thread.
             unsafe { std::env::set_var("PATH", "/nonexistent") };
             let command = super::advice(|bench| bench == "https").unwrap();
-            assert!(command.starts_with("sudo apt install dpkg-dev g++ ") && command.contains(" wrk "));
+            assert!(
+                command.starts_with("sudo apt install dpkg-dev g++ ") && command.contains(" wrk ")
+            );
             assert_eq!(command.matches("libssl-dev").count(), 1);
             assert_eq!(super::advice(|bench| bench == "calls"), None);
         })

@@ -25,10 +25,12 @@ struct Process {
 
 impl Process {
     fn start(command: &mut Command) -> (Process, ChildStdout) {
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap_or_else(|error| {
-            panic!("cannot run {}: {error}; build it first", command.get_program().display())
-        });
-        let (output, mut errors) = child.stdout.take().zip(child.stderr.take()).expect("they are piped");
+        let mut child =
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap_or_else(|error| {
+                panic!("cannot run {}: {error}; build it first", command.get_program().display())
+            });
+        let (output, mut errors) =
+            child.stdout.take().zip(child.stderr.take()).expect("they are piped");
         let log = thread::spawn(move || {
             let mut log = String::new();
             let _ = errors.read_to_string(&mut log);

@@ -30,7 +30,9 @@ pub fn start(build: &str, folder: &Path, main: &str) -> Server {
             }}"#
         );
         let path = folder.join(format!("{port}.conf"));
-        fs::write(&path, configuration).and_then(|()| fs::write(folder.join("1k"), body())).expect("the folder is ours");
+        fs::write(&path, configuration)
+            .and_then(|()| fs::write(folder.join("1k"), body()))
+            .expect("the folder is ours");
         let mut command = crate::program("nginx", build);
         command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(path);
         command
@@ -48,16 +50,22 @@ pub struct Load {
 }
 
 /// With the headers that a command-line client sends.
-const REQUEST: &[u8] = b"GET /1k HTTP/1.1\r\nHost: localhost\r\nUser-Agent: studies\r\nAccept: */*\r\n\r\n";
+const REQUEST: &[u8] =
+    b"GET /1k HTTP/1.1\r\nHost: localhost\r\nUser-Agent: studies\r\nAccept: */*\r\n\r\n";
 
 impl Load {
     /// Connects, and learns the size of a reply.
     pub fn new(server: &Server, connections: usize) -> Load {
         let mut probe = server.connect();
         probe.write_all(REQUEST).expect("the connection is new");
-        let lines = BufReader::new(probe).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+        let lines =
+            BufReader::new(probe).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
         let (head, body) = (lines.map(|it| it.len() + 2).sum::<usize>() + 2, body());
-        Load { streams: (0..connections).map(|_| server.connect()).collect(), reply: vec![0; head + body.len()], body }
+        Load {
+            streams: (0..connections).map(|_| server.connect()).collect(),
+            reply: vec![0; head + body.len()],
+            body,
+        }
     }
 }
 
@@ -70,10 +78,13 @@ impl Client for Load {
         in_lanes(self.streams.len(), count, record, |lane, pending, goes_on| {
             if pending.is_some() {
                 fill(&self.streams[lane], &mut self.reply);
-                let is_right = self.reply.starts_with(b"HTTP/1.1 200 ") && self.reply.ends_with(&self.body);
+                let is_right =
+                    self.reply.starts_with(b"HTTP/1.1 200 ") && self.reply.ends_with(&self.body);
                 assert!(is_right, "got \"{}\"", self.reply.escape_ascii());
             }
-            goes_on.then(|| self.streams[lane].write_all(REQUEST).expect("the server takes a good request"))
+            goes_on.then(|| {
+                self.streams[lane].write_all(REQUEST).expect("the server takes a good request")
+            })
         });
     }
 }

@@ -14,7 +14,12 @@ use crate::status::{Failure, run, sdrad_status};
 /// A function that turns input into output in a domain. It returns how many bytes it has written, or a
 /// negative number of its own.
 pub type sdrad_filter = Option<
-    unsafe extern "C" fn(input: *const c_void, input_size: size, output: *mut c_void, capacity: size) -> isize,
+    unsafe extern "C" fn(
+        input: *const c_void,
+        input_size: size,
+        output: *mut c_void,
+        capacity: size,
+    ) -> isize,
 >;
 
 /// Runs `body`, which calls `function`, with the domain's loans and callbacks.
@@ -79,10 +84,15 @@ pub unsafe extern "C" fn sdrad_call(
     result: *mut isize,
 ) -> sdrad_status {
     run(|| {
-        let (function, argument) = (function::address_of(function, |it| it as usize)?, argument.expose_provenance());
-        enter(domain, function, result, #[inline(always)] |domain, line| {
-            domain.call(move || line.during(|| function::call(function, argument)))
-        })
+        let (function, argument) =
+            (function::address_of(function, |it| it as usize)?, argument.expose_provenance());
+        enter(
+            domain,
+            function,
+            result,
+            #[inline(always)]
+            |domain, line| domain.call(move || line.during(|| function::call(function, argument))),
+        )
     })
 }
 
@@ -97,9 +107,13 @@ pub unsafe extern "C" fn sdrad_call_with(
 ) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointer.
-        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe { pointers::source(data, size) }?);
+        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe {
+            pointers::source(data, size)
+        }?);
         enter(domain, function, result, |domain, line| {
-            domain.call_with(data, move |copy| line.during(|| function::call(function, copy.as_ptr().expose_provenance())))
+            domain.call_with(data, move |copy| {
+                line.during(|| function::call(function, copy.as_ptr().expose_provenance()))
+            })
         })
     })
 }
@@ -116,9 +130,13 @@ pub unsafe extern "C" fn sdrad_call_mut(
 ) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointer.
-        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe { pointers::target(data, size) }?);
+        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe {
+            pointers::target(data, size)
+        }?);
         enter(domain, function, result, |domain, line| {
-            domain.call_mut(data, move |copy| line.during(|| function::call(function, copy.as_mut_ptr().expose_provenance())))
+            domain.call_mut(data, move |copy| {
+                line.during(|| function::call(function, copy.as_mut_ptr().expose_provenance()))
+            })
         })
     })
 }
@@ -139,23 +157,34 @@ pub unsafe extern "C" fn sdrad_call_filter(
     run(|| {
         let filter = function::address_of(filter, |it| it as usize)?;
         // SAFETY: C vouches for the pointers. They may overlap, so the two slices are never used together.
-        let (_, input) = unsafe { (pointers::target(output, capacity)?.len(), pointers::source(input, input_size)?) };
+        let (_, input) = unsafe {
+            (pointers::target(output, capacity)?.len(), pointers::source(input, input_size)?)
+        };
         enter(domain, filter, result, |domain, line| {
             let (count, bytes) = domain.call_with(input, move |input| {
                 let mut bytes = vec![0_u8; capacity];
                 // SAFETY: C has passed it as a filter, and the domain contains what it does.
-                let run = || unsafe { function::own::<Filter>(filter)(input.as_ptr(), input.len(), bytes.as_mut_ptr(), capacity) };
+                let run = || unsafe {
+                    function::own::<Filter>(filter)(
+                        input.as_ptr(),
+                        input.len(),
+                        bytes.as_mut_ptr(),
+                        capacity,
+                    )
+                };
                 let count = line.during(run);
                 bytes.truncate(count.max(0) as usize);
                 (count, bytes)
             })?;
             if bytes.len() > capacity || bytes.len() != count.max(0) as usize {
                 _ = domain.reset();
-                let what = format!("the filter returned {count}, and had room for {capacity} bytes");
+                let what =
+                    format!("the filter returned {count}, and had room for {capacity} bytes");
                 return Err(Error::new(ErrorKind::InvalidValue, what).after_reset());
             }
             // SAFETY: as above.
-            _ = unsafe { pointers::target(output, bytes.len()) }.map(|it| it.copy_from_slice(&bytes));
+            _ = unsafe { pointers::target(output, bytes.len()) }
+                .map(|it| it.copy_from_slice(&bytes));
             Ok(count)
         })
     })

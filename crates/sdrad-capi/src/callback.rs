@@ -40,7 +40,10 @@ impl Line {
     }
 }
 
-pub fn with_line<T>(callbacks: &[(usize, sdrad_host_function, usize)], call: impl FnOnce(Line) -> T) -> T {
+pub fn with_line<T>(
+    callbacks: &[(usize, sdrad_host_function, usize)],
+    call: impl FnOnce(Line) -> T,
+) -> T {
     let answer = |(ticket, mut data): (usize, Vec<u8>)| {
         let (_, function, context) = callbacks.iter().find(|it| it.0 == ticket)?;
         let context = ptr::with_exposed_provenance_mut(*context);
@@ -73,7 +76,10 @@ pub unsafe extern "C" fn sdrad_callback_new(
 
 /// Takes a callback away. Closing the domain takes all.
 #[unsafe(no_mangle)]
-pub extern "C" fn sdrad_callback_free(domain: *mut sdrad_domain, callback: *mut sdrad_callback) -> sdrad_status {
+pub extern "C" fn sdrad_callback_free(
+    domain: *mut sdrad_domain,
+    callback: *mut sdrad_callback,
+) -> sdrad_status {
     run(|| {
         let callbacks = &mut hold(domain)?.callbacks;
         let index = callbacks.iter().position(|it| it.0 == callback.addr());
@@ -97,10 +103,15 @@ pub unsafe extern "C" fn sdrad_call_host(
         }
         // SAFETY: C vouches for the pointer.
         let sent = unsafe { pointers::source(data, size) }?.to_vec();
-        let line = Some(CURRENT.load(Relaxed)).filter(|it| *it != 0).map(ptr::without_provenance_mut);
-        let answer = line.and_then(|it| Exchange::from_user_data(it).call((callback.addr(), sent.clone())));
+        let line =
+            Some(CURRENT.load(Relaxed)).filter(|it| *it != 0).map(ptr::without_provenance_mut);
+        let answer =
+            line.and_then(|it| Exchange::from_user_data(it).call((callback.addr(), sent.clone())));
         let (value, changed) = answer.ok_or_else(|| {
-            Error::new(ErrorKind::Stale, "the callback is not this domain's, or no call is in progress")
+            Error::new(
+                ErrorKind::Stale,
+                "the callback is not this domain's, or no call is in progress",
+            )
         })?;
         // Data that stays as it was may be constant.
         if changed != sent {

@@ -39,7 +39,11 @@ static ALL: Shared<Arc<DataDomain>> = Shared::new();
 
 impl sdrad_grant {
     fn of(grant: Grant) -> sdrad_grant {
-        sdrad_grant { address: grant.as_mut_ptr().cast(), size: grant.size(), id: sdrad::__capi::grant_id(grant) }
+        sdrad_grant {
+            address: grant.as_mut_ptr().cast(),
+            size: grant.size(),
+            id: sdrad::__capi::grant_id(grant),
+        }
     }
 
     fn get(self) -> Grant {
@@ -50,7 +54,11 @@ impl sdrad_grant {
 
 fn rights(code: c_int) -> Result<Access, Failure> {
     use sdrad_access::*;
-    let all = [(SDRAD_ACCESS_NONE, Access::None), (SDRAD_ACCESS_READ, Access::Read), (SDRAD_ACCESS_WRITE, Access::Write)];
+    let all = [
+        (SDRAD_ACCESS_NONE, Access::None),
+        (SDRAD_ACCESS_READ, Access::Read),
+        (SDRAD_ACCESS_WRITE, Access::Write),
+    ];
     let found = all.into_iter().find_map(|(known, it)| (known as c_int == code).then_some(it));
     found.ok_or(Failure::Misuse("the access is no `sdrad_access`"))
 }
@@ -62,7 +70,10 @@ unsafe fn produce<T>(place: *mut T, make: impl FnOnce() -> Result<T, Failure>) -
     run(|| unsafe { Out::new(place) }.and_then(|out| make().map(|value| out.set(value))))
 }
 
-fn with<T>(data: *mut sdrad_data, work: impl FnOnce(&DataDomain) -> Result<T, Error>) -> Result<T, Failure> {
+fn with<T>(
+    data: *mut sdrad_data,
+    work: impl FnOnce(&DataDomain) -> Result<T, Error>,
+) -> Result<T, Failure> {
     Ok(work(&*ALL.get(data.addr())?)?)
 }
 
@@ -87,7 +98,10 @@ pub extern "C" fn sdrad_data_close(data: *mut sdrad_data) -> sdrad_status {
 
 /// Its address in the host. A domain that may write can change the bytes at any time, so copy before you check.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_data_address(data: *mut sdrad_data, address: *mut *mut c_void) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_data_address(
+    data: *mut sdrad_data,
+    address: *mut *mut c_void,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
     unsafe { produce(address, || with(data, |it| Ok(it.as_mut_ptr().cast()))) }
 }
@@ -110,13 +124,21 @@ pub unsafe extern "C" fn sdrad_data_grant(
 
 /// Changes what a grant allows, at once, even during a call on another thread.
 #[unsafe(no_mangle)]
-pub extern "C" fn sdrad_data_set_access(data: *mut sdrad_data, grant: sdrad_grant, access: c_int) -> sdrad_status {
+pub extern "C" fn sdrad_data_set_access(
+    data: *mut sdrad_data,
+    grant: sdrad_grant,
+    access: c_int,
+) -> sdrad_status {
     run(|| rights(access).and_then(|access| with(data, |it| it.set_access(grant.get(), access))))
 }
 
 /// Sets `size` bytes aside, aligned to 16. No domain can damage the allocator's records.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_data_alloc(data: *mut sdrad_data, size: size, offset: *mut size) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_data_alloc(
+    data: *mut sdrad_data,
+    size: size,
+    offset: *mut size,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
     unsafe { produce(offset, || with(data, |it| it.alloc(size))) }
 }
@@ -129,21 +151,40 @@ pub extern "C" fn sdrad_data_free(data: *mut sdrad_data, offset: size) -> sdrad_
 
 /// Copies bytes out, with a check of the bounds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_data_read(data: *mut sdrad_data, offset: size, bytes: *mut c_void, size: size) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_data_read(
+    data: *mut sdrad_data,
+    offset: size,
+    bytes: *mut c_void,
+    size: size,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
-    run(|| unsafe { pointers::target(bytes, size) }.and_then(|bytes| with(data, |it| it.read(offset, bytes))))
+    run(|| {
+        unsafe { pointers::target(bytes, size) }
+            .and_then(|bytes| with(data, |it| it.read(offset, bytes)))
+    })
 }
 
 /// Copies bytes in, with a check of the bounds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_data_write(data: *mut sdrad_data, offset: size, bytes: *const c_void, size: size) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_data_write(
+    data: *mut sdrad_data,
+    offset: size,
+    bytes: *const c_void,
+    size: size,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
-    run(|| unsafe { pointers::source(bytes, size) }.and_then(|bytes| with(data, |it| it.write(offset, bytes))))
+    run(|| {
+        unsafe { pointers::source(bytes, size) }
+            .and_then(|bytes| with(data, |it| it.write(offset, bytes)))
+    })
 }
 
 /// Whether its contents may be half written, since a domain has failed while it could write.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_data_is_suspect(data: *mut sdrad_data, suspect: *mut bool) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_data_is_suspect(
+    data: *mut sdrad_data,
+    suspect: *mut bool,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
     unsafe { produce(suspect, || with(data, |it| Ok(it.is_suspect()))) }
 }
@@ -156,7 +197,11 @@ pub extern "C" fn sdrad_data_clear_suspect(data: *mut sdrad_data) -> sdrad_statu
 
 /// Inside the grant's domain: as `sdrad_data_alloc`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_grant_alloc(grant: sdrad_grant, size: size, offset: *mut size) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_grant_alloc(
+    grant: sdrad_grant,
+    size: size,
+    offset: *mut size,
+) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
     unsafe { produce(offset, || Ok(grant.get().alloc(size)?)) }
 }
@@ -175,7 +220,8 @@ pub unsafe extern "C" fn sdrad_grant_pass_on(
     access: c_int,
     childs: *mut sdrad_grant,
 ) -> sdrad_status {
-    let make = || Ok(sdrad_grant::of(grant.get().pass_on(&mut hold(child)?.domain, rights(access)?)?));
+    let make =
+        || Ok(sdrad_grant::of(grant.get().pass_on(&mut hold(child)?.domain, rights(access)?)?));
     // SAFETY: C vouches for the pointer.
     unsafe { produce(childs, make) }
 }

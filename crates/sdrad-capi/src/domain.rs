@@ -19,7 +19,8 @@ pub struct sdrad_domain(());
 
 /// A function of the host's that a domain may call. `data` is a copy, of a size that the domain
 /// has chosen, so check both. It must not throw or jump out.
-pub type sdrad_host_function = Option<unsafe extern "C" fn(context: *mut c_void, data: *mut c_void, size: size) -> isize>;
+pub type sdrad_host_function =
+    Option<unsafe extern "C" fn(context: *mut c_void, data: *mut c_void, size: size) -> isize>;
 
 /// What a handle stands for.
 pub struct Entry {
@@ -44,16 +45,25 @@ pub fn hold(domain: *mut sdrad_domain) -> Result<Held<'static, Entry>, Failure> 
 
 /// Starts a domain. `options` may be null. Inside a domain it makes a child.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_domain_new(options: *const sdrad_options, domain: *mut *mut sdrad_domain) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_domain_new(
+    options: *const sdrad_options,
+    domain: *mut *mut sdrad_domain,
+) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointers.
         let (out, options) = unsafe { (Out::new(domain)?, options.as_ref()) };
         out.set(ptr::null_mut());
         sdrad::__capi::include_host();
         // SAFETY: as above.
-        let domain = options.map_or(Ok(Domain::builder()), |it| unsafe { it.builder() })?.build()?;
+        let domain =
+            options.map_or(Ok(Domain::builder()), |it| unsafe { it.builder() })?.build()?;
         let canceller = domain.canceller();
-        let handle = DOMAINS.add(Entry { domain, homes: Vec::new(), callbacks: Vec::new(), loans: Vec::new() })?;
+        let handle = DOMAINS.add(Entry {
+            domain,
+            homes: Vec::new(),
+            callbacks: Vec::new(),
+            loans: Vec::new(),
+        })?;
         CANCELLERS.add(handle, canceller);
         out.set(ptr::without_provenance_mut(handle));
         Ok(())
@@ -95,14 +105,20 @@ pub extern "C" fn sdrad_cancel(domain: *mut sdrad_domain) -> sdrad_status {
 /// Runs `set_up` now, and in every domain, old or new, before its next call. It must return 0, or else this
 /// gives `SDRAD_SETUP`. What `argument` points to must last as long as the program.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_configure(set_up: sdrad_function, argument: *mut c_void) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_configure(
+    set_up: sdrad_function,
+    argument: *mut c_void,
+) -> sdrad_status {
     run(|| {
         let address = function::address_of(set_up, |it| it as usize)?;
         let step = function::step(address, argument.expose_provenance())?;
         // SAFETY: C vouches for the function and its argument.
         match set_up.map_or(0, |it| unsafe { it(argument) }) {
             0 => sdrad::__capi::configure_domains(step),
-            result => Err(Error::new(ErrorKind::Setup, format!("the function for set-up returned {result}")))?,
+            result => Err(Error::new(
+                ErrorKind::Setup,
+                format!("the function for set-up returned {result}"),
+            ))?,
         }
         Ok(())
     })
@@ -126,7 +142,9 @@ pub extern "C" fn sdrad_in_domain() -> bool {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sdrad_errno(domain: *mut sdrad_domain, value: *mut c_int) -> sdrad_status {
     // SAFETY: C vouches for the pointer.
-    run(|| unsafe { Out::new(value) }.and_then(|out| hold(domain).map(|it| out.set(it.domain.errno()))))
+    run(|| {
+        unsafe { Out::new(value) }.and_then(|out| hold(domain).map(|it| out.set(it.domain.errno())))
+    })
 }
 
 /// What a domain has done since it was made.
@@ -141,18 +159,26 @@ pub struct sdrad_stats {
 
 /// The domain's counters.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_get_stats(domain: *mut sdrad_domain, stats: *mut sdrad_stats) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_get_stats(
+    domain: *mut sdrad_domain,
+    stats: *mut sdrad_stats,
+) -> sdrad_status {
     run(|| {
-        let sdrad::Stats { calls, rewinds, resets, system_calls, .. } = hold(domain)?.domain.stats();
+        let sdrad::Stats { calls, rewinds, resets, system_calls, .. } =
+            hold(domain)?.domain.stats();
         // SAFETY: C vouches for the pointer.
-        unsafe { Out::new(stats) }.map(|out| out.set(sdrad_stats { calls, rewinds, resets, system_calls }))
+        unsafe { Out::new(stats) }
+            .map(|out| out.set(sdrad_stats { calls, rewinds, resets, system_calls }))
     })
 }
 
 /// Describes what the domain enforces on this machine, and what is weaker than it could be. The text lasts
 /// until this thread asks again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_protection(domain: *mut sdrad_domain, text: *mut *const c_char) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_protection(
+    domain: *mut sdrad_domain,
+    text: *mut *const c_char,
+) -> sdrad_status {
     thread_local!(static TEXT: RefCell<CString> = RefCell::default());
     run(|| {
         // SAFETY: C vouches for the pointer.

@@ -53,24 +53,33 @@ pub fn home_of(function: usize) -> Result<Home, Failure> {
         true => ControlFlow::Break((object.range(), object.name.to_owned(), digest(object))),
         false => ControlFlow::Continue(index += 1),
     });
-    let (range, name, digest) = found.ok_or(Failure::Misuse("the function is in no executable or library"))?;
+    let (range, name, digest) =
+        found.ok_or(Failure::Misuse("the function is in no executable or library"))?;
     if index == 0 && !sdrad::__capi::has_executable()? {
-        return Err(Error::new(ErrorKind::Unsupported, "the function is in an executable that domains cannot load")
-            .help("link it with `-pie -lsdrad`, or move the function to a shared library")
-            .into());
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the function is in an executable that domains cannot load",
+        )
+        .help("link it with `-pie -lsdrad`, or move the function to a shared library")
+        .into());
     }
     if index == 0 || range.contains(&(home_of as *const ()).addr()) {
         return Ok(Home { range, library: None });
     }
     // The host may have changed its directory since.
-    let mapped = || objects::file_mappings().ok()?.into_iter().find(|it| it.range.start == range.start);
+    let mapped =
+        || objects::file_mappings().ok()?.into_iter().find(|it| it.range.start == range.start);
     let file = name.is_relative().then(mapped).flatten().map_or(name.clone(), |it| it.path);
     let mut path = [0; _];
     let file = file.into_os_string().into_vec();
-    path.iter_mut().zip(file.iter().take(libc::PATH_MAX as usize - 1)).for_each(|(to, from)| *to = *from);
+    path.iter_mut()
+        .zip(file.iter().take(libc::PATH_MAX as usize - 1))
+        .for_each(|(to, from)| *to = *from);
     let name = CString::new(name.into_os_string().into_vec()).unwrap_or_default();
     // SAFETY: the name is a C string, and with these flags no code is loaded or run.
-    unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    unsafe {
+        libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+    };
     let library = Some(Library { start: range.start, length: range.len(), digest, path });
     Ok(Home { range, library })
 }
@@ -80,7 +89,8 @@ static LOADED: Mutex<Vec<(Range<usize>, usize)>> = Mutex::new(Vec::new());
 
 fn look_up(function: usize) -> Option<usize> {
     let loaded = os::lock(&LOADED).iter().find(|it| it.0.contains(&function)).cloned();
-    let linked = || sdrad::translate(ptr::without_provenance::<()>(function)).map(<*const ()>::addr);
+    let linked =
+        || sdrad::translate(ptr::without_provenance::<()>(function)).map(<*const ()>::addr);
     loaded.map(|(range, start)| function - range.start + start).or_else(linked)
 }
 
@@ -94,8 +104,11 @@ impl Library {
         // SAFETY: the path is a C string, the domain contains the constructors, and the loader has a
         // reason for each failure. A `link_map` starts with the object's address.
         let start = unsafe {
-            let (handle, mut map) = (libc::dlopen(path.as_ptr(), libc::RTLD_LAZY), ptr::null::<usize>());
-            if handle.is_null() || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0 {
+            let (handle, mut map) =
+                (libc::dlopen(path.as_ptr(), libc::RTLD_LAZY), ptr::null::<usize>());
+            if handle.is_null()
+                || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0
+            {
                 return Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned());
             }
             *map
@@ -148,12 +161,17 @@ pub unsafe fn own<F>(function: usize) -> F {
 pub fn call(function: usize, argument: usize) -> isize {
     // SAFETY: C has passed it as one, and the domain contains what it does. An exception may pass.
     unsafe {
-        own::<unsafe extern "C-unwind" fn(*mut c_void) -> isize>(function)(ptr::with_exposed_provenance_mut(argument))
+        own::<unsafe extern "C-unwind" fn(*mut c_void) -> isize>(function)(
+            ptr::with_exposed_provenance_mut(argument),
+        )
     }
 }
 
 /// A step of set-up, which ends its call unless the function returns 0.
-pub fn step(function: usize, argument: usize) -> Result<impl Fn() + Send + Sync + 'static, Failure> {
+pub fn step(
+    function: usize,
+    argument: usize,
+) -> Result<impl Fn() + Send + Sync + 'static, Failure> {
     let library = home_of(function)?.library;
     Ok(move || {
         library.as_ref().inspect(|it| it.require());

@@ -17,8 +17,9 @@ const SLOTS: usize = 1 << 13;
 /// The lowest bit of a slot's state. The slot's index lies above it.
 const BUSY: usize = 1;
 
-pub const CLOSED: Failure =
-    Failure::Misuse("the handle is null, is closed, or was made on the other side of a domain's wall");
+pub const CLOSED: Failure = Failure::Misuse(
+    "the handle is null, is closed, or was made on the other side of a domain's wall",
+);
 
 /// A number that is not 0, with room for an index. Each instance starts from an address of its own.
 pub fn new_number() -> usize {
@@ -45,13 +46,17 @@ pub struct Held<'a, T> {
 
 impl<T: Send> Exclusive<T> {
     pub const fn new() -> Exclusive<T> {
-        Exclusive([const { Slot { state: AtomicUsize::new(0), value: AtomicPtr::new(ptr::null_mut()) } }; SLOTS])
+        Exclusive(
+            [const { Slot { state: AtomicUsize::new(0), value: AtomicPtr::new(ptr::null_mut()) } };
+                SLOTS],
+        )
     }
 
     pub fn add(&self, value: T) -> Result<usize, Failure> {
         let claim = |slot: &Slot<T>| slot.state.compare_exchange(0, BUSY, Acquire, Relaxed).is_ok();
         let index = self.0.iter().position(claim).ok_or_else(|| {
-            Error::new(ErrorKind::ResourceLimit, format!("{SLOTS} domains are open")).help("close some")
+            Error::new(ErrorKind::ResourceLimit, format!("{SLOTS} domains are open"))
+                .help("close some")
         })?;
         let handle = new_number() | index << 1;
         self.0[index].value.store(Box::into_raw(Box::new(value)), Relaxed);
@@ -81,7 +86,10 @@ impl<T: Send> Exclusive<T> {
 
 #[cold]
 fn refusal(is_busy: bool) -> Failure {
-    let busy = Error::new(ErrorKind::Busy, "the domain is in use, by another thread or by this callback's call");
+    let busy = Error::new(
+        ErrorKind::Busy,
+        "the domain is in use, by another thread or by this callback's call",
+    );
     if is_busy { busy.help("give each thread a domain of its own").into() } else { CLOSED }
 }
 

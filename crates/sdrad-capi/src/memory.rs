@@ -13,7 +13,11 @@ use crate::status::{run, sdrad_status};
 ///
 /// The address is for the domain's functions, and for `sdrad_read` and `sdrad_write`. Never follow it yourself.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sdrad_malloc(domain: *mut sdrad_domain, size: size, address: *mut *mut c_void) -> sdrad_status {
+pub unsafe extern "C" fn sdrad_malloc(
+    domain: *mut sdrad_domain,
+    size: size,
+    address: *mut *mut c_void,
+) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointer.
         let out = unsafe { Out::new(address) }?;
@@ -21,7 +25,10 @@ pub unsafe extern "C" fn sdrad_malloc(domain: *mut sdrad_domain, size: size, add
         // SAFETY: any size may be asked for.
         let block = hold(domain)?.domain.call(move || unsafe { libc::calloc(size.max(1), 1) })?;
         if block.is_null() {
-            Err(Error::new(ErrorKind::OutOfMemory, format!("the domain cannot allocate {size} bytes")))?;
+            Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the domain cannot allocate {size} bytes"),
+            ))?;
         }
         out.set(block);
         Ok(())
@@ -33,7 +40,11 @@ pub unsafe extern "C" fn sdrad_malloc(domain: *mut sdrad_domain, size: size, add
 pub extern "C" fn sdrad_free(domain: *mut sdrad_domain, address: *mut c_void) -> sdrad_status {
     let address = address.expose_provenance();
     // SAFETY: the domain contains what a wrong address does.
-    run(|| Ok(hold(domain)?.domain.call(move || unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) })?))
+    run(|| {
+        Ok(hold(domain)?
+            .domain
+            .call(move || unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) })?)
+    })
 }
 
 /// Copies bytes into the domain's memory. It is a call, so a wrong address resets the domain.

@@ -65,21 +65,31 @@ impl sdrad_options {
     /// Its texts are null or C strings.
     pub unsafe fn builder(&self) -> Result<Builder, Failure> {
         use sdrad_backend::*;
-        if self.reserved != [0; 8] || self.flags & !(SDRAD_HARDENED | SDRAD_PRIVATE | SDRAD_NO_HOST_ACCESS) != 0 {
-            return Err(Failure::Misuse("the options have an unknown flag, or did not start from all zeros"));
+        if self.reserved != [0; 8]
+            || self.flags & !(SDRAD_HARDENED | SDRAD_PRIVATE | SDRAD_NO_HOST_ACCESS) != 0
+        {
+            return Err(Failure::Misuse(
+                "the options have an unknown flag, or did not start from all zeros",
+            ));
         }
         let backends = [
             (SDRAD_BACKEND_AUTO, Backend::Auto),
             (SDRAD_BACKEND_PKU, Backend::Pku),
             (SDRAD_BACKEND_PROCESS, Backend::Process),
         ];
-        let backend = backends.into_iter().find_map(|(code, it)| (code as c_int == self.backend).then_some(it));
+        let backend = backends
+            .into_iter()
+            .find_map(|(code, it)| (code as c_int == self.backend).then_some(it));
         let has = |flag: u32| self.flags & flag != 0;
         let mut builder = Domain::builder()
             .backend(backend.ok_or(Failure::Misuse("the back end is no `sdrad_backend`"))?)
             .hardened(has(SDRAD_HARDENED))
             .private(has(SDRAD_PRIVATE))
-            .host_access(if has(SDRAD_NO_HOST_ACCESS) { HostAccess::None } else { HostAccess::ReadOnly });
+            .host_access(if has(SDRAD_NO_HOST_ACCESS) {
+                HostAccess::None
+            } else {
+                HostAccess::ReadOnly
+            });
         builder = set(builder, Builder::timeout, Duration::from_millis(self.timeout_ms));
         builder = set(builder, Builder::cpu_limit, Duration::from_millis(self.cpu_limit_ms));
         builder = set(builder, Builder::memory_limit, self.memory_limit);
@@ -93,7 +103,9 @@ impl sdrad_options {
             builder = builder.policy(policy);
         }
         Ok(match self.init {
-            Some(init) => builder.init(function::step(init as usize, self.init_argument.expose_provenance())?),
+            Some(init) => {
+                builder.init(function::step(init as usize, self.init_argument.expose_provenance())?)
+            }
             None => builder,
         })
     }
@@ -102,16 +114,25 @@ impl sdrad_options {
     /// As for [`sdrad_options::builder`].
     unsafe fn policy(&self) -> Result<Option<Policy>, Failure> {
         // SAFETY: passed on to the caller.
-        let read = match unsafe { (pointers::text(self.policy), pointers::text(self.policy_file)) } {
+        let read = match unsafe { (pointers::text(self.policy), pointers::text(self.policy_file)) }
+        {
             (None, None) => return Ok(None),
-            (Some(_), Some(_)) => return Err(Failure::Misuse("the options have both `policy` and `policy_file`")),
-            (Some(text), _) => Policy::from_toml(text.to_str().or(Err(Failure::Misuse("`policy` is not UTF-8")))?),
+            (Some(_), Some(_)) => {
+                return Err(Failure::Misuse("the options have both `policy` and `policy_file`"));
+            }
+            (Some(text), _) => {
+                Policy::from_toml(text.to_str().or(Err(Failure::Misuse("`policy` is not UTF-8")))?)
+            }
             (_, Some(path)) => Policy::from_file(OsStr::from_bytes(path.to_bytes())),
         };
         Ok(Some(read.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))?))
     }
 }
 
-fn set<T: Default + PartialEq>(builder: Builder, option: fn(Builder, T) -> Builder, value: T) -> Builder {
+fn set<T: Default + PartialEq>(
+    builder: Builder,
+    option: fn(Builder, T) -> Builder,
+    value: T,
+) -> Builder {
     if value == T::default() { builder } else { option(builder, value) }
 }

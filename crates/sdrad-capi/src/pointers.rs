@@ -32,7 +32,9 @@ fn start(bytes: *const c_void, length: usize) -> Result<*mut u8, Failure> {
     match length {
         0 => Ok(NonNull::dangling().as_ptr()),
         _ if bytes.is_null() => Err(Failure::Misuse("a buffer is null, and its size is not 0")),
-        _ if length >> 47 != 0 => Err(Failure::Misuse("a buffer's size is negative, or larger than all memory")),
+        _ if length >> 47 != 0 => {
+            Err(Failure::Misuse("a buffer's size is negative, or larger than all memory"))
+        }
         _ => Ok(bytes.cast_mut().cast()),
     }
 }

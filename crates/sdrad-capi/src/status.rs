@@ -155,7 +155,9 @@ pub extern "C" fn sdrad_status_name(status: c_int) -> *const c_char {
     let name = match status {
         0 => c"SDRAD_OK",
         1 => c"SDRAD_MISUSE",
-        _ => KINDS.iter().find(|it| it.1 as c_int == status).map_or(c"an unknown status", |it| it.2),
+        _ => {
+            KINDS.iter().find(|it| it.1 as c_int == status).map_or(c"an unknown status", |it| it.2)
+        }
     };
     name.as_ptr()
 }

@@ -6,7 +6,12 @@ use std::{env, fs};
 fn header_is_up_to_date() {
     let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
     let mut text = Vec::new();
-    cbindgen::Builder::new().with_config(config).with_src("src/lib.rs").generate().unwrap().write(&mut text);
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src("src/lib.rs")
+        .generate()
+        .unwrap()
+        .write(&mut text);
     if env::var_os("SDRAD_UPDATE_DOCS").is_some() {
         fs::write("include/sdrad.h", &text).unwrap();
     }

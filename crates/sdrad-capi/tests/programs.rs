@@ -12,7 +12,8 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("capi");
     _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
-    let manual = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/c.md")).unwrap();
+    let manual =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/c.md")).unwrap();
     let first = manual.split_once("```c\n").unwrap().1.split_once("```").unwrap().0;
     assert!(first.lines().count() < 25);
     fs::write(folder.join("first.c"), first).unwrap();
@@ -44,7 +45,11 @@ fn shell(built: &Path, folder: &Path, script: &str) -> Result<String, String> {
         .output()
         .unwrap();
     let [printed, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    if output.status.success() { Ok(printed) } else { Err(format!("{}\n{printed}{errors}", output.status)) }
+    if output.status.success() {
+        Ok(printed)
+    } else {
+        Err(format!("{}\n{printed}{errors}", output.status))
+    }
 }
 
 fn run(command: &str) -> Result<String, String> {
@@ -54,7 +59,8 @@ fn run(command: &str) -> Result<String, String> {
 
 fn passes(case: &str, shapes: &[&str]) {
     for shape in shapes {
-        let printed = run(&shape.replace("CASE", case)).unwrap_or_else(|it| panic!("{shape}: {it}"));
+        let printed =
+            run(&shape.replace("CASE", case)).unwrap_or_else(|it| panic!("{shape}: {it}"));
         assert!(printed.ends_with("passed\n"), "{shape}: {printed}");
     }
 }
@@ -87,7 +93,8 @@ fn private_domain_with_keys_hides_its_memory() {
 #[test]
 fn manuals_first_program_goes_on_after_its_crash() {
     let printed = run("first").unwrap();
-    let is_right = printed.starts_with("12\n") && printed.contains("0x8") && printed.ends_with("\n34\n");
+    let is_right =
+        printed.starts_with("12\n") && printed.contains("0x8") && printed.ends_with("\n34\n");
     assert!(is_right, "{printed}");
 }
 

@@ -82,6 +82,6 @@ pub mod __private {
 
     pub use crate::domain::Moved;
     pub use crate::macros::loading::{Symbol, Variable, Variadic, flatten, load};
-    pub use crate::setup::add_step as load_in;
     pub use crate::macros::support::{Otherwise, Probe, Tag, refuse_drop, translated};
+    pub use crate::setup::add_step as load_in;
 }

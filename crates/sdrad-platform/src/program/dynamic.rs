@@ -42,7 +42,8 @@ impl<'a> Tables<'a> {
     fn values(self, tag: usize) -> impl Iterator<Item = usize> {
         let section = self.0.headers.iter().find(|it| it.p_type == PT_DYNAMIC).into_iter();
         let entries = section.flat_map(|it| (self.0.base + it.p_vaddr as usize..).step_by(16));
-        let entries = entries.map(move |at| self.read::<[usize; 2]>(at)).take_while(|it| it[0] != 0);
+        let entries =
+            entries.map(move |at| self.read::<[usize; 2]>(at)).take_while(|it| it[0] != 0);
         entries.filter(move |it| it[0] == tag).map(|it| it[1])
     }
 

@@ -82,9 +82,11 @@ pub fn include_host() {
 /// Whether instances should load the executable, which then loads `library` as it did in the host.
 pub(super) fn has_loadable_host(library: &Image) -> bool {
     let names = [library.name.as_os_str(), library.name.file_name().unwrap_or_default()];
-    let is_linked = |host: &HostObject<'_>| names.iter().any(|it| Tables(host).needs(it.as_bytes()));
+    let is_linked =
+        |host: &HostObject<'_>| names.iter().any(|it| Tables(host).needs(it.as_bytes()));
     // The loader would choose the address of a library that needs more alignment.
     WANTS_HOST.load(Relaxed)
         && library.alignment() == PAGE
-        && objects::visit(|host| ControlFlow::Break(host.base != 0 && is_linked(host))) == Some(true)
+        && objects::visit(|host| ControlFlow::Break(host.base != 0 && is_linked(host)))
+            == Some(true)
 }

@@ -197,7 +197,8 @@ impl Program {
     /// The root, and its distance from the host's copy in an instance whose runtime has this `shift`.
     pub fn locate_root(&self, shift: usize) -> (&Image, usize) {
         let Root::Host(image) = &self.root else { return (&self.executable, shift) };
-        let base = self.executable.range.end.wrapping_add(shift).next_multiple_of(image.alignment());
+        let base =
+            self.executable.range.end.wrapping_add(shift).next_multiple_of(image.alignment());
         (image, base.wrapping_sub(image.range.start))
     }
 

@@ -36,7 +36,8 @@ fn join() -> Result<bool, Error> {
     // SAFETY: this object is never unloaded.
     let join = || unsafe { sdrad_sys::sdrad_peers_join(reserved::answer_peer) };
     // No `fork` comes during a visit.
-    let Some(stranger) = objects::visit(|_| ControlFlow::Break(join())).filter(|it| !it.is_null()) else {
+    let Some(stranger) = objects::visit(|_| ControlFlow::Break(join())).filter(|it| !it.is_null())
+    else {
         return Ok(is_library);
     };
     // SAFETY: it is the loader's name for an object that is never unloaded.

@@ -37,7 +37,8 @@ fn main() {
             threads,
             start: &|build| memcached::start(build, threads),
             connect: &|server, number| {
-                let mut load = memcached::Load::new(server, protocol, 32, number * KEYS..(number + 1) * KEYS);
+                let mut load =
+                    memcached::Load::new(server, protocol, 32, number * KEYS..(number + 1) * KEYS);
                 load.workload = Arc::clone(&workload);
                 Box::new(load) as Box<dyn Client>
             },

@@ -6,7 +6,8 @@ use sdrad_measure::{Estimate, Row, time};
 use sdrad_servers::Server;
 use sdrad_studies::memcached::{self, Load, Protocol, VALUE_SIZE, survive_bad_requests, wire};
 
-pub const NAMES: [&str; 2] = ["memcached, memory with 1 GiB of items", "memcached, a restart and a reload of those items"];
+pub const NAMES: [&str; 2] =
+    ["memcached, memory with 1 GiB of items", "memcached, a restart and a reload of those items"];
 const ITEMS: u32 = (1 << 30) / VALUE_SIZE as u32;
 const BAD_REQUESTS: u32 = 100_000;
 
@@ -29,9 +30,21 @@ pub fn measure() -> [Row; 2] {
     let each = elapsed.as_nanos() as f64 / f64::from(BAD_REQUESTS);
     let sizes = [memory, stocks_memory].map(|it| format!("{:.1} MiB", it / f64::from(1 << 20)));
     [
-        Row::new("recovery", NAMES[0], "the stock server", sizes, Estimate::of([memory / stocks_memory])),
-        Row::new("recovery", NAMES[1], "a bad request that is contained", [reload, each].map(time), Estimate::of([reload / each]))
-            .with("bad requests, after which every item was intact", BAD_REQUESTS.to_string())
-            .with("verified operations of other clients meanwhile", operations.to_string()),
+        Row::new(
+            "recovery",
+            NAMES[0],
+            "the stock server",
+            sizes,
+            Estimate::of([memory / stocks_memory]),
+        ),
+        Row::new(
+            "recovery",
+            NAMES[1],
+            "a bad request that is contained",
+            [reload, each].map(time),
+            Estimate::of([reload / each]),
+        )
+        .with("bad requests, after which every item was intact", BAD_REQUESTS.to_string())
+        .with("verified operations of other clients meanwhile", operations.to_string()),
     ]
 }

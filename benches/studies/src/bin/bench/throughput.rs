@@ -57,7 +57,8 @@ pub fn measure(study: &Study<'_>) -> Row {
     let mut tallies: Vec<Tally> = study.builds.iter().map(|_| Tally::default()).collect();
     for launch in 0..LAUNCHES {
         os::pin(theirs);
-        let start = |place: usize| Side::start(study, study.builds[(launch + place) % count], share);
+        let start =
+            |place: usize| Side::start(study, study.builds[(launch + place) % count], share);
         let mut sides: Vec<Side> = (0..count).map(start).collect();
         sides.rotate_right(launch % count);
         os::pin(ours);
@@ -71,7 +72,9 @@ pub fn measure(study: &Study<'_>) -> Row {
             for build in ORDER.into_iter().filter(|it| *it < count) {
                 sides[build].take_turn(ours, &mut tallies[build]);
             }
-            rounds.push(Vec::from_iter(tallies.iter_mut().map(|it| harmonic_mean(it.rates.drain(..)))));
+            rounds.push(Vec::from_iter(
+                tallies.iter_mut().map(|it| harmonic_mean(it.rates.drain(..))),
+            ));
         }
         for (build, (side, tally)) in sides.iter().zip(&mut tallies).enumerate() {
             let cpu = side.server.cpu_time() - cpu_before[build];
@@ -88,7 +91,8 @@ pub fn measure(study: &Study<'_>) -> Row {
 impl Side {
     fn start(study: &Study<'_>, build: &str, clients: usize) -> Side {
         let server = (study.start)(build);
-        let mut clients: Vec<_> = (0..clients as u32).map(|number| (study.connect)(&server, number)).collect();
+        let mut clients: Vec<_> =
+            (0..clients as u32).map(|number| (study.connect)(&server, number)).collect();
         // Each of the server's threads starts its domain at its first request.
         clients.iter_mut().for_each(|it| it.run(TURN / 8, &mut drop));
         Side { clients, server, operations: 0 }
@@ -103,12 +107,21 @@ impl Side {
             let begun = Instant::now();
             client.run(TURN - timed, &mut drop);
             let warm = Instant::now();
-            client.run(timed, &mut |latency| latencies.push(latency.as_nanos().try_into().unwrap_or(u32::MAX)));
+            client.run(timed, &mut |latency| {
+                latencies.push(latency.as_nanos().try_into().unwrap_or(u32::MAX))
+            });
             (begun.elapsed(), warm.elapsed(), latencies)
         };
         let results: Vec<(Duration, Duration, Vec<u32>)> = thread::scope(|scope| {
-            let threads = self.clients.iter_mut().zip(cpus).map(|(it, cpu)| scope.spawn(|| work(&mut **it, *cpu)));
-            Vec::from_iter(threads).into_iter().map(|it| it.join().expect("replies are right")).collect()
+            let threads = self
+                .clients
+                .iter_mut()
+                .zip(cpus)
+                .map(|(it, cpu)| scope.spawn(|| work(&mut **it, *cpu)));
+            Vec::from_iter(threads)
+                .into_iter()
+                .map(|it| it.join().expect("replies are right"))
+                .collect()
         });
         let slowest = results.iter().map(|result| result.1).max().unwrap_or_default();
         tally.rates.push((timed * results.len()) as f64 / slowest.as_secs_f64());
@@ -119,18 +132,28 @@ impl Side {
 }
 
 fn row(study: &Study<'_>, mut tallies: Vec<Tally>, server_cpus: usize) -> Row {
-    let rate = |build: usize| format!("{:.1}k/s", median(tallies[build].launch_rates.clone()) / 1e3);
+    let rate =
+        |build: usize| format!("{:.1}k/s", median(tallies[build].launch_rates.clone()) / 1e3);
     let cpu = |build: usize| time(median(tallies[build].cpu_per_operation.clone()));
     let ratio = |tally: &Tally| Estimate::of(tally.ratios.clone());
     let busy = tallies[STOCK].cpu.div_duration_f64(tallies[STOCK].wall);
-    let row = Row::new("server", study.name, "the stock server", [rate(ISOLATED), rate(STOCK)], ratio(&tallies[ISOLATED]));
+    let row = Row::new(
+        "server",
+        study.name,
+        "the stock server",
+        [rate(ISOLATED), rate(STOCK)],
+        ratio(&tallies[ISOLATED]),
+    );
     let row = Row { helper: tallies.get(HELPER).map(ratio), ..row }
         .with("CPU per operation, isolated/stock", format!("{}/{}", cpu(ISOLATED), cpu(STOCK)))
         .with("server busy", format!("{:.0}%", 100.0 * busy / server_cpus as f64));
     study.builds.iter().zip(&mut tallies).fold(row, |row, (build, Tally { latencies, .. })| {
         latencies.sort_unstable();
         let at = |thousandths: usize| latencies[latencies.len() * thousandths / 1000] / 1000;
-        row.with(&format!("p50/p99/p99.9, {build}"), format!("{}/{}/{} µs", at(500), at(990), at(999)))
+        row.with(
+            &format!("p50/p99/p99.9, {build}"),
+            format!("{}/{}/{} µs", at(500), at(990), at(999)),
+        )
     })
 }
 

@@ -28,7 +28,8 @@ use checks;
 fn damage(random: &mut Rng, seeds: &[Vec<u8>], special: &[u8]) -> Vec<u8> {
     let mut bytes = seeds[random.usize(..seeds.len())].clone();
     for _ in 0..random.usize(..4) {
-        let byte = if random.bool() { random.u8(..) } else { special[random.usize(..special.len())] };
+        let byte =
+            if random.bool() { random.u8(..) } else { special[random.usize(..special.len())] };
         let (at, removed) = (random.usize(..bytes.len() - 2), random.usize(..3));
         let copies = if random.u8(..3) == 0 { random.usize(..40) } else { removed };
         bytes.splice(at..at + removed, vec![byte; copies]);

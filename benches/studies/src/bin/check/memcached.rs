@@ -37,14 +37,20 @@ fn without_the_bug_it_is_refused() {
 }
 
 fn bad_requests_harm_no_item_and_no_other_client() {
-    for (build, items, count) in [("isolated-planted", 1 << 20, 100_000), ("helper-planted", 100, 20)] {
+    for (build, items, count) in
+        [("isolated-planted", 1 << 20, 100_000), ("helper-planted", 100, 20)]
+    {
         let (begun, server) = (Instant::now(), start(build, 2));
         let idle = &mut Load::new(&server, Protocol::Text, 1, 0..items);
         assert!(survive_bad_requests(&server, idle, items, count).1 > 0);
         let (status, log) = server.stop();
         assert_eq!(status.signal(), Some(libc::SIGKILL));
         let most = 2 * (begun.elapsed().as_secs() as usize + 2);
-        assert!(build == "helper-planted" || (1..=most).contains(&log.matches("the parser failed").count()), "{log}");
+        assert!(
+            build == "helper-planted"
+                || (1..=most).contains(&log.matches("the parser failed").count()),
+            "{log}"
+        );
     }
 }
 
@@ -57,8 +63,14 @@ fn requests_before_a_bad_one_are_answered_and_those_after_it_are_not() {
         });
         for value in [b"first", b"again"] {
             let (set, get) = (packet(1, &[0; 8], b"before", value), packet(0, &[], b"before", b""));
-            let answer = server.ask([set, get, negative_set(b"before", 3), packet(1, &[0; 8], b"after", b"")].concat());
-            assert!(answer.len() == 24 + 28 + 5 && answer.ends_with(value), "{}", answer.escape_ascii());
+            let answer = server.ask(
+                [set, get, negative_set(b"before", 3), packet(1, &[0; 8], b"after", b"")].concat(),
+            );
+            assert!(
+                answer.len() == 24 + 28 + 5 && answer.ends_with(value),
+                "{}",
+                answer.escape_ascii()
+            );
             assert_eq!(stat(&server, "curr_items"), 1);
         }
     }
@@ -66,8 +78,16 @@ fn requests_before_a_bad_one_are_answered_and_those_after_it_are_not() {
 
 fn damaged_requests_get_the_stock_servers_answers() {
     let text = "set a 1 0 2\r\n12\r\ngets a  b\r\nincr a 5 noreply\r\nmg a v f k\r\nms b 1 F3\r\nx\r\ndelete a\r\n";
-    let binary = [packet(1, &[0; 8], b"a", b"12"), packet(0x0c, &[], b"a", b""), packet(0x0e, &[], b"a", b"3")];
-    let seeds = [text.into(), binary.concat(), format!("set a 0 0 1\r\nx\r\nget{}\r\n", " a b".repeat(40)).into()];
+    let binary = [
+        packet(1, &[0; 8], b"a", b"12"),
+        packet(0x0c, &[], b"a", b""),
+        packet(0x0e, &[], b"a", b"3"),
+    ];
+    let seeds = [
+        text.into(),
+        binary.concat(),
+        format!("set a 0 0 1\r\nx\r\nget{}\r\n", " a b".repeat(40)).into(),
+    ];
     let (servers, random) = (["stock", "isolated"].map(|it| start(it, 1)), &mut Rng::with_seed(1));
     for _ in 0..3000 {
         let request = damage(random, &seeds, b" \r\n\0\xff9-");
@@ -75,8 +95,15 @@ fn damaged_requests_get_the_stock_servers_answers() {
         if request[0] == 0x80 && request.contains(&0x10) {
             continue;
         }
-        let [stock, isolated] = servers.each_ref().map(|it| (it.ask("flush_all\r\n"), it.ask(&request)).1);
-        assert!(stock == isolated, "{} got {} and {}", request.escape_ascii(), stock.escape_ascii(), isolated.escape_ascii());
+        let [stock, isolated] =
+            servers.each_ref().map(|it| (it.ask("flush_all\r\n"), it.ask(&request)).1);
+        assert!(
+            stock == isolated,
+            "{} got {} and {}",
+            request.escape_ascii(),
+            stock.escape_ascii(),
+            isolated.escape_ascii()
+        );
     }
     assert_eq!(servers.map(|it| it.stop().1), ["", ""]);
 }
@@ -85,8 +112,15 @@ fn replies_do_not_depend_on_how_the_input_is_split() {
     let server = start("isolated", 2);
     let text = b"set a 7 0 2\r\n41\r\nincr a 1\r\ngat 0 a b  a\r\ntouch b 1\r\nquit\r\n";
     let value = "VALUE a 7 2\r\n42\r\n";
-    assert_eq!(ask_in_pieces(&server, text, 1), format!("STORED\r\n42\r\n{value}{value}END\r\nNOT_FOUND\r\n").as_bytes());
-    let binary = [packet(0x11, &[0; 8], b"b", b"hi"), packet(0x0c, &[], b"b", b""), packet(0x17, &[], b"", b"")];
+    assert_eq!(
+        ask_in_pieces(&server, text, 1),
+        format!("STORED\r\n42\r\n{value}{value}END\r\nNOT_FOUND\r\n").as_bytes()
+    );
+    let binary = [
+        packet(0x11, &[0; 8], b"b", b"hi"),
+        packet(0x0c, &[], b"b", b""),
+        packet(0x17, &[], b"", b""),
+    ];
     assert_eq!(ask_in_pieces(&server, &binary.concat(), 1)[24..], *b"\0\0\0\0bhi");
     let many = server.ask(format!("get{}\r\n", " a missing".repeat(5000)));
     assert!(many == (value.repeat(5000) + "END\r\n").as_bytes());
@@ -96,10 +130,12 @@ fn other_clients_find_nothing_wrong() {
     let run = |build: &str, line: &str| {
         let server = start(build, 2);
         let line = line.replace("PORT", &server.address().port().to_string());
-        let output = Command::new("timeout").arg("60").args(line.split(' ')).output().expect("it starts");
+        let output =
+            Command::new("timeout").arg("60").args(line.split(' ')).output().expect("it starts");
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     };
-    let [stock, isolated] = ["stock", "isolated"].map(|it| run(it, "memccapable -h 127.0.0.1 -p PORT -t 20"));
+    let [stock, isolated] =
+        ["stock", "isolated"].map(|it| run(it, "memccapable -h 127.0.0.1 -p PORT -t 20"));
     assert!(stock == isolated && stock.matches("[pass]").count() > 40, "{stock}\n{isolated}");
     let text = run("isolated", "memcaslap -s 127.0.0.1:PORT -T 1 -c 8 -w 1k -x 5000 -v 1 -B");
     for line in ["get_misses: 0", "verify_misses: 0", "verify_failed: 0"] {

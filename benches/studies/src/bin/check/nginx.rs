@@ -47,7 +47,12 @@ fn bad_request_ends_all_of_the_stock_workers_connections_and_only_its_own_in_our
         let worker = master.workers();
         depths.for_each(|depth| assert_eq!(master.0.ask(bad(depth)), b"", "{build}, {depth}"));
         if build == "stock-planted" {
-            assert!(others.streams().iter().all(|mut it| it.read(&mut [0]).is_ok_and(|count| count == 0)));
+            assert!(
+                others
+                    .streams()
+                    .iter()
+                    .all(|mut it| it.read(&mut [0]).is_ok_and(|count| count == 0))
+            );
         } else {
             others.run(100, &mut drop);
             assert_eq!(master.workers(), worker);
@@ -93,12 +98,21 @@ fn damaged_requests_get_the_stock_servers_answers() {
 
 fn replies_do_not_depend_on_how_the_input_is_split() {
     with_both(|[stock, isolated]| {
-        for (seed, size) in seeds().into_iter().flat_map(|it| [1, 7].map(|size| (it.clone(), size + it.len() / 100))) {
-            let closes = seed.ends_with(b"\n\n") || seed.ends_with(b"1.0\r\n\r\n") || !seed.ends_with(b"\r\n\r\n");
-            let request = [&seed[..], if closes { b"" } else { b"GET / HTTP/1.0\r\n\r\n" }].concat();
+        for (seed, size) in seeds()
+            .into_iter()
+            .flat_map(|it| [1, 7].map(|size| (it.clone(), size + it.len() / 100)))
+        {
+            let closes = seed.ends_with(b"\n\n")
+                || seed.ends_with(b"1.0\r\n\r\n")
+                || !seed.ends_with(b"\r\n\r\n");
+            let request =
+                [&seed[..], if closes { b"" } else { b"GET / HTTP/1.0\r\n\r\n" }].concat();
             let mut whole = stock.connect();
             let mut expected = Vec::new();
-            whole.write_all(&request).and_then(|()| whole.read_to_end(&mut expected)).expect("it answers");
+            whole
+                .write_all(&request)
+                .and_then(|()| whole.read_to_end(&mut expected))
+                .expect("it answers");
             assert_eq!(undated(&ask_in_pieces(isolated, &request, size)), undated(&expected));
         }
     });
