@@ -33,11 +33,15 @@ static void serve(int parent)
     _exit(0);
 }
 
+void start_parser(void)
+{
+    buffer = malloc(sizeof *buffer);
+}
+
 const void *parse_elsewhere(intptr_t (*parser)(void *), struct job job)
 {
     if (!child) {
         int ends[2];
-        buffer = buffer ? buffer : malloc(sizeof *buffer);
         if (!buffer || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) || (child = fork()) < 0)
             abort();
         if (!child)

@@ -8,19 +8,19 @@
 
 static __thread struct {
     sdrad_domain *domain;
+    sdrad_data *data;
     sdrad_grant grant;
     void *reply;
     time_t last_report;
 } own;
 
-static void start(void)
+void start_parser(void)
 {
     sdrad_options options = {.policy = "version = 1\nbase = 'deny-all'",
                              .flags = getenv("PARSER_HARDENED") ? SDRAD_HARDENED : 0};
-    sdrad_data *data;
-    if (sdrad_domain_new(&options, &own.domain) || sdrad_data_new(REPLY_ROOM, &data) ||
-        sdrad_data_grant(data, own.domain, SDRAD_ACCESS_WRITE, &own.grant) ||
-        sdrad_data_address(data, &own.reply)) {
+    if (sdrad_domain_new(&options, &own.domain) || sdrad_data_new(REPLY_ROOM, &own.data) ||
+        sdrad_data_grant(own.data, own.domain, SDRAD_ACCESS_WRITE, &own.grant) ||
+        sdrad_data_address(own.data, &own.reply)) {
         fprintf(stderr, "cannot isolate the parser: %s\n", sdrad_error_message());
         exit(EXIT_FAILURE);
     }
@@ -29,14 +29,16 @@ static void start(void)
 /* The domain has no threads, so the reply stays as it is until the next call. */
 const void *parse_elsewhere(intptr_t (*parser)(void *), struct job job)
 {
-    if (!own.domain)
-        start();
     job.reply = own.grant.address;
-    if (sdrad_call(own.domain, parser, &job, NULL) == SDRAD_OK)
+    sdrad_status status = sdrad_call(own.domain, parser, &job, NULL);
+    if (status == SDRAD_OK)
         return own.reply;
     if (time(NULL) != own.last_report)
         fprintf(stderr, "the parser failed: %s\n", sdrad_error_message());
     own.last_report = time(NULL);
+    /* A domain whose process was killed has lost its grant. */
+    if (status == SDRAD_KILLED)
+        sdrad_data_grant(own.data, own.domain, SDRAD_ACCESS_WRITE, &own.grant);
     return NULL;
 }
 

@@ -15,6 +15,8 @@ struct job {
     void *reply;
 };
 
+/* Call this once on each thread, while there are descriptors to spare. */
+void start_parser(void);
 /* Returns the reply, or null if the parser has crashed. Check it before you use it. */
 const void *parse_elsewhere(intptr_t (*parser)(void *job), struct job job);
 /* Resets a parser whose reply makes no sense. */

@@ -4,11 +4,10 @@
  */
 #include "sdrad.h"
 
+#include <link.h>
+
 HIDDEN bool sdrad_has_exit_handlers;
 bool sdrad_ignores_exit_handlers;
-
-typedef void finaliser(void);
-HIDDEN extern finaliser *__fini_array_start[], *__fini_array_end[];
 
 #ifdef SDRAD_STATIC
 /* A statically linked libc cannot be interposed, so assume that there are handlers. */
@@ -20,7 +19,9 @@ HIDDEN void sdrad_exits_inspect(void)
 /* The first finaliser is the C runtime's own. */
 HIDDEN void sdrad_exits_inspect(void)
 {
-    sdrad_has_exit_handlers |= __fini_array_end - __fini_array_start > 1;
+    for (const ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == DT_FINI_ARRAYSZ && entry->d_un.d_val > sizeof(void *))
+            sdrad_has_exit_handlers = true;
 }
 
 /*

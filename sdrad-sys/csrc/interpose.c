@@ -165,5 +165,5 @@ static int set_stack(const stack_t *next, stack_t *old)
     DO(sigaltstack, set_stack)
 
 EACH_INTERPOSER(DEFINE_INTERPOSER)
-HIDDEN const struct interposer sdrad_signal_interposers[SIGNAL_INTERPOSERS] = {
+__attribute__((used)) HIDDEN const struct interposer sdrad_signal_interposers[SIGNAL_INTERPOSERS] = {
     EACH_INTERPOSER(LIST_INTERPOSER)};

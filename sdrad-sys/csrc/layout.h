@@ -45,6 +45,13 @@
 
 /* The version of what peers.h describes. */
 #define PEER_PROTOCOL 1
+/* Asks a peer whether a start and an end overlap memory that it guards. */
+#define PEER_GUARDS 0 /* i32 */
+/* Asks whether its domains have ever loaded the file with this device and inode. */
+#define PEER_HAS_LOADED 1 /* i32 */
+/* Tells it that the descriptor with this number is the asker's now. */
+#define PEER_FORGET 2 /* i32 */
+
 /* Offsets in `struct sdrad_peer`. */
 #define PEER_NEXT 0
 #define PEER_ENTRY 8

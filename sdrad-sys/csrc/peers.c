@@ -3,7 +3,8 @@
  * domain no copy has joined.
  *
  * Each copy has an ELF note, whose type is its protocol. In every protocol the note
- * holds the distance to a word that is null until a copy of that protocol has joined.
+ * starts with the distance to a word that is null until a copy of that protocol has
+ * joined. In this one the distances to its two lists of interposers follow.
  */
 #include "sdrad.h"
 
@@ -33,16 +34,23 @@ _Static_assert(PEER_PROTOCOL == 1 && sizeof(struct sdrad_peer) == 56 &&
 
 __asm__(".pushsection .note.sdrad, \"a\", %note\n"
         ".balign 4\n"
-        ".long 6, 4, " EXPANDED(PEER_PROTOCOL) "\n"
+        ".long 6, 12, " EXPANDED(PEER_PROTOCOL) "\n"
         ".asciz \"sdrad\"\n"
         ".balign 4\n"
         ".long sdrad_joined - .\n"
+        ".long sdrad_signal_interposers - .\n"
+        ".long sdrad_thread_interposers - .\n"
         ".popsection");
 
 typedef struct sdrad_common *_Atomic word;
 
-/* Returns the object's word and protocol, if it holds a copy. */
-static word *word_of(const struct dl_phdr_info *object, uint32_t *protocol)
+static void *target_of(const int32_t *distance)
+{
+    return (char *)distance + *distance;
+}
+
+/* Returns the note's distances and protocol, if the object holds a copy. */
+static const int32_t *note_of(const struct dl_phdr_info *object, uint32_t *protocol)
 {
     for (const ElfW(Phdr) *header = object->dlpi_phdr;
          header < object->dlpi_phdr + object->dlpi_phnum; header++) {
@@ -53,12 +61,18 @@ static word *word_of(const struct dl_phdr_info *object, uint32_t *protocol)
             const ElfW(Nhdr) *note = (const void *)at;
             if (note->n_namesz == 6 && !memcmp(note + 1, "sdrad", 6)) {
                 *protocol = note->n_type;
-                return (word *)(at + 20 + *(const int32_t *)(at + 20));
+                return (const int32_t *)(at + 20);
             }
             at += sizeof *note + ((note->n_namesz + 3ul) & ~3ul) + ((note->n_descsz + 3ul) & ~3ul);
         }
     }
     return NULL;
+}
+
+static word *word_of(const struct dl_phdr_info *object, uint32_t *protocol)
+{
+    const int32_t *note = note_of(object, protocol);
+    return note ? target_of(note) : NULL;
 }
 
 /* Takes over what a peer shares. Sets `*stranger` if the object has joined by another protocol. */
@@ -108,25 +122,38 @@ static int join(struct dl_phdr_info *first, size_t size, void *stranger)
 }
 
 /* src/peers.rs documents the rest of this file. */
-HIDDEN const char *sdrad_peers_join(bool (*guards)(uintptr_t, uintptr_t))
+HIDDEN const char *sdrad_peers_join(bool (*answer)(int, uint64_t, uint64_t))
 {
     const char *stranger = NULL;
-    sdrad_peer.guards = guards;
+    sdrad_peer.answer = answer;
     dl_iterate_phdr(join, &stranger);
     return stranger;
 }
 
-HIDDEN bool sdrad_peers_include(uintptr_t base, const ElfW(Phdr) *headers, size_t count)
+static int has_interposer(struct dl_phdr_info *object, size_t size, void *function)
 {
     uint32_t protocol;
-    struct dl_phdr_info object = {.dlpi_addr = base, .dlpi_phdr = headers, .dlpi_phnum = count};
-    return word_of(&object, &protocol) && protocol == PEER_PROTOCOL;
+    const int32_t *note = note_of(object, &protocol);
+    const size_t lengths[] = {SIGNAL_INTERPOSERS, THREAD_INTERPOSERS};
+    (void)size;
+    for (size_t list = 0; note && protocol == PEER_PROTOCOL && list < 2; list++) {
+        const struct interposer *all = target_of(note + 1 + list);
+        for (size_t index = 0; index < lengths[list]; index++)
+            if ((void *)all[index].function == function)
+                return 1;
+    }
+    return 0;
 }
 
-HIDDEN bool sdrad_peers_guard(uintptr_t start, uintptr_t end)
+HIDDEN bool sdrad_is_interposer(uintptr_t function)
+{
+    return function && dl_iterate_phdr(has_interposer, (void *)function);
+}
+
+HIDDEN bool sdrad_peers_ask(int question, uint64_t first, uint64_t second)
 {
     FOR_EACH_PEER(peer)
-        if (peer != &sdrad_peer && peer->guards(start, end))
+        if (peer != &sdrad_peer && peer->answer(question, first, second))
             return true;
     return false;
 }

@@ -5,8 +5,8 @@
  * joined, and is then never unloaded. Peers have one table of signal actions, and
  * take turns on a thread's signal stack, GS base and dispatch selector.
  *
- * Other versions read these structs, the first two bytes of a thread's block, and
- * the kick's value. So any change to them needs a new PEER_PROTOCOL.
+ * Other versions read these structs, the first two bytes of a thread's block, the
+ * kick's value and the lists of interposers. So any change to them needs a new PEER_PROTOCOL.
  */
 #ifndef SDRAD_PEERS_H
 #define SDRAD_PEERS_H
@@ -24,8 +24,8 @@ struct sdrad_peer {
     void (*disarm)(stack_t *stack);
     /* Deals with a fault that it expects in host code. Returns whether this was one. */
     bool (*rescue)(int, siginfo_t *, ucontext_t *);
-    /* Whether these addresses overlap memory that it guards. */
-    bool (*guards)(uintptr_t start, uintptr_t end);
+    /* Answers one of the PEER_ questions of layout.h. */
+    bool (*answer)(int question, uint64_t, uint64_t);
 };
 
 /* This lies in the first peer. */

@@ -79,14 +79,14 @@ static int create_c11(thrd_t *thread, thrd_start_t body, void *argument)
 #define EACH_INTERPOSER(DO) DO(pthread_create, create_posix) DO(thrd_create, create_c11)
 
 EACH_INTERPOSER(DEFINE_INTERPOSER)
+__attribute__((used)) HIDDEN const struct interposer sdrad_thread_interposers[THREAD_INTERPOSERS] = {
+    EACH_INTERPOSER(LIST_INTERPOSER)};
 
-/* Finds libc's definitions first, since their names will lead here. */
-HIDDEN const struct interposer *sdrad_thread_interposers(void)
+/* Call this before libc's names are made to lead here. */
+HIDDEN void sdrad_threads_find_libc(void)
 {
-    static const struct interposer all[THREAD_INTERPOSERS] = {EACH_INTERPOSER(LIST_INTERPOSER)};
     sdrad_next_definition(&next_posix, "pthread_create", create_posix);
     sdrad_next_definition(&next_c11, "thrd_create", create_c11);
-    return all;
 }
 
 /*
@@ -95,12 +95,14 @@ HIDDEN const struct interposer *sdrad_thread_interposers(void)
  * thread can close the keys itself, in that call of sigaltstack.
  */
 static void *_Atomic wrappers_call;
+/* Never set in a shared library, where finding a thread-local may allocate. */
+static atomic_bool has_wrapper;
 /* Where this thread first called sigaltstack. */
 static __thread void *first_call;
 
 HIDDEN void sdrad_note_signal_stack(void *caller)
 {
-    if (first_call)
+    if (!has_wrapper || first_call)
         return;
     first_call = caller;
     if (caller == atomic_load_explicit(&wrappers_call, memory_order_acquire))
@@ -115,6 +117,7 @@ static void *report_first_call(void *unused)
 
 static bool find_wrappers_call(posix_create *create)
 {
+    has_wrapper = true;
     uint64_t mask = swap_mask(~GLIBC_SIGNALS);
     pthread_t thread;
     void *call = NULL;

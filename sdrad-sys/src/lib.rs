@@ -158,7 +158,9 @@ unsafe extern "C" {
     /// The functions through which the runtime learns of the host's handlers, masks and signal stacks.
     pub safe static sdrad_signal_interposers: [Interposer; layout::SIGNAL_INTERPOSERS];
     /// The functions that start a thread with the sealed keys closed.
-    pub safe fn sdrad_thread_interposers() -> &'static [Interposer; layout::THREAD_INTERPOSERS];
+    pub safe static sdrad_thread_interposers: [Interposer; layout::THREAD_INTERPOSERS];
+    /// Makes those remember libc's own, before libc's names lead to them.
+    pub safe fn sdrad_threads_find_libc();
     /// The body of a `clone` child. It exits with 0 if `stack` can take a frame.
     pub fn sdrad_probe_signal_stack(stack: *mut c_void) -> c_int;
     /// Finds the calling thread's [`RseqArea`].

@@ -1,16 +1,15 @@
 //! Host: the other copies of the crate in this process. `csrc/peers.h` says what they share.
 
-use core::ffi::{c_char, c_void};
+use core::ffi::{c_char, c_int, c_void};
 
 unsafe extern "C" {
-    /// Makes this copy a peer, which must never be unloaded. `guards` tells the others whether a
-    /// range overlaps memory of its domains or secrets. Returns null, or the name of an object
-    /// whose copy has started by another protocol.
-    pub fn sdrad_peers_join(guards: extern "C" fn(usize, usize) -> bool) -> *const c_char;
-    /// Whether the loaded object with these program headers holds a copy that can be a peer.
-    pub fn sdrad_peers_include(base: usize, headers: *const c_void, count: usize) -> bool;
-    /// Whether the range overlaps memory that another peer guards.
-    pub safe fn sdrad_peers_guard(start: usize, end: usize) -> bool;
+    /// Makes this copy a peer, which must never be unloaded, and gives the others its `answer`. Returns
+    /// null, or the name of an object whose copy has started by another protocol.
+    pub fn sdrad_peers_join(answer: extern "C" fn(c_int, u64, u64) -> bool) -> *const c_char;
+    /// Whether `function` is an interposer of a copy that can be a peer. It takes the loader's lock.
+    pub safe fn sdrad_is_interposer(function: usize) -> bool;
+    /// Puts one of the `PEER_` questions to each other peer, until one says yes.
+    pub safe fn sdrad_peers_ask(question: c_int, first: u64, second: u64) -> bool;
     /// Makes each other peer arm this thread again before its next call. `stack` is null, or the
     /// thread's signal stack as a `stack_t`.
     pub fn sdrad_peers_disarm(stack: *mut c_void);

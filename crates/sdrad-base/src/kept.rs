@@ -8,16 +8,17 @@ use std::ffi::c_int;
 use std::fs::File;
 use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 
 use crate::error::Error;
 use crate::os::{self, FileId, ForkLock, Rank};
 
 /// For each kept number, the flag that tells its keeper that the runtime has got it again.
-static NUMBERS: ForkLock<BTreeMap<RawFd, Arc<AtomicBool>>> =
-    ForkLock::new(Rank::KeptDescriptors, BTreeMap::new());
+static NUMBERS: Mutex<BTreeMap<RawFd, Arc<AtomicBool>>> = Mutex::new(BTreeMap::new());
+/// Held around each use of `NUMBERS`, as in [`crate::reserved`].
+static IN_USE: ForkLock<()> = ForkLock::new(Rank::KeptDescriptors, ());
 
 /// `F_SETSIG` keeps this with the open file, where it means what the default of 0 does. Unlike an
 /// inode, it tells the runtime's epoll or `/dev/null` from the host's.
@@ -39,6 +40,12 @@ fn identify(number: RawFd) -> Option<FileId> {
     os::status(number).ok().map(|status| FileId::of(&status))
 }
 
+/// Tells any keeper of `number` that it has a new one. Only a peer calls it from outside this module.
+pub fn forget(number: RawFd) {
+    let mut numbers = os::lock(&NUMBERS);
+    numbers.remove(&number).inspect(|earlier| earlier.store(true, SeqCst));
+}
+
 impl Kept {
     pub fn new(fd: OwnedFd) -> Kept {
         Kept::with(fd, |number| os::set_io_signal(number, TAG).is_ok())
@@ -52,9 +59,11 @@ impl Kept {
     fn with(fd: OwnedFd, tag: impl FnOnce(RawFd) -> bool) -> Kept {
         let (number, lost) = (fd.as_raw_fd(), Arc::new(AtomicBool::new(false)));
         // Before the tag, which an earlier keeper of the number would take for its own.
-        if let Some(earlier) = NUMBERS.lock().insert(number, Arc::clone(&lost)) {
-            earlier.store(true, SeqCst);
-        }
+        let in_use = IN_USE.lock();
+        forget(number);
+        sdrad_sys::sdrad_peers_ask(sdrad_sys::layout::PEER_FORGET, number as u64, 0);
+        os::lock(&NUMBERS).insert(number, Arc::clone(&lost));
+        drop(in_use);
         let mark = if tag(number) { Mark::Tag } else { Mark::File(identify(number)) };
         Kept { file: Some(fd.into()), mark, lost }
     }
@@ -79,7 +88,7 @@ impl Kept {
     }
 
     fn release(&mut self) -> Option<File> {
-        let mut numbers = NUMBERS.lock();
+        let (_in_use, mut numbers) = (IN_USE.lock(), os::lock(&NUMBERS));
         if !self.lost.swap(true, SeqCst) {
             numbers.remove(&self.number());
         }

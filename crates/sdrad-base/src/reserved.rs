@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use sdrad_sys::layout::PEER_GUARDS;
+
 use crate::error::Place;
 use crate::os::{self, ForkLock, Rank};
 
@@ -30,16 +32,12 @@ pub fn touches(range: &Range<usize>) -> bool {
 
 pub fn place_of(range: &Range<usize>) -> Option<Place> {
     let _in_use = IN_USE.lock();
-    let peers = || sdrad_sys::sdrad_peers_guard(range.start, range.end);
+    let peers = || sdrad_sys::sdrad_peers_ask(PEER_GUARDS, range.start as u64, range.end as u64);
     own_place_of(range).or_else(|| peers().then_some(Place::OtherDomain))
 }
 
-/// Answers another copy of the crate in this process.
-pub extern "C" fn answer_peer(start: usize, end: usize) -> bool {
-    own_place_of(&(start..end)).is_some()
-}
-
-fn own_place_of(range: &Range<usize>) -> Option<Place> {
+/// Without the peers' ranges. Only a peer calls it from outside this module.
+pub fn own_place_of(range: &Range<usize>) -> Option<Place> {
     let (end, place) = *os::lock(&RANGES).range(..range.end).next_back()?.1;
     (end > range.start).then_some(place)
 }

@@ -293,7 +293,7 @@ sdrad_status sdrad_call_filter(sdrad_domain *domain,
 
 /**
  * Lets the domain's next call use a descriptor of the host's, under its own number, whatever the policy.
- * Keep it open until that call has returned.
+ * Keep it open until that call has returned, with whatever status.
  */
 sdrad_status sdrad_lend(sdrad_domain *domain,
                         int descriptor);
@@ -336,7 +336,8 @@ sdrad_status sdrad_data_address(sdrad_data *data,
                                 void **address);
 
 /**
- * Gives `domain` an `sdrad_access`, in place of any that it had. The grant outlasts resets.
+ * Gives `domain` an `sdrad_access`, in place of any that it had. The grant outlasts resets, but not
+ * `SDRAD_KILLED` or a `fork`.
  */
 sdrad_status sdrad_data_grant(sdrad_data *data,
                               sdrad_domain *domain,

@@ -8,6 +8,7 @@ use sdrad::{Domain, Error, ErrorKind};
 use crate::callback::{self, Line};
 use crate::domain::{Entry, hold, sdrad_domain};
 use crate::function::{self, sdrad_function};
+use crate::library;
 use crate::pointers::{self, Out, size};
 use crate::status::{Failure, run, sdrad_status};
 
@@ -22,44 +23,52 @@ pub type sdrad_filter = Option<
     ) -> isize,
 >;
 
-/// Runs `body`, which calls `function`, with the domain's loans and callbacks.
+/// Runs `body`, which calls the function in `checked`, with the domain's loans and callbacks.
 #[inline(always)]
-fn enter(
+fn enter<D>(
     domain: *mut sdrad_domain,
-    function: usize,
+    checked: Result<(usize, D), Failure>,
     result: *mut isize,
-    mut body: impl FnMut(&mut Domain, Line) -> Result<isize, Error>,
+    body: impl Fn(&mut Domain, Line, usize, &mut D) -> Result<isize, Error>,
 ) -> Result<(), Failure> {
     let entry = &mut *hold(domain)?;
-    let is_known = entry.homes.iter().any(|it| it.contains(&function));
-    let value = match is_known && entry.callbacks.is_empty() && entry.loans.is_empty() {
-        true => body(&mut entry.domain, Line::NONE)?,
-        false => enter_slowly(entry, function, &mut body)?,
+    let (function, mut data) = checked.inspect_err(|_| entry.loans.clear())?;
+    let value = match entry.plain.contains(&function) {
+        true => body(&mut entry.domain, Line::NONE, function, &mut data)?,
+        false => enter_slowly(entry, function, move |domain, line| {
+            body(domain, line, function, &mut data)
+        })?,
     };
     // SAFETY: C vouches for the pointer, which may be null.
-    _ = unsafe { Out::new(result) }.map(|out| out.set(value));
+    unsafe { Out::offer(result, value) };
     Ok(())
 }
 
+#[cold]
 #[inline(never)]
 fn enter_slowly(
-    Entry { domain, homes, callbacks, loans }: &mut Entry,
+    Entry { domain, plain, homes, callbacks, loans }: &mut Entry,
     function: usize,
-    body: &mut dyn FnMut(&mut Domain, Line) -> Result<isize, Error>,
+    mut body: impl FnMut(&mut Domain, Line) -> Result<isize, Error>,
 ) -> Result<isize, Failure> {
     let loans = std::mem::take(loans);
     if !homes.iter().any(|it| it.contains(&function)) {
-        let home = function::home_of(function)?;
-        if let Some(library) = home.library {
-            domain.call(move || library.load())?.map_err(|reason| {
-                Error::new(ErrorKind::Unsupported, format!("cannot load the function's library: {reason}"))
-                    .help("keep its file in place, and let the policy read it; it cannot use the host's variables")
-            })?;
+        let (home, libraries) = function::home_of(function)?;
+        for library in libraries {
+            domain.call(move || library.load())?.map_err(library::not_loaded)?;
             sdrad::__capi::add_step(domain, move || library.require());
         }
-        homes.push(home.range);
+        homes.push(home);
     }
+    let home = homes.iter().find(|it| it.contains(&function) && callbacks.is_empty());
+    *plain = home.cloned().unwrap_or_default();
     Ok(callback::with_line(callbacks, |line| lending(domain, &loans, &mut |it| body(it, line)))?)
+}
+
+/// The address of a function, with what goes with it.
+#[inline(always)]
+fn checked<D>(function: sdrad_function, data: Result<D, Failure>) -> Result<(usize, D), Failure> {
+    Ok((function::address_of(function, |it| it as usize)?, data?))
 }
 
 fn lending(
@@ -83,17 +92,16 @@ pub unsafe extern "C" fn sdrad_call(
     argument: *const c_void,
     result: *mut isize,
 ) -> sdrad_status {
-    run(|| {
-        let (function, argument) =
-            (function::address_of(function, |it| it as usize)?, argument.expose_provenance());
-        enter(
-            domain,
-            function,
-            result,
-            #[inline(always)]
-            |domain, line| domain.call(move || line.during(|| function::call(function, argument))),
-        )
-    })
+    #[inline(always)]
+    fn body(
+        domain: &mut Domain,
+        line: Line,
+        function: usize,
+        &mut argument: &mut usize,
+    ) -> Result<isize, Error> {
+        domain.call(move || line.during(|| function::call(function, argument)))
+    }
+    run(|| enter(domain, checked(function, Ok(argument.expose_provenance())), result, body))
 }
 
 /// As `sdrad_call`, on a copy of `data` that is aligned as by `malloc`. Changes to the copy are dropped.
@@ -107,12 +115,10 @@ pub unsafe extern "C" fn sdrad_call_with(
 ) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointer.
-        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe {
-            pointers::source(data, size)
-        }?);
-        enter(domain, function, result, |domain, line| {
-            domain.call_with(data, move |copy| {
-                line.during(|| function::call(function, copy.as_ptr().expose_provenance()))
+        let data = unsafe { pointers::source(data, size) };
+        enter(domain, checked(function, data), result, |domain, line, function, data| {
+            domain.call_with(*data, move |copy| {
+                line.during(|| function::call(function, pointers::for_c(copy).expose_provenance()))
             })
         })
     })
@@ -130,12 +136,10 @@ pub unsafe extern "C" fn sdrad_call_mut(
 ) -> sdrad_status {
     run(|| {
         // SAFETY: C vouches for the pointer.
-        let (function, data) = (function::address_of(function, |it| it as usize)?, unsafe {
-            pointers::target(data, size)
-        }?);
-        enter(domain, function, result, |domain, line| {
-            domain.call_mut(data, move |copy| {
-                line.during(|| function::call(function, copy.as_mut_ptr().expose_provenance()))
+        let data = unsafe { pointers::target(data, size) };
+        enter(domain, checked(function, data), result, |domain, line, function, data| {
+            domain.call_mut(*data, move |copy| {
+                line.during(|| function::call(function, pointers::for_c(copy).expose_provenance()))
             })
         })
     })
@@ -153,34 +157,32 @@ pub unsafe extern "C" fn sdrad_call_filter(
     capacity: size,
     result: *mut isize,
 ) -> sdrad_status {
-    type Filter = unsafe extern "C-unwind" fn(*const u8, usize, *mut u8, usize) -> isize;
+    type Filter = unsafe extern "C-unwind" fn(*const c_void, usize, *mut c_void, usize) -> isize;
+    // SAFETY: C vouches for the pointers. They may overlap, so the two slices are never used together.
+    let input = || unsafe {
+        pointers::target(output, capacity).and_then(|_| pointers::source(input, input_size))
+    };
     run(|| {
-        let filter = function::address_of(filter, |it| it as usize)?;
-        // SAFETY: C vouches for the pointers. They may overlap, so the two slices are never used together.
-        let (_, input) = unsafe {
-            (pointers::target(output, capacity)?.len(), pointers::source(input, input_size)?)
-        };
-        enter(domain, filter, result, |domain, line| {
-            let (count, bytes) = domain.call_with(input, move |input| {
+        let checked =
+            function::address_of(filter, |it| it as usize).and_then(|it| Ok((it, input()?)));
+        enter(domain, checked, result, |domain, line, filter, input| {
+            let (count, bytes) = domain.call_with(*input, move |input| {
                 let mut bytes = vec![0_u8; capacity];
+                let (from, to) = (pointers::for_c(input), pointers::for_c(&raw mut *bytes));
                 // SAFETY: C has passed it as a filter, and the domain contains what it does.
-                let run = || unsafe {
-                    function::own::<Filter>(filter)(
-                        input.as_ptr(),
-                        input.len(),
-                        bytes.as_mut_ptr(),
-                        capacity,
-                    )
-                };
-                let count = line.during(run);
+                let count = line.during(|| unsafe {
+                    function::own::<Filter>(filter)(from, input.len(), to, capacity)
+                });
                 bytes.truncate(count.max(0) as usize);
                 (count, bytes)
             })?;
             if bytes.len() > capacity || bytes.len() != count.max(0) as usize {
-                _ = domain.reset();
                 let what =
                     format!("the filter returned {count}, and had room for {capacity} bytes");
-                return Err(Error::new(ErrorKind::InvalidValue, what).after_reset());
+                return Err(sdrad::__capi::rewind(
+                    domain,
+                    Error::new(ErrorKind::InvalidValue, what),
+                ));
             }
             // SAFETY: as above.
             _ = unsafe { pointers::target(output, bytes.len()) }
@@ -191,7 +193,7 @@ pub unsafe extern "C" fn sdrad_call_filter(
 }
 
 /// Lets the domain's next call use a descriptor of the host's, under its own number, whatever the policy.
-/// Keep it open until that call has returned.
+/// Keep it open until that call has returned, with whatever status.
 #[unsafe(no_mangle)]
 pub extern "C" fn sdrad_lend(domain: *mut sdrad_domain, descriptor: c_int) -> sdrad_status {
     run(|| {
@@ -199,7 +201,8 @@ pub extern "C" fn sdrad_lend(domain: *mut sdrad_domain, descriptor: c_int) -> sd
         if unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0 {
             return Err(Failure::Misuse("the descriptor is not open"));
         }
-        let loans = &mut hold(domain)?.loans;
+        let Entry { plain, loans, .. } = &mut *hold(domain)?;
+        *plain = 0..0;
         loans.extend((!loans.contains(&descriptor)).then_some(descriptor));
         Ok(())
     })

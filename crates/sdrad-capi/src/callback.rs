@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{PoisonError, RwLock};
 
 use sdrad::{Callback, Error, ErrorKind};
 
@@ -22,8 +21,9 @@ type Exchange = Callback<(usize, Vec<u8>), Option<(isize, Vec<u8>)>>;
 #[derive(Clone, Copy)]
 pub struct Line(usize);
 
+/// In a domain: the line, or 0. The call does not end while a thread is using it.
 /// cbindgen:ignore
-static CURRENT: AtomicUsize = AtomicUsize::new(0);
+static CURRENT: RwLock<usize> = RwLock::new(0);
 
 impl Line {
     /// cbindgen:ignore
@@ -35,8 +35,11 @@ impl Line {
         if self.0 == 0 {
             return body();
         }
-        CURRENT.store(self.0, Relaxed);
-        (body(), CURRENT.store(0, Relaxed)).0
+        let set = |line: usize| *CURRENT.write().unwrap_or_else(PoisonError::into_inner) = line;
+        set(self.0);
+        let result = body();
+        set(0);
+        result
     }
 }
 
@@ -44,11 +47,14 @@ pub fn with_line<T>(
     callbacks: &[(usize, sdrad_host_function, usize)],
     call: impl FnOnce(Line) -> T,
 ) -> T {
+    if callbacks.is_empty() {
+        return call(Line::NONE);
+    }
     let answer = |(ticket, mut data): (usize, Vec<u8>)| {
         let (_, function, context) = callbacks.iter().find(|it| it.0 == ticket)?;
         let context = ptr::with_exposed_provenance_mut(*context);
         // SAFETY: C vouches for the function and its context.
-        let result = unsafe { (*function)?(context, data.as_mut_ptr().cast(), data.len()) };
+        let result = unsafe { (*function)?(context, pointers::for_c(&raw mut *data), data.len()) };
         Some((result, data))
     };
     sdrad::with_callback(answer, |exchange: Exchange| call(Line(exchange.user_data().addr())))
@@ -68,7 +74,9 @@ pub unsafe extern "C" fn sdrad_callback_new(
         function.ok_or(Failure::Misuse("the function is null"))?;
         // SAFETY: C vouches for the pointer.
         let (out, ticket) = (unsafe { Out::new(callback) }?, new_number());
-        hold(domain)?.callbacks.push((ticket, function, context.expose_provenance()));
+        let entry = &mut *hold(domain)?;
+        entry.plain = 0..0;
+        entry.callbacks.push((ticket, function, context.expose_provenance()));
         out.set(ptr::without_provenance_mut(ticket));
         Ok(())
     })
@@ -103,8 +111,8 @@ pub unsafe extern "C" fn sdrad_call_host(
         }
         // SAFETY: C vouches for the pointer.
         let sent = unsafe { pointers::source(data, size) }?.to_vec();
-        let line =
-            Some(CURRENT.load(Relaxed)).filter(|it| *it != 0).map(ptr::without_provenance_mut);
+        let current = CURRENT.read().unwrap_or_else(PoisonError::into_inner);
+        let line = Some(*current).filter(|it| *it != 0).map(ptr::without_provenance_mut);
         let answer =
             line.and_then(|it| Exchange::from_user_data(it).call((callback.addr(), sent.clone())));
         let (value, changed) = answer.ok_or_else(|| {
@@ -119,7 +127,7 @@ pub unsafe extern "C" fn sdrad_call_host(
             unsafe { pointers::target(data, size) }?.copy_from_slice(&changed);
         }
         // SAFETY: as above, and it may be null.
-        _ = unsafe { Out::new(result) }.map(|out| out.set(value));
+        unsafe { Out::offer(result, value) };
         Ok(())
     })
 }

@@ -106,7 +106,8 @@ pub unsafe extern "C" fn sdrad_data_address(
     unsafe { produce(address, || with(data, |it| Ok(it.as_mut_ptr().cast()))) }
 }
 
-/// Gives `domain` an `sdrad_access`, in place of any that it had. The grant outlasts resets.
+/// Gives `domain` an `sdrad_access`, in place of any that it had. The grant outlasts resets, but not
+/// `SDRAD_KILLED` or a `fork`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sdrad_data_grant(
     data: *mut sdrad_data,
@@ -157,8 +158,8 @@ pub unsafe extern "C" fn sdrad_data_read(
     bytes: *mut c_void,
     size: size,
 ) -> sdrad_status {
-    // SAFETY: C vouches for the pointer.
     run(|| {
+        // SAFETY: C vouches for the pointer.
         unsafe { pointers::target(bytes, size) }
             .and_then(|bytes| with(data, |it| it.read(offset, bytes)))
     })
@@ -172,8 +173,8 @@ pub unsafe extern "C" fn sdrad_data_write(
     bytes: *const c_void,
     size: size,
 ) -> sdrad_status {
-    // SAFETY: C vouches for the pointer.
     run(|| {
+        // SAFETY: C vouches for the pointer.
         unsafe { pointers::source(bytes, size) }
             .and_then(|bytes| with(data, |it| it.write(offset, bytes)))
     })

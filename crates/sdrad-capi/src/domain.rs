@@ -25,6 +25,8 @@ pub type sdrad_host_function =
 /// What a handle stands for.
 pub struct Entry {
     pub domain: Domain,
+    /// The one of `homes` that it used last, while there are no callbacks or loans.
+    pub plain: Range<usize>,
     /// The executables and libraries whose functions it can run.
     pub homes: Vec<Range<usize>>,
     /// Each has its ticket and its context.
@@ -60,6 +62,7 @@ pub unsafe extern "C" fn sdrad_domain_new(
         let canceller = domain.canceller();
         let handle = DOMAINS.add(Entry {
             domain,
+            plain: 0..0,
             homes: Vec::new(),
             callbacks: Vec::new(),
             loans: Vec::new(),
@@ -111,16 +114,17 @@ pub unsafe extern "C" fn sdrad_configure(
 ) -> sdrad_status {
     run(|| {
         let address = function::address_of(set_up, |it| it as usize)?;
-        let step = function::step(address, argument.expose_provenance())?;
-        // SAFETY: C vouches for the function and its argument.
-        match set_up.map_or(0, |it| unsafe { it(argument) }) {
-            0 => sdrad::__capi::configure_domains(step),
-            result => Err(Error::new(
-                ErrorKind::Setup,
-                format!("the function for set-up returned {result}"),
-            ))?,
-        }
-        Ok(())
+        let steps = function::steps(address, argument.expose_provenance())?;
+        Ok(sdrad::__capi::configure_after(|| {
+            // SAFETY: C vouches for the function and its argument.
+            match set_up.map_or(0, |it| unsafe { it(argument) }) {
+                0 => Ok(steps.into_iter().map(sdrad::__capi::Step::new)),
+                result => Err(Error::new(
+                    ErrorKind::Setup,
+                    format!("the function for set-up returned {result}"),
+                )),
+            }
+        })?)
     })
 }
 
@@ -141,8 +145,8 @@ pub extern "C" fn sdrad_in_domain() -> bool {
 /// The domain's `errno`, as its last successful call left it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sdrad_errno(domain: *mut sdrad_domain, value: *mut c_int) -> sdrad_status {
-    // SAFETY: C vouches for the pointer.
     run(|| {
+        // SAFETY: C vouches for the pointer.
         unsafe { Out::new(value) }.and_then(|out| hold(domain).map(|it| out.set(it.domain.errno())))
     })
 }

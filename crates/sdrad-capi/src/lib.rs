@@ -11,6 +11,7 @@ mod data;
 mod domain;
 mod function;
 mod handles;
+mod library;
 mod memory;
 mod options;
 mod pointers;

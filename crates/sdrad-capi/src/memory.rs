@@ -40,11 +40,8 @@ pub unsafe extern "C" fn sdrad_malloc(
 pub extern "C" fn sdrad_free(domain: *mut sdrad_domain, address: *mut c_void) -> sdrad_status {
     let address = address.expose_provenance();
     // SAFETY: the domain contains what a wrong address does.
-    run(|| {
-        Ok(hold(domain)?
-            .domain
-            .call(move || unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) })?)
-    })
+    let free = move || unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) };
+    run(|| Ok(hold(domain)?.domain.call(free)?))
 }
 
 /// Copies bytes into the domain's memory. It is a call, so a wrong address resets the domain.

@@ -102,12 +102,10 @@ impl sdrad_options {
         if let Some(policy) = unsafe { self.policy() }? {
             builder = builder.policy(policy);
         }
-        Ok(match self.init {
-            Some(init) => {
-                builder.init(function::step(init as usize, self.init_argument.expose_provenance())?)
-            }
-            None => builder,
-        })
+        let steps = self
+            .init
+            .map(|it| function::steps(it as usize, self.init_argument.expose_provenance()));
+        Ok(steps.transpose()?.into_iter().flatten().fold(builder, Builder::init))
     }
 
     /// # Safety

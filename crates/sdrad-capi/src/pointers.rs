@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 use std::slice;
 
-use crate::status::Failure;
+use crate::status::{Failure, misuse};
 
 /// cbindgen:ignore
 pub type size = usize;
@@ -17,7 +17,18 @@ impl<T> Out<T> {
     /// `place` is null, or may be written for as long as the result lives.
     #[inline(always)]
     pub unsafe fn new(place: *mut T) -> Result<Out<T>, Failure> {
-        NonNull::new(place).map(Out).ok_or(Failure::Misuse("the place for a result is null"))
+        NonNull::new(place).map(Out).ok_or_else(|| misuse("the place for a result is null"))
+    }
+
+    /// Writes a result that C need not want.
+    ///
+    /// # Safety
+    /// As for [`Out::new`].
+    #[inline(always)]
+    pub unsafe fn offer(place: *mut T, value: T) {
+        if let Some(place) = NonNull::new(place) {
+            Out(place).set(value);
+        }
     }
 
     #[inline(always)]
@@ -60,4 +71,10 @@ pub unsafe fn target<'a>(bytes: *mut c_void, length: usize) -> Result<&'a mut [u
 pub unsafe fn text<'a>(text: *const c_char) -> Option<&'a CStr> {
     // SAFETY: passed on to the caller.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+/// The start of `bytes`, or null if there are none.
+#[inline]
+pub fn for_c(bytes: *const [u8]) -> *mut c_void {
+    if bytes.is_empty() { std::ptr::null_mut() } else { bytes.cast_mut().cast() }
 }

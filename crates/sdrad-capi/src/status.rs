@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
@@ -79,6 +80,12 @@ pub enum Failure {
     Failed(Error),
 }
 
+/// Keeps the failure off a call's path.
+#[cold]
+pub fn misuse(what: &'static str) -> Failure {
+    Failure::Misuse(what)
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         Failure::Failed(error)
@@ -100,7 +107,18 @@ struct Last {
 }
 
 thread_local! {
-    static LAST: RefCell<Option<Last>> = const { RefCell::new(None) };
+    /// It has no destructor, since exit handlers and other destructors may still fail and ask why.
+    static LAST: ManuallyDrop<RefCell<Option<Last>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static TIDY: Tidy = const { Tidy };
+}
+
+/// Frees the last error when its thread ends.
+struct Tidy;
+
+impl Drop for Tidy {
+    fn drop(&mut self) {
+        LAST.with(|last| last.take());
+    }
 }
 
 /// Runs the body of a function of the API.
@@ -116,13 +134,13 @@ pub fn run(body: impl FnOnce() -> Result<(), Failure>) -> sdrad_status {
 #[cold]
 fn record(failure: Failure) -> sdrad_status {
     let status = failure.status();
-    // A thread that is ending has only the status.
-    _ = LAST.try_with(|last| last.replace(Some(Last { failure, message: None, report: None })));
+    _ = TIDY.try_with(|_| ());
+    LAST.with(|last| last.replace(Some(Last { failure, message: None, report: None })));
     status
 }
 
 fn with_last<T>(read: impl FnOnce(&mut Last) -> Option<T>) -> Option<T> {
-    LAST.try_with(|last| read(last.try_borrow_mut().ok()?.as_mut()?)).ok()?
+    LAST.with(|last| read(last.try_borrow_mut().ok()?.as_mut()?))
 }
 
 fn with_error<T>(read: impl FnOnce(&Error) -> Option<T>) -> Option<T> {

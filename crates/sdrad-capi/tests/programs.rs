@@ -25,8 +25,10 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         cc -rdynamic -o shared "$SOURCE/main.c" cases.o $(pkg-config --libs sdrad)
         cc -rdynamic -no-pie -o fixed "$SOURCE/main.c" cases.o $(pkg-config --libs sdrad)
         cc -shared -o plugin.so cases.o $(pkg-config --libs sdrad)
+        cc -shared -o whole.so cases.o $(pkg-config --libs sdrad-static)
         cc -no-pie -o loader "$SOURCE/main.c"
-        cc -shared -fPIC -o liblate.so "$SOURCE/late.c"
+        cc -shared -fPIC -DWHO=2 -o liblate.so "$SOURCE/late.c"
+        cc -shared -fPIC -DWHO=1 -o libfirst.so "$SOURCE/late.c"
         cc -std=c99 -pedantic -o first first.c $(pkg-config --cflags --libs sdrad)
         c++ -std=c++11 -pedantic -Wall -Wextra -Werror -o throws "$SOURCE/throws.cpp" $(pkg-config --cflags --libs sdrad)
         wait $!"#;
@@ -53,7 +55,7 @@ fn shell(built: &Path, folder: &Path, script: &str) -> Result<String, String> {
 }
 
 fn run(command: &str) -> Result<String, String> {
-    let script = format!("cp $BUILT/liblate.so .; exec $BUILT/{command}");
+    let script = format!("cp $BUILT/lib*.so .; ln -s $BUILT/usr/lib/libsdrad.so .; exec $BUILT/{command}");
     shell(&BUILT, tempfile::tempdir().unwrap().path(), &script)
 }
 
@@ -77,12 +79,18 @@ macro_rules! cases {
 cases! {
     contains_a_write reports_errors copies_data memory_lasts limits_and_policies_hold set_up_outlasts_resets
     data_domains_are_shared domains_nest callbacks_run_in_the_host another_thread_cancels misuse_gets_a_code
-    function_may_be_in_any_library close_runs_exit_handlers_and_fork_works
+    function_may_be_in_any_library close_runs_exit_handlers_and_fork_works errors_are_reported_in_exit_handlers copy_in_another_namespace_is_refused
+    callback_of_a_thread_may_meet_the_end_of_a_call library_is_the_hosts_file_and_binds_as_in_the_host
 }
 
 #[test]
 fn missed_hook_that_leads_into_the_executable_is_found() {
     passes("missed_hook_is_found", &SHAPES[..2]);
+}
+
+#[test]
+fn plug_in_may_hold_the_static_library() {
+    passes("contains_a_write", &["loader CASE $BUILT/whole.so"]);
 }
 
 #[test]

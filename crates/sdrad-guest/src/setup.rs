@@ -1,6 +1,7 @@
 //! Host or domain: the steps of set-up that each domain made on this side must repeat.
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
@@ -69,23 +70,29 @@ pub fn changes() -> usize {
 
 /// See `sdrad::configure`.
 pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
+    let Ok(()) = configure_after(|| {
+        set_up();
+        Ok::<_, Infallible>([Step::new(set_up)])
+    });
+}
+
+/// Runs `here`, and then makes each domain take the steps that it returns.
+pub fn configure_after<S: IntoIterator<Item = Step>, E>(
+    here: impl FnOnce() -> Result<S, E>,
+) -> Result<(), E> {
     thread_local!(static IS_RUNNING: Cell<bool> = const { Cell::new(false) });
     // The outer step runs this one wherever it runs.
     if IS_RUNNING.replace(true) {
-        return set_up();
+        return here().map(drop);
     }
-    let outcome = panic::catch_unwind(AssertUnwindSafe(&set_up));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(here));
     IS_RUNNING.set(false);
-    outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
-    configure_domains(set_up);
-}
-
-/// As [`configure`], for a step that has run on this side already.
-pub fn configure_domains(set_up: impl Fn() + Send + Sync + 'static) {
+    let new = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
     let steps = &mut REGISTRY.lock().steps;
-    steps.push(Step::new(set_up));
+    steps.extend(new);
     COUNT.store(steps.len(), Relaxed);
     note_change();
+    Ok(())
 }
 
 /// See `sdrad::allow_difference`.

@@ -1,6 +1,6 @@
 //! Host: the live instances, for the few events that concern them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use sdrad_base::os::{FileId, ForkLock, Rank};
@@ -19,6 +19,10 @@ pub trait Member: Send + Sync {
 /// Keyed by the start of the arena.
 static MEMBERS: ForkLock<BTreeMap<usize, Weak<dyn Member>>> =
     ForkLock::new(Rank::Spaces, BTreeMap::new());
+
+/// Every file that some instance has loaded at some time.
+pub static EVER_LOADED: ForkLock<BTreeSet<FileId>> =
+    ForkLock::new(Rank::LoadedFiles, BTreeSet::new());
 
 pub fn add(start: usize, member: Weak<dyn Member>) {
     MEMBERS.lock().insert(start, member);

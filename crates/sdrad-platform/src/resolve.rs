@@ -113,7 +113,10 @@ pub fn resolve(mode: Mode, needs: Needs) -> Result<Selection, Error> {
     let platform: &'static dyn Platform = match asked {
         Backend::Process => &Process,
         Backend::Auto if needs.reaches_kernel || runtime.keys.is_err() && !mode.private => &Process,
-        _ if mode.hardened && runtime.keys.is_ok() && !sdrad_sys::sdrad_peers_allow_hardening() => {
+        _ if mode.hardened
+            && runtime.keys.as_ref().is_ok_and(keys::Keys::guard_signal_stacks)
+            && !sdrad_sys::sdrad_peers_allow_hardening() =>
+        {
             if asked != Backend::Auto || mode.private {
                 return Err(unsupported(
                     SHARED_KEYS,

@@ -65,11 +65,16 @@ pub use sdrad_abi::__transfer_sized;
 /// What the C API needs. Not part of the API.
 #[doc(hidden)]
 pub mod __capi {
-    pub use sdrad_guest::setup::configure_domains;
-    pub use sdrad_platform::program::include_host;
+    pub use sdrad_guest::setup::{Step, configure_after};
+    pub use sdrad_platform::program::{foreign_bindings, include_host};
 
     pub use crate::data_domain::{grant_from_parts, grant_id};
     pub use crate::setup::{add_step, has_executable};
+
+    /// Resets the domain as after a failed call, and gives `error` back.
+    pub fn rewind(domain: &mut crate::Domain, error: crate::Error) -> crate::Error {
+        domain.core().engine.rewind(error)
+    }
 }
 
 /// What generated code needs. Not part of the API.

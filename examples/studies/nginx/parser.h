@@ -17,11 +17,11 @@
 #define COPY(field) own.field = r->field;
 #define SEND(field) *value++ = (uintptr_t) own.field;
 #define TAKE_NUMBER(field) r->field = *value++;
-/* A pointer may stay as it was, or lead into the buffer. */
+/* A pointer may be null, stay as it was, or lead into the buffer. */
 #define TAKE_POINTER(field) \
-    is_sound &= (u_char *) *value == r->field || ((u_char *) *value >= b->start && (u_char *) *value <= b->last); \
+    is_sound &= !*value || (u_char *) *value == r->field || ((u_char *) *value >= b->start && (u_char *) *value <= b->last); \
     r->field = (u_char *) *value++;
-#define ASCENDS(...) ascends((u_char *[]) {__VA_ARGS__, (u_char *) -1})
+#define ASCENDS(...) ascends((u_char *[]) {__VA_ARGS__}, sizeof((u_char *[]) {__VA_ARGS__}) / sizeof(u_char *))
 #define MOST_STEPS 64
 
 /* What one call of the parser has returned, and where it has stopped. */
@@ -113,10 +113,10 @@ static intptr_t parse_uri(void *argument)
     return 0;
 }
 
-/* Null pointers do not count, and the last is the highest address. */
-static int ascends(u_char *const *pointer)
+/* Null pointers do not count. */
+static int ascends(u_char *const *pointer, size_t count)
 {
-    for (u_char *highest = NULL; *pointer != (u_char *) -1; pointer++) {
+    for (u_char *highest = NULL; count--; pointer++) {
         if (*pointer && *pointer < highest)
             return 0;
         highest = ngx_max(highest, *pointer);
@@ -153,12 +153,14 @@ static ngx_int_t parse_line_elsewhere(ngx_http_request_t *r, ngx_buf_t *b)
     LINE_POINTERS(TAKE_POINTER) LINE_NUMBERS(TAKE_NUMBER)
     if (outcome == NGX_OK)
         is_sound &= r->request_start && r->method_end && r->uri_start && r->uri_end && r->request_end &&
+            (r->empty_path_in_uri || r->uri_start < (r->args_start ? r->args_start - 1 : r->uri_end)) &&
             (r->schema_start || !r->schema_end) && (r->host_start || !r->host_end) &&
             ASCENDS(b->start, r->request_start, r->method_end, r->uri_start, r->uri_ext,
                     r->args_start ? r->args_start - 1 : NULL, r->args_start, r->uri_end, r->request_end, reply->line.pos - 1) &&
             ASCENDS(b->start, r->schema_start, r->schema_end, r->host_start, r->host_end, r->http_protocol.data, r->request_end);
     else if (outcome == NGX_AGAIN)
-        is_sound &= reply->line.pos == b->last && (r->request_start || !r->state);
+        is_sound &= reply->line.pos == b->last &&
+            (!r->state || (r->request_start && ASCENDS(b->start, r->request_start, b->last)));
     else
         is_sound &= outcome >= NGX_HTTP_CLIENT_ERROR && outcome < NGX_HTTP_PARSE_INVALID_HEADER;
     if (!is_sound)
@@ -186,7 +188,8 @@ static ngx_int_t parse_header_elsewhere(ngx_http_request_t *r, ngx_buf_t *b, ngx
             r->lowcase_index <= NGX_HTTP_LC_HEADER_LEN && header->step.pos > b->pos &&
             ASCENDS(b->start, r->header_name_start, r->header_name_end, r->header_start, r->header_end, header->step.pos - 1);
     else if (outcome == NGX_AGAIN)
-        is_sound &= header->step.pos == b->last && (r->header_name_start || !r->state);
+        is_sound &= header->step.pos == b->last &&
+            (!r->state || (r->header_name_start && ASCENDS(b->start, r->header_name_start, b->last)));
     else
         is_sound &= r->header_name_start && r->header_end && ASCENDS(b->start, r->header_name_start, r->header_end, b->last - 1);
     if (!is_sound)
@@ -204,7 +207,7 @@ static ngx_int_t parse_uri_elsewhere(ngx_http_request_t *r, ngx_uint_t merge_sla
     if (reply && reply->uri.outcome != NGX_OK)
         return NGX_HTTP_PARSE_INVALID_REQUEST;
     size_t length = reply ? reply->uri.length : 0, extension = reply ? reply->uri.extension_length : 0;
-    if (!reply || length > r->uri.len || (extension != SIZE_MAX && extension > length) ||
+    if (!length || length > r->uri.len || (extension != SIZE_MAX && extension > length) ||
         !ASCENDS(r->uri_start, reply->uri.args_start, reply->uri.args.data, r->uri_end) ||
         reply->uri.args.len > (size_t) (reply->uri.args.data ? r->uri_end - reply->uri.args.data : 0))
         return give_up(r, reply, NGX_HTTP_PARSE_INVALID_REQUEST);

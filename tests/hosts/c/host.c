@@ -62,9 +62,14 @@ static void *run_both(void *unused)
     return unused;
 }
 
+static void on_tick(int number);
+
 static void on_alarm(int number)
 {
     run_in(other, number ? "count" : "");
+    /* This one is pending when the handler returns. */
+    signal(SIGALRM, on_tick);
+    raise(SIGALRM);
 }
 
 static void *read_note(void *unused)
@@ -138,6 +143,16 @@ static void take_step(const char *step)
             pthread_create(&threads[index], NULL, run_both, NULL);
         for (int index = 0; index < 6; index++)
             pthread_join(threads[index], NULL);
+    } else if (!strcmp(step, "alternate")) {
+        signal(SIGALRM, on_tick);
+        ualarm(200, 200);
+        for (int round = 0; round < 5000; round++) {
+            run_in(plugin, "quiet-count");
+            run_in(other, "quiet-count");
+        }
+        ualarm(0, 0);
+    } else if (!strcmp(step, "close-noted")) {
+        close((int)(size_t)host_note);
     } else if (!strcmp(step, "other-in-handler")) {
         signal(SIGALRM, on_alarm);
         ualarm(20000, 0);

@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt::Debug;
+use std::fs::File;
 use std::hint::black_box;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -110,6 +111,23 @@ pub unsafe extern "C" fn plugin_run(step: *const c_char) {
         // SAFETY: the domain contains any fault.
         b"read-note" => report(domain.call(|| unsafe { (note as *const u8).read_volatile() })),
         b"send-note" => report(domain.call(|| can_send(note))),
+        b"open" => {
+            let open = || File::open("/etc/passwd").map(IntoRawFd::into_raw_fd).unwrap_or(-1);
+            report(domain.call(open).map(|it| host_note.swap(it as usize, Relaxed) == it as usize));
+        }
+        // SAFETY: the buffer has that size.
+        b"read-noted" => report(
+            domain.call(|| unsafe { libc::read(note as c_int, [0_u8].as_mut_ptr().cast(), 1) }),
+        ),
+        // SAFETY: the library has no constructor.
+        b"load" => {
+            report(domain.call(|| unsafe {
+                libc::dlopen(c"./liblate.so".as_ptr(), libc::RTLD_NOW).is_null()
+            }))
+        }
+        b"open-to-write" => {
+            report(domain.call(|| File::options().write(true).open("liblate.so").is_ok()))
+        }
         b"secret" => report(Secret::new(7_u8).and_then(|secret| {
             secret.with(|value| {
                 host_note.store(std::ptr::from_ref(value).expose_provenance(), Relaxed);

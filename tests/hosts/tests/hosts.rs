@@ -122,6 +122,24 @@ mod several_copies {
     }
 
     #[test]
+    fn signals_may_come_while_they_take_turns() {
+        expect("PLUGIN COPY alternate count PLUGIN count", &["5001", "5001"]);
+    }
+
+    #[test]
+    fn descriptor_that_the_host_has_closed_does_not_lead_to_the_others_file() {
+        // "true" says that the second has got the number of the first.
+        let steps = "COPY count PLUGIN open read-noted close-noted COPY open PLUGIN read-noted";
+        expect(steps, &["1", "false", "1", "true", "Stale"]);
+    }
+
+    #[test]
+    fn neither_writes_a_library_that_the_other_runs() {
+        let steps = "PLUGIN open-to-write COPY load PLUGIN open-to-write";
+        expect(steps, &["true", "false", "SyscallDenied"]);
+    }
+
+    #[test]
     fn callback_of_one_may_call_the_other() {
         expect("COPY PLUGIN count other-in-callback count", &["1", CRASH, "((), true, 2)", "3"]);
     }

@@ -51,6 +51,17 @@ pub unsafe fn syscall(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     result
 }
 
+/// Tells this thread from the others that are alive. Unlike a thread-local, it needs no call in a shared library.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let value;
+    // SAFETY: the ABI keeps the pointer in the first word that it points to.
+    unsafe {
+        asm!("mov {}, fs:[0]", out(reg) value, options(nostack, readonly, pure, preserves_flags))
+    };
+    value
+}
+
 /// This thread's PKRU.
 ///
 /// # Safety

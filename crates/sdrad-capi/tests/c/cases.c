@@ -127,6 +127,8 @@ void copies_data(void)
         CHECK(!strcmp(text, "!ept"));
         OK(sdrad_call_with(domain, misalignment, text + 1, 3, &result));
         CHECK(result == 0);
+        OK(sdrad_call_with(domain, misalignment, text, 0, &result));
+        CHECK(result == 0);
 
         OK(sdrad_call_filter(domain, twice, "abc", 3, output, 8, &result));
         CHECK(result == 6 && !strcmp(output, "abcabc.."));
@@ -134,6 +136,8 @@ void copies_data(void)
         CHECK(result == -5);
         CHECK(sdrad_call_filter(domain, twice, "12345", 5, output, 8, NULL) == SDRAD_INVALID_VALUE);
         CHECK(sdrad_error_was_reset() && !strcmp(output, "abcabc.."));
+        sdrad_stats stats;
+        CHECK(!sdrad_get_stats(domain, &stats) && stats.rewinds == (flags ? 3u : 2u));
         OK(sdrad_call_filter(domain, twice, output + 1, 2, output, 8, NULL));
         CHECK(!strcmp(output, "bcbcbc.."));
     }
@@ -181,7 +185,9 @@ void limits_and_policies_hold(void)
     CHECK(sdrad_call(domain, hoard, NULL, NULL) == SDRAD_OUT_OF_MEMORY);
     CHECK(sdrad_call(domain, count, NULL, NULL) == SDRAD_DISABLED);
 
-    const char *policy = "version = 1\nbase = \"deny-all\"\nread = [\"/etc/passwd\"]\n";
+    /* A domain loads the plug-in under its policy. */
+    char *policy;
+    CHECK(asprintf(&policy, "version = 1\nbase = 'deny-all'\nread = ['/etc/passwd', '%s/plugin.so']", getenv("BUILT")) > 0);
     FILE *file = fopen("policy.toml", "w");
     CHECK(file && fputs(policy, file) >= 0 && fclose(file) == 0);
     sdrad_options both[] = {{.policy = policy}, {.policy_file = "policy.toml", .flags = SDRAD_HARDENED, .backend = SDRAD_BACKEND_PROCESS}};
@@ -197,6 +203,10 @@ void limits_and_policies_hold(void)
     OK(sdrad_lend(domain, ends[0]));
     CHECK(call(domain, read_a_byte, (void *)(intptr_t)ends[0]) == 'a');
     intptr_t late = -1;
+    sdrad_call(domain, read_a_byte, (void *)(intptr_t)ends[0], &late);
+    CHECK(late == -1);
+    OK(sdrad_lend(domain, ends[0]));
+    CHECK(sdrad_call(domain, NULL, NULL, NULL) == SDRAD_MISUSE);
     sdrad_call(domain, read_a_byte, (void *)(intptr_t)ends[0], &late);
     CHECK(late == -1);
 
@@ -217,11 +227,17 @@ static intptr_t get_setting(void *unused)
     return setting + (unused != NULL);
 }
 
+static intptr_t configure_further(void *amount)
+{
+    return sdrad_configure(add_to_setting, amount);
+}
+
 void set_up_outlasts_resets(void)
 {
     sdrad_domain *old = start(DEFAULTS);
     CHECK(call(old, get_setting, NULL) == 0);
-    OK(sdrad_configure(add_to_setting, (void *)10));
+    OK(sdrad_configure(add_to_setting, (void *)7));
+    OK(sdrad_configure(configure_further, (void *)3));
     CHECK(sdrad_configure(add_to_setting, NULL) == SDRAD_SETUP);
     sdrad_domain *new = start((sdrad_options){.init = add_to_setting, .init_argument = (void *)5});
     CHECK(sdrad_call(new, scribble, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
@@ -343,6 +359,29 @@ void callbacks_run_in_the_host(void)
     CHECK(call(domain, ask_on_two_threads, callback) == SDRAD_BUSY);
 }
 
+static void *keep_asking(void *callback)
+{
+    while (callback)
+        ask(callback);
+    return NULL;
+}
+
+static intptr_t start_asking(void *callback)
+{
+    return pthread_create(&(pthread_t){0}, NULL, keep_asking, callback);
+}
+
+void callback_of_a_thread_may_meet_the_end_of_a_call(void)
+{
+    sdrad_domain *domain = start(DEFAULTS);
+    sdrad_callback *callback;
+    int total = 0;
+    OK(sdrad_callback_new(domain, add_up, &total, &callback));
+    CHECK(call(domain, start_asking, callback) == 0);
+    for (int round = 1; round < 300 || !total; round++)
+        CHECK(call(domain, count, NULL) == 100 + round);
+}
+
 static atomic_bool has_ended;
 
 static void *keep_cancelling(void *domain)
@@ -443,6 +482,20 @@ void function_may_be_in_any_library(void)
     SAYS("liblate.so");
 }
 
+void library_is_the_hosts_file_and_binds_as_in_the_host(void)
+{
+    CHECK(system("cp liblate.so libold.so") == 0);
+    sdrad_function old = (sdrad_function)dlsym(dlopen("./libold.so", RTLD_NOW), "late_count");
+    CHECK(system("cp liblate.so libnew.so && mv libnew.so libold.so") == 0);
+    CHECK(sdrad_call(start(DEFAULTS), old, NULL, NULL) == SDRAD_UNSUPPORTED);
+    SAYS("has changed");
+
+    dlopen("./libfirst.so", RTLD_NOW | RTLD_GLOBAL);
+    sdrad_function ask_who = (sdrad_function)dlsym(dlopen("./liblate.so", RTLD_LAZY), "late_ask_who");
+    CHECK(call(start(DEFAULTS), ask_who, NULL) == 1 && ask_who(NULL) == 1);
+    CHECK(call(start(DEFAULTS), ask_who, NULL) == 1);
+}
+
 static void hook(void)
 {
 }
@@ -472,6 +525,30 @@ static void say_goodbye(void)
 static intptr_t register_goodbye(void *unused)
 {
     return atexit(say_goodbye) + (unused != NULL);
+}
+
+void copy_in_another_namespace_is_refused(void)
+{
+    sdrad_domain *domain = start(DEFAULTS), *unused;
+    void *apart = dlmopen(LM_ID_NEWLM, "./libsdrad.so", RTLD_NOW);
+    CHECK(((__typeof__(&sdrad_domain_new))dlsym(apart, "sdrad_domain_new"))(NULL, &unused) == SDRAD_UNSUPPORTED);
+    CHECK(strstr(((__typeof__(&sdrad_error_message))dlsym(apart, "sdrad_error_message"))(), "dlmopen"));
+    CHECK(sdrad_call(domain, scribble, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
+}
+
+static void fail_at_exit(void)
+{
+    if (sdrad_call(start(DEFAULTS), scribble, NULL, NULL) && sdrad_error_was_reset() &&
+        strstr(sdrad_error_message(), "scribble"))
+        _exit(puts("passed") < 0 || fflush(stdout));
+    _exit(1);
+}
+
+void errors_are_reported_in_exit_handlers(void)
+{
+    atexit(fail_at_exit);
+    CHECK(sdrad_call(start(DEFAULTS), scribble, NULL, NULL));
+    exit(1);
 }
 
 void close_runs_exit_handlers_and_fork_works(void)

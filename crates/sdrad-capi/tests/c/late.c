@@ -13,3 +13,14 @@ intptr_t late_count(volatile char *byte)
     static int count;
     return ++count + (byte ? *byte : 0);
 }
+
+/* libfirst.so is this file with another answer. */
+int late_who(void)
+{
+    return WHO;
+}
+
+intptr_t late_ask_who(void)
+{
+    return late_who();
+}

@@ -11,25 +11,22 @@ use std::os::unix::fs::MetadataExt;
 use sdrad_base::os::objects::{self, Object};
 use sdrad_base::os::{self, Errno, FileId, ForkLock, Rank};
 use sdrad_base::reserved;
+use sdrad_sys::layout::PEER_HAS_LOADED;
 
-use crate::registry;
+use crate::registry::{self, EVER_LOADED};
 
 struct Loaded {
     host: BTreeSet<FileId>,
     host_generation: u64,
-    /// Every file that some instance has loaded at some time.
-    by_instances: BTreeSet<FileId>,
 }
 
-static LOADED: ForkLock<Loaded> = ForkLock::new(
-    Rank::LoadedFiles,
-    Loaded { host: BTreeSet::new(), host_generation: 0, by_instances: BTreeSet::new() },
-);
+static LOADED: ForkLock<Loaded> =
+    ForkLock::new(Rank::LoadedFiles, Loaded { host: BTreeSet::new(), host_generation: 0 });
 
 /// Describes the file behind `fd`, which an instance has loaded at `range`.
 pub fn describe(fd: RawFd, range: Range<usize>) -> Result<Object, Errno> {
     let file = FileId::of(&os::status(fd)?);
-    LOADED.lock().by_instances.insert(file);
+    EVER_LOADED.lock().insert(file);
     Ok(Object { path: fs::read_link(os::link_to(fd))?, file: Some(file), range })
 }
 
@@ -63,8 +60,9 @@ pub fn is_loaded(file: FileId) -> std::io::Result<bool> {
         let mut loaded = LOADED.lock();
         (loaded.host, loaded.host_generation) = (host, generation);
     }
-    let loaded = LOADED.lock();
-    let (by_host, by_instance) = (loaded.host.contains(&file), loaded.by_instances.contains(&file));
-    drop(loaded);
-    Ok(by_host || by_instance && registry::members().iter().any(|it| it.has_loaded(file)))
+    let by_host = LOADED.lock().host.contains(&file);
+    let by_instance = EVER_LOADED.lock().contains(&file);
+    Ok(by_host
+        || by_instance && registry::members().iter().any(|it| it.has_loaded(file))
+        || sdrad_sys::sdrad_peers_ask(PEER_HAS_LOADED, file.device, file.inode))
 }

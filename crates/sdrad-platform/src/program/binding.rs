@@ -8,7 +8,7 @@
 
 use std::ffi::CStr;
 use std::mem::offset_of;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::ptr;
 
@@ -21,32 +21,38 @@ use super::dynamic::Tables;
 struct Interposer {
     name: &'static CStr,
     own: usize,
-    /// What the name leads to before any change.
+    /// What the name leads to now.
     found: usize,
-    /// libc's definitions. Before glibc 2.34 libpthread has some too.
-    libcs: Vec<usize>,
+    /// Whether that is this copy's interposer or a peer's, either of which serves all.
+    is_served: bool,
 }
 
-/// A name that leads to an object which `is_peer` stays as it is, since that serves every copy.
-pub fn bind_host(
-    wanted: &[sdrad_sys::Interposer],
-    is_peer: fn(&HostObject<'_>) -> bool,
-) -> Result<(), Error> {
-    // SAFETY: the names are string literals.
-    let look_up = |it: &sdrad_sys::Interposer| unsafe {
-        let found = libc::dlsym(libc::RTLD_DEFAULT, it.name).addr();
-        Interposer { name: CStr::from_ptr(it.name), own: it.function, found, libcs: Vec::new() }
+pub fn is_interposer(function: usize) -> bool {
+    // No `fork` comes during a visit.
+    objects::visit(|_| ControlFlow::Break(sdrad_sys::sdrad_is_interposer(function))) == Some(true)
+}
+
+/// Each caller does all of the work that is left, so it need not wait for another.
+pub fn bind_host(wanted: &[sdrad_sys::Interposer]) -> Result<(), Error> {
+    let look_up = |it: &sdrad_sys::Interposer| {
+        // SAFETY: the names are string literals.
+        let (name, found) =
+            unsafe { (CStr::from_ptr(it.name), libc::dlsym(libc::RTLD_DEFAULT, it.name).addr()) };
+        Interposer { name, own: it.function, found, is_served: is_interposer(found) }
     };
-    let mut all: Vec<_> = wanted.iter().map(look_up).collect();
+    let all: Vec<_> = wanted.iter().map(look_up).collect();
+    let unserved = || all.iter().filter(|it| !it.is_served);
+    for_each_object(|object| unserved().try_for_each(|it| it.check(object)))?;
+    // Before glibc 2.34 libpthread has definitions too.
+    let mut libcs = Vec::new();
     for_each_object(|object| {
-        all.retain(|it| !(it.found != it.own && object.has_page(it.found) && is_peer(object)));
-        all.iter().try_for_each(|it| it.check(object))
+        libcs.extend(is_libc(object).then(|| object.range()));
+        unserved().try_for_each(|it| it.replace_definitions(object))
     })?;
-    for_each_object(|object| all.iter_mut().try_for_each(|it| it.replace_definitions(object)))?;
     // This waits for any `dlopen` that has seen the old definitions.
     // SAFETY: null names the program, which is never unloaded.
     unsafe { libc::dlclose(libc::dlopen(ptr::null(), libc::RTLD_LAZY)) };
-    for_each_object(|object| rebind(object, &all).map_err(refused))
+    for_each_object(|object| rebind(object, &all, &libcs).map_err(refused))
 }
 
 fn for_each_object(
@@ -70,7 +76,7 @@ fn refused(errno: Errno) -> Error {
 impl Interposer {
     /// Fails if `object` has a wrapper of its own, which the runtime would not see.
     fn check(&self, object: &HostObject<'_>) -> Result<(), Error> {
-        let is_wrapper = self.found != self.own && !is_libc(object) && object.has_page(self.found);
+        let is_wrapper = !is_libc(object) && object.has_page(self.found);
         // An executable that is not position-independent may only have the address for it.
         let is_imported = || Tables(object).imports().any(|(_, it)| it.name == self.name);
         if !is_wrapper || object.base == 0 && is_imported() {
@@ -84,7 +90,7 @@ impl Interposer {
         ))
     }
 
-    fn replace_definitions(&mut self, object: &HostObject<'_>) -> Result<(), Error> {
+    fn replace_definitions(&self, object: &HostObject<'_>) -> Result<(), Error> {
         let definitions = is_libc(object).then(|| Tables(object).definitions(self.name));
         for symbol in definitions.unwrap_or_default() {
             let old = symbol.entry.st_value as usize;
@@ -93,7 +99,6 @@ impl Interposer {
             if !object.has_page(target) {
                 continue;
             }
-            self.libcs.push(target);
             let word = symbol.address + offset_of!(libc::Elf64_Sym, st_value);
             // SAFETY: the interposer does what libc's function does, and its library is never unloaded.
             unsafe { Tables(object).replace(word, old, self.own.wrapping_sub(object.base)) }
@@ -103,13 +108,17 @@ impl Interposer {
     }
 }
 
-fn rebind(object: &HostObject<'_>, all: &[Interposer]) -> Result<(), Errno> {
-    for (word, symbol) in Tables(object).imports() {
-        for interposer in all.iter().filter(|it| it.name == symbol.name) {
-            for old in &interposer.libcs {
-                // SAFETY: as in `replace_definitions`. An object that is still being loaded has no such word.
-                unsafe { Tables(object).replace(word, *old, interposer.own) }?;
-            }
+fn rebind(
+    object: &HostObject<'_>,
+    all: &[Interposer],
+    libcs: &[Range<usize>],
+) -> Result<(), Errno> {
+    for (word, symbol) in Tables(object).references() {
+        let Some(interposer) = all.iter().find(|it| it.name == symbol.name) else { continue };
+        let old = Tables(object).word(word);
+        if libcs.iter().any(|it| it.contains(&old)) && !is_libc(object) {
+            // SAFETY: as in `replace_definitions`. An object that is still being loaded has no such word.
+            unsafe { Tables(object).replace(word, old, interposer.own) }?;
         }
     }
     Ok(())

@@ -76,15 +76,25 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Each word that the loader fills from a symbol which another object defines.
+    /// What one of the words from [`Tables::references`] holds.
+    pub fn word(self, address: usize) -> usize {
+        self.read(address)
+    }
+
+    /// Those references whose symbol the object does not define.
     pub fn imports(self) -> impl Iterator<Item = (usize, Symbol<'a>)> {
+        self.references().filter(|(_, symbol)| symbol.entry.st_shndx == 0)
+    }
+
+    /// Each word that the loader fills from a symbol.
+    pub fn references(self) -> impl Iterator<Item = (usize, Symbol<'a>)> {
         let table = move |(start, size)| Some(os::span(self.address(start)?, self.value(size)?));
         let tables = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].into_iter().filter_map(table);
         let symbol = self.symbols();
         tables.flat_map(|it| it.step_by(24)).filter_map(move |at| {
             let [offset, info] = self.read::<[usize; 2]>(at);
             let symbol = symbol(Some(info >> 32).filter(|index| *index != 0)?)?;
-            (symbol.entry.st_shndx == 0).then_some((self.0.base + offset, symbol))
+            Some((self.0.base + offset, symbol))
         })
     }
 

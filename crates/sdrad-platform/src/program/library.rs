@@ -35,8 +35,17 @@ pub(super) fn pin() -> Result<Option<NonNull<c_void>>, Error> {
         true => ControlFlow::Break(object.name.to_owned()),
         false => ControlFlow::Continue(()),
     };
-    let is_first = objects::visit(|first| ControlFlow::Break(own(first).is_break()));
-    let Some(path) = objects::visit(own).filter(|_| is_first == Some(false)) else {
+    let first = objects::visit(|it| {
+        ControlFlow::Break((own(it).is_break(), it.name.as_os_str().is_empty()))
+    });
+    // Only the first namespace starts with the executable, which has no name.
+    if first.is_some_and(|(_, is_executable)| !is_executable) && !sdrad_abi::in_domain() {
+        let what =
+            "sdrad was loaded with `dlmopen`, where it cannot see the host's signal handlers";
+        return Err(Error::new(ErrorKind::Unsupported, what).help("load it with `dlopen`"));
+    }
+    let Some(path) = objects::visit(own).filter(|_| first.is_some_and(|(is_own, _)| !is_own))
+    else {
         return Ok(None);
     };
     let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
@@ -89,4 +98,38 @@ pub(super) fn has_loadable_host(library: &Image) -> bool {
         && library.alignment() == PAGE
         && objects::visit(|host| ControlFlow::Break(host.base != 0 && is_linked(host)))
             == Some(true)
+}
+
+/// Where the host binds those symbols of its library at `base` that the library would bind elsewhere, were it
+/// loaded alone.
+///
+/// # Safety
+/// `handle` is the loader's for that library.
+pub unsafe fn foreign_bindings(handle: NonNull<c_void>, base: usize) -> Vec<usize> {
+    let list = |object: &HostObject<'_>| {
+        let plain = Tables(object).references().filter(|(_, it)| it.entry.st_info & 0xf != STT_TLS);
+        let words = plain.map(|(word, it)| (Tables(object).word(word), it.name.to_owned()));
+        if object.base == base {
+            ControlFlow::Break((object.range(), words.collect()))
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let (own, words): (_, Vec<(usize, CString)>) = objects::visit(list).unwrap_or_default();
+    // SAFETY: both are handles, and the name is a C string.
+    let find = |scope, name: &CStr| unsafe { libc::dlsym(scope, name.as_ptr()) }.addr();
+    let foreign = |(bound, name): (usize, CString)| {
+        let alone = find(handle.as_ptr(), &name);
+        // A function that has not been called yet leads to the library's own stub.
+        let bound = if bound != alone && own.contains(&bound) {
+            find(libc::RTLD_DEFAULT, &name)
+        } else {
+            bound
+        };
+        (bound != alone && bound != 0 && !own.contains(&bound)).then_some(bound)
+    };
+    let found = words.into_iter().filter_map(foreign).collect();
+    // SAFETY: it only clears this thread's message.
+    unsafe { libc::dlerror() };
+    found
 }

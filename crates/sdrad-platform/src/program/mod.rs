@@ -24,7 +24,7 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::coverage::{self, Counters};
 use crate::machine::shortage;
-pub use library::{HostSymbol, include_host};
+pub use library::{HostSymbol, foreign_bindings, include_host};
 
 /// Where an ELF header keeps the entry point.
 const E_ENTRY: usize = 24;

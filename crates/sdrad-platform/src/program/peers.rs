@@ -2,30 +2,37 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::ops::ControlFlow;
 
-use sdrad_base::os;
-use sdrad_base::os::objects::{self, HostObject};
-use sdrad_base::{Error, ErrorKind, reserved};
+use sdrad_base::os::{self, FileId, objects};
+use sdrad_base::{Error, ErrorKind, kept, reserved};
+use sdrad_sys::layout::{PEER_FORGET, PEER_GUARDS, PEER_HAS_LOADED};
 
 use super::{binding, library};
+use crate::registry::EVER_LOADED;
 
 /// Makes the host's calls of `sigaction` and its kin reach the runtime.
 pub fn watch_signals() -> Result<(), Error> {
-    let is_library = join()?;
-    if is_library {
-        binding::bind_host(&sdrad_sys::sdrad_signal_interposers, is_peer)
-    } else {
-        Ok(())
-    }
+    if join()? { binding::bind_host(&sdrad_sys::sdrad_signal_interposers) } else { Ok(()) }
 }
 
 /// Makes the host start its threads through the runtime. Returns whether it does.
 pub fn watch_threads() -> Result<bool, Error> {
-    match join()? {
-        true => binding::bind_host(sdrad_sys::sdrad_thread_interposers(), is_peer).map(|()| true),
-        false => Ok(sdrad_sys::sdrad_threads_start_sealed()),
+    if !join()? {
+        return Ok(sdrad_sys::sdrad_threads_start_sealed());
+    }
+    sdrad_sys::sdrad_threads_find_libc();
+    binding::bind_host(&sdrad_sys::sdrad_thread_interposers).map(|()| true)
+}
+
+/// The asker of [`PEER_HAS_LOADED`] holds none of its own locks.
+extern "C" fn answer(question: c_int, first: u64, second: u64) -> bool {
+    match question {
+        PEER_GUARDS => reserved::own_place_of(&(first as usize..second as usize)).is_some(),
+        PEER_HAS_LOADED => EVER_LOADED.lock().contains(&FileId { device: first, inode: second }),
+        PEER_FORGET => (kept::forget(first as c_int), false).1,
+        _ => false,
     }
 }
 
@@ -34,7 +41,7 @@ fn join() -> Result<bool, Error> {
     let is_library = library::pin()?.is_some();
     os::hold_locks_across_fork();
     // SAFETY: this object is never unloaded.
-    let join = || unsafe { sdrad_sys::sdrad_peers_join(reserved::answer_peer) };
+    let join = || unsafe { sdrad_sys::sdrad_peers_join(answer) };
     // No `fork` comes during a visit.
     let Some(stranger) = objects::visit(|_| ControlFlow::Break(join())).filter(|it| !it.is_null())
     else {
@@ -48,21 +55,10 @@ fn join() -> Result<bool, Error> {
     Err(Error::new(ErrorKind::Unsupported, what).help("build both with the same version of sdrad"))
 }
 
-fn is_peer(object: &HostObject<'_>) -> bool {
-    let headers = object.headers;
-    // SAFETY: the loader keeps the object mapped while it is borrowed.
-    unsafe { sdrad_sys::sdrad_peers_include(object.base, headers.as_ptr().cast(), headers.len()) }
-}
-
 /// Whether shared libraries reach the `sigaction` of this copy or a peer, and not libc's.
 pub fn see_all_handlers() -> bool {
     // SAFETY: the name is a C string.
     let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"sigaction".as_ptr()) }.addr();
-    let is_own = found == (libc::sigaction as *const ()).addr();
-    let is_in_peer = |it: &HostObject<'_>| match it.has_page(found) {
-        true => ControlFlow::Break(is_peer(it)),
-        false => ControlFlow::Continue(()),
-    };
     // A static program has no table to look in.
-    found == 0 || is_own || objects::visit(is_in_peer) == Some(true)
+    found == 0 || found == (libc::sigaction as *const ()).addr() || binding::is_interposer(found)
 }

@@ -199,6 +199,8 @@ fn arm() -> Result<Armed, Error> {
             .store((sdrad_sys::sdrad_gate_patched_call as *const ()).addr(), Relaxed);
         gate_page.raw_call.store((sdrad_sys::sdrad_gate_raw_call as *const ()).addr(), Relaxed);
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
+        // Until now a signal came on a peer's stack, and its entry set that peer's state.
+        set_gate_state(thread).map_err(|errno| machine::kernel_lacks(SET_UP_CALL, errno))?;
         if runtime.keys.is_ok() {
             dispatch_by(os::address_of(&thread.selector))?;
             rseq::unregister()?;

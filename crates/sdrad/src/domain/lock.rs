@@ -12,6 +12,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence, fence};
 
+use sdrad_base::arch::thread_pointer as this_thread;
 use sdrad_base::os;
 use sdrad_platform::interrupt::POLL;
 use sdrad_platform::machine;
@@ -37,12 +38,6 @@ pub struct Biased<T> {
 
 // SAFETY: the lock gives the value to one thread at a time.
 unsafe impl<T: Send> Sync for Biased<T> {}
-
-#[inline(always)]
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(os::address_of)
-}
 
 /// Unlike an address, it is not given to a new thread in the child of a `fork`.
 fn thread_number() -> usize {

@@ -26,6 +26,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use sdrad_abi::nesting::Counters;
+use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
 use sdrad_base::Error;
 use sdrad_platform::runtime::stack;
@@ -154,7 +155,8 @@ impl Domain {
     /// ready for the next call. See [`ErrorKind`](crate::ErrorKind).
     #[inline]
     pub fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
-        self.core_for(&f).call(f)
+        // A move of `f` would read its fields back in one piece, which stalls the CPU.
+        self.core_for(&f).invoke(sdrad_guest::entry_for(&f), Input::of(&f))
     }
 
     /// Ends the domain's state in order, and returns it to that of a new one, or to its

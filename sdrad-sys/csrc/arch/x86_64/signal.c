@@ -157,6 +157,8 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
             /* A handler must not call a domain. In case it has, restore the gate's state. */
             if (locals_of(thread)->is_displaced && before.armed) {
                 /* It was a peer's. The gate then stops at once, and the thread is armed again. */
+                swap_mask(~UINT64_C(0));
+                set_signal_stack(&stack);
                 sdrad_peers_disarm(&stack);
                 set_gate_state(thread);
                 before.armed = 0;

@@ -93,7 +93,6 @@ impl Side {
         let server = (study.start)(build);
         let mut clients: Vec<_> =
             (0..clients as u32).map(|number| (study.connect)(&server, number)).collect();
-        // Each of the server's threads starts its domain at its first request.
         clients.iter_mut().for_each(|it| it.run(TURN / 8, &mut drop));
         Side { clients, server, operations: 0 }
     }

@@ -1,5 +1,6 @@
 //! Host: the checks of memcached, beside its own test suite.
 
+use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::Instant;
@@ -18,6 +19,7 @@ checks! {
     requests_before_a_bad_one_are_answered_and_those_after_it_are_not,
     damaged_requests_get_the_stock_servers_answers,
     replies_do_not_depend_on_how_the_input_is_split,
+    idle_connections_cannot_keep_the_parser_from_starting,
     other_clients_find_nothing_wrong,
 }
 
@@ -124,6 +126,22 @@ fn replies_do_not_depend_on_how_the_input_is_split() {
     assert_eq!(ask_in_pieces(&server, &binary.concat(), 1)[24..], *b"\0\0\0\0bhi");
     let many = server.ask(format!("get{}\r\n", " a missing".repeat(5000)));
     assert!(many == (value.repeat(5000) + "END\r\n").as_bytes());
+}
+
+fn idle_connections_cannot_keep_the_parser_from_starting() {
+    let server = Server::on_free_port(|port| {
+        let mut command = command("isolated", 2, port);
+        command.args(["-c", "100"]);
+        command
+    });
+    let mut connections: Vec<_> = (0..110).map(|_| server.connect()).collect();
+    let mut answer = [0; 7];
+    let first = &mut connections[0];
+    first
+        .write_all(b"version\r\n")
+        .and_then(|()| first.read_exact(&mut answer))
+        .expect("it answers");
+    assert_eq!(&answer, b"VERSION");
 }
 
 fn other_clients_find_nothing_wrong() {

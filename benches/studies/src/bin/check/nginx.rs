@@ -72,11 +72,12 @@ fn with_both(check: impl FnOnce(&[Server; 2])) {
     assert!(servers.into_iter().all(|it| !it.stop().1.contains("the parser failed")));
 }
 
-fn seeds() -> [Vec<u8>; 5] {
+fn seeds() -> [Vec<u8>; 6] {
     [
         "GET /a/./b/../c%20d.e+f?g=h#i HTTP/1.1\r\nHost: b\r\nA: one\r\nA_b: two\r\nCookie:  x \r\n\r\n".into(),
         "GET /a.b?c HTTP/1.1\r\nA_b: 1\r\nHost: underscores\r\nA_b: 2\r\n\r\nHEAD //d.e/ HTTP/1.0\nA\n\n".into(),
         "GET http://underscores:80?q HTTP/1.1\r\nA_b: 1\r\nHost: a\r\n\r\nGET http://a HTTP/1.0\r\n\r\n".into(),
+        format!("GET /a.b{}/c HTTP/1.0\r\n\r\n", "x".repeat(1100)),
         "\r\nGET /nine.txt\r\n".into(),
         format!("GET /{}.x?y HTTP/1.1\r\n{}Host: a\r\nCookie: {}\r\n\r\n", "u".repeat(990), "B: c\r\n".repeat(150), "k".repeat(7400)),
     ]
