@@ -82,7 +82,7 @@ impl<T: Copy> Secret<T> {
     /// # Errors
     ///
     /// [`Unsupported`](crate::ErrorKind::Unsupported) without protection keys, inside a domain,
-    /// or where `sdrad` cannot stand in front of `pthread_create`, as in a shared library.
+    /// or where `sdrad` cannot stand in front of `pthread_create`.
     /// [`ResourceLimit`](crate::ErrorKind::ResourceLimit) if keys or mappings have run out.
     pub fn new(value: T) -> Result<Secret<T>, Error> {
         const { assert!(align_of::<T>() <= os::PAGE, "a secret is aligned to at most a page") };
