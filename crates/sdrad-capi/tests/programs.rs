@@ -55,7 +55,8 @@ fn shell(built: &Path, folder: &Path, script: &str) -> Result<String, String> {
 }
 
 fn run(command: &str) -> Result<String, String> {
-    let script = format!("cp $BUILT/lib*.so .; ln -s $BUILT/usr/lib/libsdrad.so .; exec $BUILT/{command}");
+    let script =
+        format!("cp $BUILT/lib*.so .; ln -s $BUILT/usr/lib/libsdrad.so .; exec $BUILT/{command}");
     shell(&BUILT, tempfile::tempdir().unwrap().path(), &script)
 }
 
