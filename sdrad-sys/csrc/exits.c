@@ -16,12 +16,18 @@ HIDDEN void sdrad_exits_inspect(void)
     sdrad_has_exit_handlers = true;
 }
 #else
-/* The first finaliser is the C runtime's own. */
+#pragma weak _DYNAMIC
+
+/* The first finaliser is the C runtime's own. A C program may link libc statically all the same. */
 HIDDEN void sdrad_exits_inspect(void)
 {
-    for (const ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++)
+    bool is_static = true;
+    for (const ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++) {
+        is_static &= entry->d_tag != DT_NEEDED;
         if (entry->d_tag == DT_FINI_ARRAYSZ && entry->d_un.d_val > sizeof(void *))
             sdrad_has_exit_handlers = true;
+    }
+    sdrad_has_exit_handlers |= is_static;
 }
 
 /*

@@ -92,7 +92,7 @@ typedef enum {
      */
     SDRAD_BUSY = 19,
     /**
-     * The call relied on set-up that only the host has done. See `sdrad_configure`.
+     * Set-up has failed, or the call relied on some that only the host has done. See `sdrad_configure`.
      */
     SDRAD_SETUP = 20,
     /**
@@ -211,7 +211,7 @@ typedef struct {
      */
     const char *policy_file;
     /**
-     * Runs in the domain before its first call, and must return 0. The effect outlasts every reset.
+     * Runs in the new domain, and must return 0. The effect outlasts every reset.
      */
     sdrad_function init;
     /**
@@ -281,7 +281,7 @@ sdrad_status sdrad_call_mut(sdrad_domain *domain,
 
 /**
  * Runs `filter` in the domain on a copy of `input`, and copies as many bytes to `output` as it returns.
- * A result above `capacity` gives `SDRAD_INVALID_VALUE`.
+ * A result above `capacity`, or a write just beyond it, gives `SDRAD_INVALID_VALUE`.
  */
 sdrad_status sdrad_call_filter(sdrad_domain *domain,
                                sdrad_filter filter,
@@ -398,7 +398,7 @@ sdrad_status sdrad_grant_pass_on(sdrad_grant grant,
                                  sdrad_grant *childs);
 
 /**
- * Starts a domain. `options` may be null. Inside a domain it makes a child.
+ * Starts a domain, and runs its `init`. `options` may be null. Inside a domain it makes a child.
  */
 sdrad_status sdrad_domain_new(const sdrad_options *options, sdrad_domain **domain);
 
@@ -458,7 +458,8 @@ sdrad_status sdrad_protection(sdrad_domain *domain,
                               const char **text);
 
 /**
- * Allocates zeros on the domain's heap. They last until they are freed or the domain is reset.
+ * Allocates zeros on the domain's heap. They last until they are freed or the domain is reset, and then the
+ * address dangles, as after `free`.
  *
  * The address is for the domain's functions, and for `sdrad_read` and `sdrad_write`. Never follow it yourself.
  */

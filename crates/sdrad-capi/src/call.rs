@@ -146,7 +146,7 @@ pub unsafe extern "C" fn sdrad_call_mut(
 }
 
 /// Runs `filter` in the domain on a copy of `input`, and copies as many bytes to `output` as it returns.
-/// A result above `capacity` gives `SDRAD_INVALID_VALUE`.
+/// A result above `capacity`, or a write just beyond it, gives `SDRAD_INVALID_VALUE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sdrad_call_filter(
     domain: *mut sdrad_domain,
@@ -157,6 +157,7 @@ pub unsafe extern "C" fn sdrad_call_filter(
     capacity: size,
     result: *mut isize,
 ) -> sdrad_status {
+    const FENCE: &[u8] = b"\xf5\xe3\xcd\xb7\xa1\x9b\x85\xfb";
     type Filter = unsafe extern "C-unwind" fn(*const c_void, usize, *mut c_void, usize) -> isize;
     // SAFETY: C vouches for the pointers. They may overlap, so the two slices are never used together.
     let input = || unsafe {
@@ -166,16 +167,26 @@ pub unsafe extern "C" fn sdrad_call_filter(
         let checked =
             function::address_of(filter, |it| it as usize).and_then(|it| Ok((it, input()?)));
         enter(domain, checked, result, |domain, line, filter, input| {
-            let (count, bytes) = domain.call_with(*input, move |input| {
-                let mut bytes = vec![0_u8; capacity];
-                let (from, to) = (pointers::for_c(input), pointers::for_c(&raw mut *bytes));
+            let (count, bytes, is_intact) = domain.call_with(*input, move |input| {
+                let mut bytes = vec![0_u8; capacity + FENCE.len()];
+                bytes[capacity..].copy_from_slice(FENCE);
+                let (from, to) =
+                    (pointers::for_c(input), pointers::for_c(&raw mut bytes[..capacity]));
                 // SAFETY: C has passed it as a filter, and the domain contains what it does.
                 let count = line.during(|| unsafe {
                     function::own::<Filter>(filter)(from, input.len(), to, capacity)
                 });
+                let is_intact = bytes.ends_with(FENCE);
                 bytes.truncate(count.max(0) as usize);
-                (count, bytes)
+                (count, bytes, is_intact)
             })?;
+            if !is_intact {
+                let what = format!("the filter wrote beyond its room of {capacity} bytes");
+                return Err(sdrad::__capi::rewind(
+                    domain,
+                    Error::new(ErrorKind::InvalidValue, what),
+                ));
+            }
             if bytes.len() > capacity || bytes.len() != count.max(0) as usize {
                 let what =
                     format!("the filter returned {count}, and had room for {capacity} bytes");

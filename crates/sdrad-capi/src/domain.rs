@@ -45,7 +45,7 @@ pub fn hold(domain: *mut sdrad_domain) -> Result<Held<'static, Entry>, Failure> 
     DOMAINS.hold(domain.addr())
 }
 
-/// Starts a domain. `options` may be null. Inside a domain it makes a child.
+/// Starts a domain, and runs its `init`. `options` may be null. Inside a domain it makes a child.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sdrad_domain_new(
     options: *const sdrad_options,
@@ -57,8 +57,11 @@ pub unsafe extern "C" fn sdrad_domain_new(
         out.set(ptr::null_mut());
         sdrad::__capi::include_host();
         // SAFETY: as above.
-        let domain =
+        let mut domain =
             options.map_or(Ok(Domain::builder()), |it| unsafe { it.builder() })?.build()?;
+        if options.is_some_and(|it| it.init.is_some()) {
+            domain.call(|| ())?;
+        }
         let canceller = domain.canceller();
         let handle = DOMAINS.add(Entry {
             domain,
@@ -121,7 +124,7 @@ pub unsafe extern "C" fn sdrad_configure(
                 0 => Ok(steps.into_iter().map(sdrad::__capi::Step::new)),
                 result => Err(Error::new(
                     ErrorKind::Setup,
-                    format!("the function for set-up returned {result}"),
+                    format!("set-up has failed: the function returned {result}"),
                 )),
             }
         })?)

@@ -8,8 +8,8 @@ use std::{mem, ptr};
 
 use sdrad::{Error, ErrorKind};
 
-use crate::library::{self, Library, give_up, look_up};
-use crate::status::{Failure, misuse};
+use crate::library::{self, Library, look_up};
+use crate::status::{Failure, fail_set_up, misuse};
 
 /// A function that runs in a domain. It may be in the executable, or in any shared library.
 pub type sdrad_function = Option<unsafe extern "C" fn(argument: *mut c_void) -> isize>;
@@ -46,7 +46,10 @@ pub unsafe fn own<F>(function: usize) -> F {
     static RECENT: [[AtomicUsize; 2]; 64] = [const { [const { AtomicUsize::new(0) }; 2] }; _];
     #[cold]
     fn fill([callers, own]: &[AtomicUsize; 2], function: usize) {
-        own.store(look_up(function).unwrap_or_else(|| give_up("the domain lacks it")), Relaxed);
+        own.store(
+            look_up(function).unwrap_or_else(|| fail_set_up("the domain lacks the function")),
+            Relaxed,
+        );
         callers.store(function, Relaxed);
     }
     let entry = &RECENT[function / 16 % RECENT.len()];
@@ -76,8 +79,7 @@ pub fn steps(
     let run = move || {
         let result = call(function, argument);
         if result != 0 {
-            eprintln!("sdrad: the function for set-up returned {result}");
-            std::process::abort();
+            fail_set_up(&format!("the function returned {result}"));
         }
     };
     let libraries = home_of(function)?.1.into_iter().map(Some).chain([None]);

@@ -5,6 +5,7 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod advice;
 mod call;
 mod callback;
 mod data;

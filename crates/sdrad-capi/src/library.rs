@@ -11,6 +11,8 @@ use std::sync::Mutex;
 use sdrad::{Error, ErrorKind};
 use sdrad_base::os::{self, objects};
 
+use crate::status::fail_set_up;
+
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 /// One of the caller's objects. Number 0 is the executable.
@@ -134,19 +136,13 @@ impl Library {
         Ok(())
     }
 
-    /// As a step of set-up, which has no other way to fail.
+    /// As a step of set-up.
     pub fn require(&self) {
-        self.load().unwrap_or_else(|reason| give_up(&reason));
+        self.load().unwrap_or_else(|reason| fail_set_up(&reason));
     }
 }
 
 pub fn not_loaded(reason: String) -> Error {
     Error::new(ErrorKind::Unsupported, format!("cannot load the function's library: {reason}"))
         .help("keep its file in place, and let the policy read it; it cannot use the host's variables")
-}
-
-#[cold]
-pub fn give_up(reason: &str) -> ! {
-    eprintln!("sdrad: cannot load the function's library: {reason}");
-    std::process::abort()
 }

@@ -9,7 +9,8 @@ use crate::domain::{hold, sdrad_domain};
 use crate::pointers::{self, Out, size};
 use crate::status::{run, sdrad_status};
 
-/// Allocates zeros on the domain's heap. They last until they are freed or the domain is reset.
+/// Allocates zeros on the domain's heap. They last until they are freed or the domain is reset, and then the
+/// address dangles, as after `free`.
 ///
 /// The address is for the domain's functions, and for `sdrad_read` and `sdrad_write`. Never follow it yourself.
 #[unsafe(no_mangle)]

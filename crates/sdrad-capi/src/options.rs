@@ -48,7 +48,7 @@ pub struct sdrad_options {
     pub policy: *const c_char,
     /// The path of a policy file. With neither, the domain may use files and the network.
     pub policy_file: *const c_char,
-    /// Runs in the domain before its first call, and must return 0. The effect outlasts every reset.
+    /// Runs in the new domain, and must return 0. The effect outlasts every reset.
     pub init: sdrad_function,
     /// What it points to must last as long as the domain, since `init` may run again.
     pub init_argument: *mut c_void,

@@ -8,6 +8,8 @@ use std::ptr;
 
 use sdrad::{Error, ErrorKind};
 
+use crate::advice;
+
 /// What a function returns. After any but `SDRAD_OK`, `sdrad_error_message` says more.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +48,7 @@ pub enum sdrad_status {
     SDRAD_KILLED = 18,
     /// The domain is in a call, on another thread or further up this one's stack.
     SDRAD_BUSY = 19,
-    /// The call relied on set-up that only the host has done. See `sdrad_configure`.
+    /// Set-up has failed, or the call relied on some that only the host has done. See `sdrad_configure`.
     SDRAD_SETUP = 20,
     /// Output that the call had buffered could not be written.
     SDRAD_IO = 21,
@@ -87,9 +89,21 @@ pub fn misuse(what: &'static str) -> Failure {
 }
 
 impl From<Error> for Failure {
+    #[cold]
     fn from(error: Error) -> Failure {
-        Failure::Failed(error)
+        let reason =
+            error.panic_message().filter(|it| it.starts_with(SET_UP_FAILED)).map(str::to_owned);
+        Failure::Failed(reason.map_or(error, |it| Error::new(ErrorKind::Setup, it).after_reset()))
     }
+}
+
+/// cbindgen:ignore
+const SET_UP_FAILED: &str = "set-up has failed: ";
+
+/// In a domain: ends the call with `SDRAD_SETUP`. A step of set-up has no other way to fail.
+#[cold]
+pub fn fail_set_up(reason: &str) -> ! {
+    panic!("{SET_UP_FAILED}{reason}")
 }
 
 impl Failure {
@@ -162,7 +176,7 @@ fn last_text(with_backtrace: bool) -> *const c_char {
             Failure::Failed(error) => error.to_string(),
         };
         let place = if with_backtrace { report } else { message };
-        Some(place.get_or_insert_with(|| c_text(write())).as_ptr())
+        Some(place.get_or_insert_with(|| c_text(advice::for_c(&write()))).as_ptr())
     });
     text.unwrap_or(c"no error".as_ptr())
 }

@@ -8,13 +8,29 @@ use std::{env, fs};
 /// A program with each library, and a plug-in that a program without sdrad loads.
 const SHAPES: [&str; 3] = ["static CASE", "shared CASE", "loader CASE $BUILT/plugin.so"];
 
+const MANUAL: &str = include_str!("../../../docs/c.md");
+
+/// They are built once for all runs, since a guest would take minutes, and cannot write to the target folder.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("capi");
-    _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(&folder).unwrap();
-    let manual =
-        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/c.md")).unwrap();
-    let first = manual.split_once("```c\n").unwrap().1.split_once("```").unwrap().0;
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("capi");
+    let inputs = format!(
+        "cd $SOURCE; stat -c %Y.%s * ../../Makefile ../../include/* $FROM/libsdrad_capi.* {:?}",
+        env::current_exe().unwrap()
+    );
+    let stamp = shell(&kept, Path::new("/"), &inputs).unwrap();
+    if fs::read_to_string(kept.join("stamp")).is_ok_and(|it| it == stamp) {
+        return kept;
+    }
+    _ = fs::remove_dir_all(&kept);
+    let folder =
+        fs::create_dir(&kept).map_or_else(|_| tempfile::tempdir().unwrap().keep(), |()| kept);
+    build(&folder);
+    fs::write(folder.join("stamp"), stamp).unwrap();
+    folder
+});
+
+fn build(folder: &Path) {
+    let first = MANUAL.split_once("```c\n").unwrap().1.split_once("```").unwrap().0;
     assert!(first.lines().count() < 25);
     fs::write(folder.join("first.c"), first).unwrap();
     let script = r#"
@@ -26,15 +42,15 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         cc -rdynamic -no-pie -o fixed "$SOURCE/main.c" cases.o $(pkg-config --libs sdrad)
         cc -shared -o plugin.so cases.o $(pkg-config --libs sdrad)
         cc -shared -o whole.so cases.o $(pkg-config --libs sdrad-static)
+        cc -static-pie -o alone "$SOURCE/alone.c" $(pkg-config --cflags --libs sdrad-static) 2>/dev/null
         cc -no-pie -o loader "$SOURCE/main.c"
         cc -shared -fPIC -DWHO=2 -o liblate.so "$SOURCE/late.c"
         cc -shared -fPIC -DWHO=1 -o libfirst.so "$SOURCE/late.c"
         cc -std=c99 -pedantic -o first first.c $(pkg-config --cflags --libs sdrad)
         c++ -std=c++11 -pedantic -Wall -Wextra -Werror -o throws "$SOURCE/throws.cpp" $(pkg-config --cflags --libs sdrad)
         wait $!"#;
-    shell(&folder, &folder, script).unwrap();
-    folder
-});
+    shell(folder, folder, script).unwrap();
+}
 
 /// Returns the output, or else what went wrong.
 fn shell(built: &Path, folder: &Path, script: &str) -> Result<String, String> {
@@ -80,7 +96,7 @@ macro_rules! cases {
 cases! {
     contains_a_write reports_errors copies_data memory_lasts limits_and_policies_hold set_up_outlasts_resets
     data_domains_are_shared domains_nest callbacks_run_in_the_host another_thread_cancels misuse_gets_a_code
-    function_may_be_in_any_library close_runs_exit_handlers_and_fork_works errors_are_reported_in_exit_handlers copy_in_another_namespace_is_refused
+    function_may_be_in_any_library close_runs_exit_handlers_and_fork_works errors_are_reported_in_exit_handlers advice_names_the_functions_of_c copy_in_another_namespace_is_refused
     callback_of_a_thread_may_meet_the_end_of_a_call library_is_the_hosts_file_and_binds_as_in_the_host
 }
 
@@ -92,6 +108,11 @@ fn missed_hook_that_leads_into_the_executable_is_found() {
 #[test]
 fn plug_in_may_hold_the_static_library() {
     passes("contains_a_write", &["loader CASE $BUILT/whole.so"]);
+}
+
+#[test]
+fn static_program_runs_a_domains_exit_handlers() {
+    assert_eq!(run("alone").unwrap(), "inside\n");
 }
 
 #[test]

@@ -220,7 +220,7 @@ impl Error {
     }
 
     pub fn orphaned() -> Error {
-        Error::stale("domain had a call, thread, file lock, buffer or process when the host forked")
+        Error::stale("domain had a call, thread, file lock, buffer, grant, child or process when the host forked")
             .help("its state stayed with the parent, so it starts afresh")
     }
 

@@ -43,6 +43,8 @@ impl Error {
     pub(super) fn advice(&self) -> Option<&str> {
         if self.0.capture.as_deref().is_some_and(Capture::is_in_host_code)
             && self.0.phase != Phase::Boot
+            // A domain's process waits in the host's code, so a limit may find it there.
+            && !matches!(self.0.kind, ErrorKind::OutOfMemory | ErrorKind::Timeout | ErrorKind::Cancelled)
         {
             return Some(
                 "this is the host's copy of the code, reached through a captured `&dyn Trait` or \

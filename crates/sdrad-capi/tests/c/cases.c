@@ -108,6 +108,12 @@ static intptr_t twice(const void *input, size_t size, void *output, size_t capac
     return size ? (intptr_t)(2 * size) : -5;
 }
 
+static intptr_t overrun(const void *input, size_t size, void *output, size_t capacity)
+{
+    memcpy(output, input, size);
+    return capacity;
+}
+
 static intptr_t misalignment(void *copy)
 {
     return (uintptr_t)copy % 16;
@@ -139,6 +145,7 @@ void copies_data(void)
         sdrad_stats stats;
         CHECK(!sdrad_get_stats(domain, &stats) && stats.rewinds == (flags ? 3u : 2u));
         OK(sdrad_call_filter(domain, twice, output + 1, 2, output, 8, NULL));
+        CHECK(sdrad_call_filter(domain, overrun, "123", 3, output, 2, NULL) == SDRAD_INVALID_VALUE);
         CHECK(!strcmp(output, "bcbcbc.."));
     }
 }
@@ -176,6 +183,25 @@ static intptr_t read_a_byte(void *descriptor)
 {
     char byte;
     return read((intptr_t)descriptor, &byte, 1) == 1 ? byte : -1;
+}
+
+static intptr_t call_pointer(void *function)
+{
+    return ((sdrad_function)function)(NULL);
+}
+
+void advice_names_the_functions_of_c(void)
+{
+    char text[] = "kept";
+    CHECK(sdrad_call(start(DEFAULTS), scribble, text, NULL));
+    SAYS("`sdrad_call_mut`");
+    CHECK(sdrad_call(start(DEFAULTS), call_pointer, count, NULL));
+    SAYS("virtual function");
+    CHECK(sdrad_call(start((sdrad_options){.flags = SDRAD_NO_HOST_ACCESS}), length, text, NULL));
+    SAYS("`sdrad_call_with`");
+    sdrad_domain *tiny;
+    CHECK(sdrad_domain_new(&(sdrad_options){.memory_limit = 64}, &tiny) || sdrad_call(tiny, hoard, NULL, NULL));
+    SAYS("`memory_limit`");
 }
 
 void limits_and_policies_hold(void)
@@ -242,7 +268,8 @@ void set_up_outlasts_resets(void)
     sdrad_domain *new = start((sdrad_options){.init = add_to_setting, .init_argument = (void *)5});
     CHECK(sdrad_call(new, scribble, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
     CHECK(setting == 10 && call(old, get_setting, NULL) == 10 && call(new, get_setting, NULL) == 15);
-    CHECK(sdrad_call(start((sdrad_options){.init = add_to_setting}), count, NULL, NULL) == SDRAD_ABORT);
+    CHECK(sdrad_domain_new(&(sdrad_options){.init = scribble}, &new) == SDRAD_ACCESS_VIOLATION && !new);
+    CHECK(sdrad_domain_new(&(sdrad_options){.init = add_to_setting}, &new) == SDRAD_SETUP);
     SAYS("returned -1");
 }
 
