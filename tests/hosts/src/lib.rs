@@ -112,7 +112,7 @@ pub unsafe extern "C" fn plugin_run(step: *const c_char) {
         b"read-note" => report(domain.call(|| unsafe { (note as *const u8).read_volatile() })),
         b"send-note" => report(domain.call(|| can_send(note))),
         b"open" => {
-            let open = || File::open("/etc/passwd").map(IntoRawFd::into_raw_fd).unwrap_or(-1);
+            let open = || File::open("liblate.so").map(IntoRawFd::into_raw_fd).unwrap_or(-1);
             report(domain.call(open).map(|it| host_note.swap(it as usize, Relaxed) == it as usize));
         }
         // SAFETY: the buffer has that size.
