@@ -1,11 +1,12 @@
 //! Host or parent domain: handles, which are numbers and not addresses. So one that is closed, made up
 //! or another side's is found out.
 
+use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::ptr;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use sdrad::{Error, ErrorKind};
 use sdrad_base::os::{self, ForkLock, Rank};
@@ -31,8 +32,12 @@ pub fn new_number() -> usize {
 struct Slot<T> {
     /// The handle, or 0 if the slot is free.
     state: AtomicUsize,
-    value: AtomicPtr<T>,
+    /// Set while the slot has a handle.
+    value: UnsafeCell<MaybeUninit<T>>,
 }
+
+// SAFETY: only the thread that has made the state busy reaches the value.
+unsafe impl<T: Send> Sync for Slot<T> {}
 
 /// Values that one thread uses at a time.
 pub struct Exclusive<T>([Slot<T>; SLOTS]);
@@ -47,7 +52,7 @@ pub struct Held<'a, T> {
 impl<T: Send> Exclusive<T> {
     pub const fn new() -> Exclusive<T> {
         Exclusive(
-            [const { Slot { state: AtomicUsize::new(0), value: AtomicPtr::new(ptr::null_mut()) } };
+            [const { Slot { state: AtomicUsize::new(0), value: UnsafeCell::new(MaybeUninit::uninit()) } };
                 SLOTS],
         )
     }
@@ -59,7 +64,8 @@ impl<T: Send> Exclusive<T> {
                 .help("close some")
         })?;
         let handle = new_number() | index << 1;
-        self.0[index].value.store(Box::into_raw(Box::new(value)), Relaxed);
+        // SAFETY: the slot is busy, and ours.
+        unsafe { &mut *self.0[index].value.get() }.write(value);
         self.0[index].state.store(handle, Release);
         Ok(handle)
     }
@@ -79,8 +85,8 @@ impl<T: Send> Exclusive<T> {
     pub fn remove(&self, handle: usize) -> Result<T, Failure> {
         let mut held = self.hold(handle)?;
         held.handle = 0;
-        // SAFETY: `add` has made the box, and the slot is free once it is no longer held.
-        Ok(*unsafe { Box::from_raw(held.slot.value.load(Relaxed)) })
+        // SAFETY: `add` has set the value, and the slot is free once it is no longer held.
+        Ok(unsafe { (*held.slot.value.get()).assume_init_read() })
     }
 }
 
@@ -98,8 +104,8 @@ impl<T> Deref for Held<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: a slot that has a handle has a box, and no one else reaches a busy one.
-        unsafe { &*self.slot.value.load(Relaxed) }
+        // SAFETY: a slot that has a handle has a value, and no one else reaches a busy one.
+        unsafe { (*self.slot.value.get()).assume_init_ref() }
     }
 }
 
@@ -107,7 +113,7 @@ impl<T> DerefMut for Held<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`.
-        unsafe { &mut *self.slot.value.load(Relaxed) }
+        unsafe { (*self.slot.value.get()).assume_init_mut() }
     }
 }
 

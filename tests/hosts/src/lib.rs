@@ -21,6 +21,7 @@ unsafe extern "C" {
 }
 
 static DOMAIN: LazyLock<Mutex<Domain>> = LazyLock::new(Mutex::default);
+static LEVEL: AtomicUsize = AtomicUsize::new(0);
 static IS_CONSTRUCTED: AtomicBool = AtomicBool::new(false);
 
 #[used]
@@ -147,6 +148,14 @@ pub unsafe extern "C" fn plugin_run(step: *const c_char) {
         b"panic" => report(domain.call(|| assert!(black_box(false)))),
         b"spin" => report(domain.call(spin)),
         b"constructed" => report(domain.call(|| IS_CONSTRUCTED.load(Relaxed))),
+        b"missed-set-up" => {
+            LEVEL.store(3, Relaxed);
+            report(domain.call(|| LEVEL.load(Relaxed)));
+        }
+        b"configure" => {
+            sdrad::configure(|| LEVEL.store(3, Relaxed));
+            report(domain.call(|| LEVEL.load(Relaxed)));
+        }
         b"same-file" => report(domain.call(own_file).map(|inside| inside == own_file())),
         b"thread" => report(domain.call(|| std::thread::spawn(|| 7).join().ok())),
         b"child" => report(domain.call(|| Domain::new().call(crash).map_err(|it| it.kind()))),

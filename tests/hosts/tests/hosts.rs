@@ -55,6 +55,14 @@ fn library_finds_itself_as_it_is_in_the_host() {
 }
 
 #[test]
+fn missed_set_up_is_found_and_configure_is_the_cure() {
+    expect(
+        "PLUGIN missed-set-up configure",
+        &[if cfg!(debug_assertions) { "Setup" } else { "0" }, "3"],
+    );
+}
+
+#[test]
 fn use_of_the_hosts_symbol_is_named_and_a_callback_is_the_cure() {
     let lines = [
         "domain used `host_answer`, which only its host has",
