@@ -43,6 +43,7 @@ fn build(folder: &Path) {
         cc -shared -o plugin.so cases.o $(pkg-config --libs sdrad)
         cc -shared -o whole.so cases.o $(pkg-config --libs sdrad-static)
         cc -static-pie -o alone "$SOURCE/alone.c" $(pkg-config --cflags --libs sdrad-static) 2>/dev/null
+        cc -shared -fPIC -o rival.so "$SOURCE/rival.c"
         cc -no-pie -o loader "$SOURCE/main.c"
         cc -shared -fPIC -DWHO=2 -o liblate.so "$SOURCE/late.c"
         cc -shared -fPIC -DWHO=1 -o libfirst.so "$SOURCE/late.c"
@@ -113,6 +114,18 @@ fn plug_in_may_hold_the_static_library() {
 #[test]
 fn static_program_runs_a_domains_exit_handlers() {
     assert_eq!(run("alone").unwrap(), "inside\n");
+}
+
+#[test]
+fn copy_in_the_executable_works_beside_one_in_a_library() {
+    passes("executables_copy_starts_first", &SHAPES[..1]);
+    passes("librarys_copy_starts_first", &SHAPES[..1]);
+}
+
+#[test]
+fn other_wrapper_of_sigaction_is_named() {
+    let error = shell(&BUILT, &BUILT, "LD_PRELOAD=$BUILT/rival.so ./first").unwrap_err();
+    assert!(error.contains("rival.so has taken the place of libc's `sigaction`"), "{error}");
 }
 
 #[test]

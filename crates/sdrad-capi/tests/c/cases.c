@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -561,6 +562,33 @@ void copy_in_another_namespace_is_refused(void)
     CHECK(((__typeof__(&sdrad_domain_new))dlsym(apart, "sdrad_domain_new"))(NULL, &unused) == SDRAD_UNSUPPORTED);
     CHECK(strstr(((__typeof__(&sdrad_error_message))dlsym(apart, "sdrad_error_message"))(), "dlmopen"));
     CHECK(sdrad_call(domain, scribble, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
+}
+
+/* For a program that has the static library. */
+static void use_both_copies(bool own_is_first)
+{
+    sdrad_domain *own = own_is_first ? start(DEFAULTS) : NULL, *others;
+    void *other = dlopen("./libsdrad.so", RTLD_NOW);
+    __typeof__(&sdrad_call) others_call = dlsym(other, "sdrad_call");
+    sdrad_function parse = (sdrad_function)dlsym(RTLD_DEFAULT, "atol");
+    OK(((__typeof__(&sdrad_domain_new))dlsym(other, "sdrad_domain_new"))(NULL, &others));
+    own = own ? own : start(DEFAULTS);
+    signal(SIGSEGV, _exit);
+    for (intptr_t round = 0, result; round < 3; round++) {
+        CHECK(others_call != sdrad_call && !others_call(others, parse, "7", &result) && result == 7);
+        CHECK(sdrad_call(own, parse, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
+        CHECK(others_call(others, parse, NULL, NULL) == SDRAD_ACCESS_VIOLATION);
+    }
+}
+
+void executables_copy_starts_first(void)
+{
+    use_both_copies(true);
+}
+
+void librarys_copy_starts_first(void)
+{
+    use_both_copies(false);
 }
 
 static void fail_at_exit(void)

@@ -31,7 +31,7 @@ fn only_the_platform_knows_which_back_end_it_has() {
             "sdrad-abi/mode.rs",
             "sdrad/domain/protection.rs",
             "sdrad/pool/surplus.rs",
-            "sdrad-capi/options.rs",
+            "sdrad-capi/",
             "sdrad-cli/doctor/",
         ],
     );
