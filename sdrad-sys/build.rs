@@ -6,7 +6,7 @@ use std::{env, fs};
 
 /// These flags come after the user's `CFLAGS`, and so win. The core runs where the thread pointer
 /// is not the host's and, in a domain's process, where there is no libc.
-const NEEDED: [&str; 8] = [
+const NEEDED: [&str; 7] = [
     "-O2",
     "-std=gnu11",
     "-fPIC",
@@ -14,7 +14,13 @@ const NEEDED: [&str; 8] = [
     "-fno-stack-protector",
     "-fno-lto",
     "-U_FORTIFY_SOURCE",
-    "-masm=att",
+];
+
+/// The CPUs that the core is written for, each with further such flags.
+const CPUS: [(&str, &[&str]); 2] = [
+    ("x86_64", &["-masm=att"]),
+    // The outlined atomics read a writable global, which a domain's process does not have.
+    ("aarch64", &["-mno-outline-atomics", "-mbranch-protection=standard"]),
 ];
 
 /// The starts of the user's flags that would add calls to the core, or stop its build.
@@ -57,7 +63,7 @@ fn constants(header: &Path) -> String {
     rust
 }
 
-fn compile(compiler: &cc::Tool, source: &Path) -> PathBuf {
+fn compile(compiler: &cc::Tool, flags: &[&str], source: &Path) -> PathBuf {
     let object = out_dir().join(source.with_extension("o").file_name().expect("it is a file"));
     // This form includes a wrapper such as ccache.
     let given = compiler.to_command();
@@ -65,7 +71,7 @@ fn compile(compiler: &cc::Tool, source: &Path) -> PathBuf {
         !DROPPED.iter().any(|start| flag.as_encoded_bytes().starts_with(start.as_bytes()))
     };
     let mut command = Command::new(given.get_program());
-    command.args(given.get_args().filter(is_kept)).args(NEEDED);
+    command.args(given.get_args().filter(is_kept)).args(NEEDED).args(flags);
     command.args(env::var_os("SDRAD_DENY_WARNINGS").map(|_| "-Werror"));
     if env::var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|all| all.contains("crt-static")) {
         command.arg("-DSDRAD_STATIC");
@@ -79,12 +85,13 @@ fn compile(compiler: &cc::Tool, source: &Path) -> PathBuf {
 fn main() {
     println!("cargo::rerun-if-changed=csrc");
     println!("cargo::rerun-if-env-changed=SDRAD_DENY_WARNINGS");
-    let target = ["ARCH", "OS", "ENV", "POINTER_WIDTH"]
+    let target = ["ARCH", "OS", "ENV", "POINTER_WIDTH", "ENDIAN"]
         .map(|part| env::var(format!("CARGO_CFG_TARGET_{part}")).unwrap_or_default());
-    if target != ["x86_64", "linux", "gnu", "64"] {
-        println!("cargo::error=sdrad runs only on x86_64-unknown-linux-gnu");
+    let is_glibc = target[1..] == ["linux", "gnu", "64", "little"];
+    let Some((_, flags)) = CPUS.iter().find(|(cpu, _)| is_glibc && *cpu == target[0]) else {
+        println!("cargo::error=sdrad runs only on x86-64 and AArch64 Linux with glibc");
         return;
-    }
+    };
     let folders = [PathBuf::from("csrc"), Path::new("csrc/arch").join(&target[0])];
     let layout = folders.each_ref().map(|folder| constants(&folder.join("layout.h"))).concat();
     fs::write(out_dir().join("layout.rs"), layout).expect("Cargo's folder is writable");
@@ -98,7 +105,7 @@ fn main() {
     let mut build = cc::Build::new();
     let compiler = build.warnings(true).extra_warnings(true).get_compiler();
     for source in &sources {
-        build.object(compile(&compiler, source));
+        build.object(compile(&compiler, flags, source));
     }
     build.compile("sdrad_core");
 }

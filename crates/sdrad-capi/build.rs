@@ -1,5 +1,5 @@
-//! Compiler: gives the shared library its name, and an alignment at which the monitor can place it.
+//! Compiler: gives the shared library its name.
 
 fn main() {
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libsdrad.so.0,-z,max-page-size=4096");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libsdrad.so.0");
 }

@@ -14,7 +14,7 @@ fn main() -> Result<(), Error> {
     let mut domain = Domain::new();
     println!("good record: {} words", count_words(&mut domain, b"\x0dthe first one")?);
 
-    // A length of -1 makes the parser copy without end.
+    // A length of -1 makes the parser copy 4 GiB.
     match count_words(&mut domain, b"\xffoverflow") {
         Ok(words) => println!("bad record:  {words} words"),
         Err(error) => println!("bad record:  {:?}: {error}", error.kind()),

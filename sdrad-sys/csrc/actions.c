@@ -78,7 +78,7 @@ static int install(int signal, struct action action)
     }
     struct action entry = {
         .handler = entry_address(),
-        .flags = SA_SIGINFO | SA_ONSTACK | LINUX_SA_RESTORER |
+        .flags = SA_SIGINFO | SA_ONSTACK | RESTORER_FLAG |
                  (is_function(action.handler) ? action.flags & KERNEL_FLAGS : SA_RESTART),
         .restorer = common()->restorer,
         /* Before Linux 6.12, a second frame cannot be written until the entry has run. */
@@ -111,7 +111,7 @@ int sdrad_action_swap(int signal, const struct action *next, struct action *old)
         struct action action =
             next->handler == entry_address() ? sdrad_action_get(signal) : *next;
         action.restorer = common()->restorer;
-        action.flags |= LINUX_SA_RESTORER;
+        action.flags = (action.flags & ~(uint64_t)LINUX_SA_RESTORER) | RESTORER_FLAG;
         result = owned ? install(signal, action) : (int)kernel_action(signal, &action, NULL);
     }
     if (owned)
@@ -146,7 +146,7 @@ HIDDEN void sdrad_actions_adopt_all(bool open_faults)
     if (sdrad_actions_active())
         sdrad_actions_claim();
     uint64_t mask = lock();
-    if (!common()->restorer) {
+    if (!sdrad_actions_active()) {
         /* Unwinders and debuggers recognise a signal frame by glibc's restorer. */
         struct sigaction same;
         struct action action = {0};

@@ -20,8 +20,57 @@
 #define AT(type, field, offset) \
     _Static_assert(offsetof(struct type, field) == (offset), #type "." #field)
 
-#ifdef __x86_64__
+/* Fails the build unless the two are equal. */
+#define SAME(a, b) _Static_assert((a) == (b), #a " is " #b)
+
+/* src/gate.rs mirrors and documents these three. */
+struct sdrad_thread {
+    uint8_t selector;
+    uint8_t attention;
+    uint8_t armed;
+    uint8_t stopping;
+    int32_t tid;
+    uintptr_t host_sp;
+    uintptr_t host_fs;
+    struct sdrad_context *context;
+    struct sdrad_locals *locals;
+} __attribute__((aligned(1 << THREAD_SHIFT)));
+
+struct sdrad_gate_page {
+    uint8_t selector;
+    uint8_t scrub;
+    uint32_t domain_pkru;
+    uint32_t host_pkru;
+    uint64_t resume[6];
+    uint64_t *resume_at;
+    uintptr_t patched_call;
+    uintptr_t raw_call;
+};
+
+struct sdrad_runtime {
+    struct sdrad_thread *threads;
+    uintptr_t stacks;
+    size_t stacks_size;
+    uint32_t keep_mask;
+    uint32_t pkru_offset;
+    uint32_t gate_page_bit;
+    bool proof;
+    uint8_t cache_kinds[CACHE_NUMBERS];
+};
+
+/* src/lib.rs mirrors and documents this one, as `RawSyscallCache`. */
+struct syscall_cache {
+    uintptr_t control;
+    int descriptors[CACHE_DESCRIPTORS];
+    uintptr_t poll_entries[CACHE_POLL_ENTRIES];
+    uintptr_t own[2];
+    uintptr_t targets[CACHE_TARGETS][2];
+};
+
+#if defined __x86_64__
 #include "arch/x86_64/arch.h"
+#elif defined __aarch64__
+#include "arch/aarch64/arch.h"
 #endif
 
 /* The kernel's struct sigaction. */
@@ -105,7 +154,40 @@ struct interposer {
     __typeof__(name) name __attribute__((weak, visibility("default"), alias(#function)));
 #define LIST_INTERPOSER(name, function) {#name, (void (*)(void))function},
 
-/* signal_entry.S and signal.c */
+static inline bool within(const ucontext_t *uc, const void *start, const void *end)
+{
+    return (uintptr_t)IP_OF(uc) >= (uintptr_t)start && (uintptr_t)IP_OF(uc) < (uintptr_t)end;
+}
+
+static inline void jump(ucontext_t *uc, const void *target)
+{
+    IP_OF(uc) = (uintptr_t)target;
+}
+
+static inline uint64_t interrupted_mask(const ucontext_t *uc)
+{
+    return uc->uc_sigmask.__val[0];
+}
+
+static inline bool is_fault(int signal, const siginfo_t *info)
+{
+    return (BIT(signal) & FAULT_SIGNALS) && info->si_code > 0;
+}
+
+static inline bool is_kick(int signal, const siginfo_t *info)
+{
+    return signal == KICK_SIGNAL && info->si_code == SI_QUEUE && info->si_int == KICK_VALUE;
+}
+
+/* delivery.c */
+HIDDEN void sdrad_note_handler(int signal, struct action action, struct sdrad_thread *thread);
+HIDDEN void sdrad_call_handler(int signal, siginfo_t *info, ucontext_t *uc, struct action action);
+HIDDEN void sdrad_act_without_handler(int signal, siginfo_t *info, struct action action);
+HIDDEN uintptr_t sdrad_stack_for(int signal, const ucontext_t *uc, struct sdrad_thread *thread,
+                                 uintptr_t sp);
+HIDDEN bool sdrad_is_rescued(int signal, siginfo_t *info, ucontext_t *uc);
+
+/* The CPU's signal_entry.S and signal.c */
 HIDDEN extern const char sdrad_signal_entry[], sdrad_signal_noted[];
 HIDDEN bool sdrad_signal_rescue(int signal, siginfo_t *info, ucontext_t *uc);
 
@@ -127,9 +209,6 @@ HIDDEN bool sdrad_sample_defer(struct sdrad_thread *thread, int signal, const si
 
 /* threads.c */
 HIDDEN void *sdrad_next_definition(void *_Atomic *cache, const char *name, const void *own);
-
-/* redirect.c */
-HIDDEN uintptr_t sdrad_redirect(uintptr_t ip);
 
 /* glibc's own name for the sigaction that interpose.c interposes. */
 extern int __sigaction(int, const struct sigaction *, struct sigaction *);

@@ -5,7 +5,7 @@
 
 #![no_std]
 
-use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::ffi::{c_char, c_int, c_uint};
 use core::sync::atomic::AtomicBool;
 
 /// Fails the build unless each field of a struct lies at the offset that [`layout`] gives.
@@ -16,6 +16,8 @@ macro_rules! assert_offsets {
 }
 
 mod arch;
+pub mod child;
+mod gate;
 mod peers;
 mod tools;
 
@@ -25,8 +27,10 @@ pub mod layout {
 }
 
 pub use arch::*;
+pub use gate::*;
 pub use layout::{
-    SYS_SDRAD_PANIC, SYSCALL_INTERRUPTED, SYSCALL_RESTART, TRAP_INTERRUPTED as INTERRUPTED,
+    GATE_PAGE_OFFSET, SYS_SDRAD_PANIC, SYSCALL_INTERRUPTED, SYSCALL_RESTART,
+    TRAP_INTERRUPTED as INTERRUPTED,
 };
 
 pub use peers::*;
@@ -94,6 +98,13 @@ pub struct Instance {
     pub constructor: usize,
 }
 
+/// The addresses of the instance that this copy of the program is. Empty in the host.
+#[inline]
+pub fn instance_bounds() -> core::ops::Range<usize> {
+    // SAFETY: the host writes the static before the instance runs, and never again.
+    unsafe { sdrad_instance.start..sdrad_instance.end }
+}
+
 /// A function that stands in for libc's.
 #[repr(C)]
 #[derive(Debug)]
@@ -137,6 +148,14 @@ unsafe extern "C" {
     /// The first block of 64 bytes in `start..end` that holds `value`, or `end`, or 0 after a
     /// fault.
     pub fn sdrad_find(start: usize, end: usize, value: u32) -> usize;
+    /// The first place in `from..end` that may be an operand which leads to a marked byte, or 0.
+    pub fn sdrad_find_reference(
+        from: usize,
+        end: usize,
+        base: usize,
+        size: usize,
+        marks: *const bool,
+    ) -> usize;
     /// Calls `function(argument)` on the stack that ends at `top`.
     pub fn sdrad_call_on_stack(argument: usize, function: extern "C" fn(usize), top: usize);
     /// Interrupts the domain code or system call that a thread is running.
@@ -161,20 +180,8 @@ unsafe extern "C" {
     pub safe static sdrad_thread_interposers: [Interposer; layout::THREAD_INTERPOSERS];
     /// Makes those remember libc's own, before libc's names lead to them.
     pub safe fn sdrad_threads_find_libc();
-    /// The body of a `clone` child. It exits with 0 if `stack` can take a frame.
-    pub fn sdrad_probe_signal_stack(stack: *mut c_void) -> c_int;
     /// Finds the calling thread's [`RseqArea`].
     pub safe fn sdrad_rseq_area() -> RseqArea;
-
-    /// What [`sdrad_loader_mmap`] calls for an executable mapping. It returns `-errno` on failure.
-    pub static mut sdrad_loader_hook: Option<extern "C" fn(&[usize; 6]) -> isize>;
-    /// Replaces the `mmap` of the host's loader.
-    pub fn sdrad_loader_mmap();
-    /// Makes a thread that gets `SIGILL` at `from` continue at `to`. The caller excludes other
-    /// writers. Returns `false` if the table is full.
-    pub fn sdrad_redirect_add(from: usize, to: usize) -> bool;
-    /// Where a thread that got `SIGILL` at `ip` continues, or 0.
-    pub fn sdrad_redirect(ip: usize) -> usize;
 
     /// In an executable: whether every object reaches the `pthread_create` that closes the sealed keys.
     pub safe fn sdrad_threads_start_sealed() -> bool;

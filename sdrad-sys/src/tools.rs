@@ -10,6 +10,8 @@ pub struct SampleFrame {
     pub address: usize,
     /// How far the caller's stack pointer is above the register that the unwind rules start from.
     pub size: usize,
+    /// How far below the caller's stack pointer the return address is saved, or 0.
+    pub saved_return: usize,
     /// How far below the caller's stack pointer its frame pointer is saved, or 0.
     pub saved_fp: usize,
     /// Whether the rules start from the frame pointer, and not the stack pointer.

@@ -9,6 +9,7 @@ build_packages=(binutils curl g++ gcc gdb git jq linux-perf make openssl pkg-con
     libjpeg-dev libleveldb-dev libmemcached-dev libnettle8 libpcre2-dev
     libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev memcached valgrind wrk zlib1g-dev)
 guest_packages=(busybox-static cpio qemu-system-x86 xz-utils zstd)
+arm64_packages=(g++-aarch64-linux-gnu qemu-system-arm)
 
 die() {
     echo "${0##*/}: $*" >&2
@@ -77,4 +78,47 @@ fetch_debian_source() {
     (cd "$apt" && apt-get "${options[@]}" source "$1" >/dev/null)
     mv "$apt/$1"-*/ "$2"
     rm -rf "$apt"
+}
+
+# Runs the apt command in $4 and on for the Debian architecture $2 and suite $3, with its state in
+# the folder $1. The system's apt lists stay as they are.
+private_apt() {
+    local state=$1 mirror
+    local options=(-qq -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$state/lists" -o "Dir::State::Status=$state/status"
+        -o "Dir::State::Extended_States=$state/states" -o "Dir::Cache=$state"
+        -o "APT::Architecture=$2" -o "APT::Architectures=$2"
+        -o Acquire::Languages=none -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false
+        -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+    if [[ ! -f $state/sources.list ]]; then
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+        [[ -n $mirror ]] || die "apt knows no Debian mirror: run \`apt-get update\` on Debian"
+        mkdir -p "$state"/{lists,archives}/partial
+        touch "$state/status"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $3 main" \
+            >"$state/sources.list"
+        apt-get "${options[@]}" update >&2
+    fi
+    "$4" "${options[@]}" "${@:5}"
+}
+
+# Makes a small system in $1/root, of the packages in $4 and on and all that they need. They are
+# those of the Debian architecture $2 and suite $3.
+unpack_debian() {
+    local root=$1/root package link
+    mkdir -p "$root"/{dev,etc,proc,sys,tmp,usr/{bin,lib,lib64,sbin}}
+    ln -s usr/{bin,lib,lib64,sbin} "$root"
+    private_apt "${@:1:3}" apt-get install --yes --download-only --no-install-recommends "${@:4}"
+    for package in "$1"/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$root"
+    done
+    # A link to an absolute path would lead the linker, and `cp`, to this machine's files.
+    find "$root" -type l -lname '/*' -print0 | while read -r -d '' link; do
+        ln -sfnr "$root$(readlink "$link")" "$link"
+    done
+    ln -sf dash "$root/usr/bin/sh"
+    ln -sf gcc "$root/usr/bin/cc"
+    echo '127.0.0.1 localhost' >"$root/etc/hosts"
+    echo 'hosts: files' >"$root/etc/nsswitch.conf"
 }

@@ -3,9 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr;
-
-use sdrad_base::os::Errno;
+use sdrad_base::os::{self, Errno};
 
 use crate::in_domain;
 pub use sdrad_sys::SYS_SDRAD_PANIC;
@@ -136,17 +134,11 @@ pub fn relocate(address: usize) -> Option<usize> {
     unsafe { make(SYS_SDRAD_RELOCATE, [address, 0, 0]) }.ok()
 }
 
-/// Makes a hypercall through libc, whose `syscall` is patched to reach the gate with no signal.
-/// It leaves `errno` as it was.
+/// Makes a hypercall. It leaves `errno` as it was.
 ///
 /// # Safety
 /// Whatever the hypercall writes through its arguments harms no Rust value.
-pub unsafe fn make(number: i64, [a, b, c]: [usize; 3]) -> Result<usize, Errno> {
-    // SAFETY: passed on to the caller. errno is always mapped.
-    unsafe {
-        let before = *libc::__errno_location();
-        let value = libc::syscall(number, a, b, c);
-        let errno = ptr::replace(libc::__errno_location(), before);
-        usize::try_from(value).map_err(|_| Errno(errno))
-    }
+pub unsafe fn make(number: i64, arguments: [usize; 3]) -> Result<usize, Errno> {
+    // SAFETY: passed on to the caller.
+    os::check(unsafe { sdrad_base::arch::hypercall(number, arguments) })
 }

@@ -1,7 +1,5 @@
 //! Host or domain: which of the two this copy of the program is.
 
-#![allow(unsafe_code)]
-
 use std::ops::Range;
 
 /// Whether the calling code runs inside a domain.
@@ -22,6 +20,5 @@ pub fn in_domain() -> bool {
 /// The instance's addresses. Empty in the host.
 #[inline]
 pub fn bounds() -> Range<usize> {
-    // SAFETY: the host writes the static before the instance runs, and never again.
-    unsafe { sdrad_sys::sdrad_instance.start..sdrad_sys::sdrad_instance.end }
+    sdrad_sys::instance_bounds()
 }

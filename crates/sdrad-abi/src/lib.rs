@@ -7,6 +7,8 @@
 #![deny(unsafe_code)]
 #![allow(missing_docs)]
 
+#[forbid(unsafe_code)]
+pub mod arch;
 pub mod data;
 pub mod hypercall;
 pub mod instance;

@@ -7,7 +7,9 @@
 mod arch;
 mod doctor;
 mod policy;
+#[cfg_attr(not(target_arch = "x86_64"), path = "scan/absent.rs")]
 mod scan;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "`scan` uses most of it"))]
 mod text;
 
 use std::process::ExitCode;

@@ -8,7 +8,7 @@ use std::panic;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sdrad_abi::hypercall::{Exempt, SYS_SDRAD_READY, Service};
+use sdrad_abi::hypercall::{self, Exempt, SYS_SDRAD_READY, Service};
 use sdrad_abi::protocol::{Request, status};
 use sdrad_abi::transfer::Transfer;
 use sdrad_sys::{SYS_SDRAD_PANIC, sdrad_instance, sdrad_instance_yield};
@@ -70,7 +70,8 @@ pub extern "C" fn main() -> c_int {
         fill_size_classes();
         sdrad_sys::sdrad_exits_inspect();
         output::start();
-        libc::syscall(SYS_SDRAD_READY, libc::__errno_location());
+        let errno = libc::__errno_location().expose_provenance();
+        let _ = hypercall::make(SYS_SDRAD_READY, [errno, 0, 0]);
     }
     0
 }

@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
-use sdrad_abi::hypercall::{SYS_SDRAD_INVALID, SYS_SDRAD_PANIC, Service};
+use sdrad_abi::hypercall::{self, SYS_SDRAD_INVALID, SYS_SDRAD_PANIC, Service};
 use sdrad_abi::protocol::Mailbox;
 use sdrad_abi::transfer::Invalid;
 use sdrad_base::os;
@@ -54,7 +54,7 @@ fn keep_message(text: String) {
 #[cold]
 pub fn end_call(reason: i64) -> ! {
     // SAFETY: the monitor does not return from these calls.
-    unsafe { libc::syscall(reason) };
+    let _ = unsafe { hypercall::make(reason, [0; 3]) };
     std::process::abort()
 }
 

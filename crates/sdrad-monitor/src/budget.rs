@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sdrad_base::arch::USER_ADDRESSES;
+use sdrad_base::arch::address_end;
 use sdrad_base::{Error, ErrorKind, os};
 
 /// Under the kernel's default limit, this lets one domain have 20,000 mappings.
@@ -85,7 +85,7 @@ impl Addresses {
     pub fn resize(&mut self, size: usize) -> bool {
         // The other half is for the host, and for the first range of each domain.
         let is_fair =
-            |taken: usize| size <= ADDRESS_WEIGHT * (USER_ADDRESSES / 2).saturating_sub(taken);
+            |taken: usize| size <= ADDRESS_WEIGHT * (address_end() / 2).saturating_sub(taken);
         resize(&EXTENDED, &mut self.0, size, is_fair)
     }
 }

@@ -20,7 +20,7 @@ use std::ops::{Deref, Range};
 use std::os::fd::RawFd;
 
 use nix::sys::sysinfo::{SysInfo, sysinfo};
-use sdrad_base::os::{self, Errno, Key, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, Key, WRITABLE, page_size};
 use sdrad_base::{Error, Place, reserved};
 
 use extents::Extents;
@@ -68,14 +68,14 @@ impl Arena {
         let is_cramped = length < most;
         let usable = whole.start + GUARD..whole.start + if is_cramped { 6 } else { 4 } * tenth;
         let buffers = os::span(usable.end + tenth, tenth);
-        let (inbox, store) = (usable.end + 3 * PAGE..buffers.start, buffers.end..whole.end);
+        let (inbox, store) = (usable.end + 3 * page_size()..buffers.start, buffers.end..whole.end);
         let extents = Extents::default();
         Ok(Arena { reservation, whole, usable, inbox, buffers, store, is_cramped, extents })
     }
 
     #[inline]
     pub fn mailbox(&self) -> Range<usize> {
-        os::span(self.usable.end + PAGE, PAGE)
+        os::span(self.usable.end + page_size(), page_size())
     }
 
     pub fn stack_guard(&self) -> Range<usize> {

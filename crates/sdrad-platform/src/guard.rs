@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, slice};
 
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_base::{Error, Place, reserved};
 
 use crate::arch::pkru::{PkruGuard, Seal};
@@ -119,8 +119,9 @@ pub struct HostView {
 
 impl HostView {
     pub fn new(runtime: &Runtime, file: &File, size: usize) -> Result<HostView, Errno> {
-        let view =
-            HostView { whole: OwnedPages::new(size.saturating_add(2 * PAGE), libc::PROT_NONE)? };
+        let view = HostView {
+            whole: OwnedPages::new(size.saturating_add(2 * page_size()), libc::PROT_NONE)?,
+        };
         reserved::add(&view.whole, Place::DataDomain);
         let source = Source::file(libc::MAP_SHARED, file.as_raw_fd(), 0);
         let staged = OwnedPages::stage(&view.range(), &source, WRITABLE, runtime.host_key())?;
@@ -131,7 +132,7 @@ impl HostView {
     }
 
     pub fn range(&self) -> Range<usize> {
-        self.whole.start + PAGE..self.whole.end - PAGE
+        self.whole.start + page_size()..self.whole.end - page_size()
     }
 
     /// Replaces `old` in the word at `address`. Returns `false` for another value, or a fault.

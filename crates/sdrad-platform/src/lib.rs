@@ -10,6 +10,10 @@
 
 #![deny(unsafe_code)]
 #![allow(missing_docs)]
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "only `pku` uses much of `keys`")
+)]
 
 pub mod arch;
 mod arena;
@@ -22,6 +26,7 @@ mod guard;
 pub mod interrupt;
 mod keys;
 pub mod machine;
+#[cfg_attr(not(target_arch = "x86_64"), path = "pku/absent.rs")]
 mod pku;
 mod process;
 pub mod profiler;

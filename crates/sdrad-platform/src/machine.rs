@@ -13,7 +13,7 @@ use sdrad_base::os::{self, Errno, Key, WRITABLE};
 use sdrad_base::{Error, ErrorKind};
 
 use super::worker::Worker;
-use crate::arch::features;
+use crate::arch::{features, gate};
 
 pub fn no_keys(cause: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this machine has no protection keys: {cause}"))
@@ -81,7 +81,7 @@ pub fn check_for_keys() -> Result<(), Error> {
 }
 
 fn check_wiping() -> Result<(), Error> {
-    let page = os::map_anonymous(os::PAGE, libc::PROT_NONE).map_err(Error::no_mapping)?;
+    let page = os::map_anonymous(os::page_size(), libc::PROT_NONE).map_err(Error::no_mapping)?;
     // SAFETY: the page is new and ours.
     unsafe {
         let advised = os::advise(&page, libc::MADV_WIPEONFORK);
@@ -129,12 +129,7 @@ pub fn check() -> Result<(), Error> {
         return Err(Error::new(ErrorKind::Unsupported, "all readable memory is executable")
             .help("start the program without `setarch -X`, and do not set READ_IMPLIES_EXEC"));
     }
-
-    if features::has_shadow_stack() {
-        return Err(Error::new(ErrorKind::Unsupported, "the process runs with a shadow stack")
-            .help("remove SHSTK from GLIBC_TUNABLES"));
-    }
-    Ok(())
+    features::check_process()
 }
 
 static HAS_BARRIER: AtomicBool = AtomicBool::new(false);
@@ -165,7 +160,7 @@ pub fn signal_frames_ignore_keys(closed_key: Key) -> Result<bool, Error> {
 
     extern "C" fn probe(stack: *mut c_void) -> c_int {
         // SAFETY: only the `clone` below calls this, in a child of its own and with a `stack_t`.
-        unsafe { sdrad_sys::sdrad_probe_signal_stack(stack) }
+        unsafe { gate::probe_signal_stack(stack) }
     }
 
     let memory = os::map_anonymous(2 * STACK, WRITABLE).map_err(Error::no_mapping)?;

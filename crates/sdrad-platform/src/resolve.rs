@@ -10,11 +10,10 @@ use sdrad_base::{Error, ErrorKind};
 
 use crate::code::host;
 use crate::keys::{self, sealed};
-use crate::machine;
-use crate::pku::Pku;
 use crate::process::Process;
 use crate::runtime::{self, Runtime, stack, thread};
 use crate::seam::{CodePolicy, Isolation, Platform, Secrecy};
+use crate::{machine, pku};
 
 /// An isolation, and why its platform was chosen.
 #[derive(Clone, Copy)]
@@ -131,7 +130,7 @@ pub fn resolve(mode: Mode, needs: Needs) -> Result<Selection, Error> {
                 "`HostAccess::None` needs one more; free one, or use `Backend::Process`",
             ));
         }
-        _ => &Pku,
+        _ => pku::platform()?,
     };
     let code = match (mode.hardened, platform.backend()) {
         (false, _) => CodePolicy::Scanned,

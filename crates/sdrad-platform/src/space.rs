@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use sdrad_base::Error;
-use sdrad_base::os::{self, Errno, FileId, Key, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, FileId, Key, WRITABLE, page_size};
 
 use crate::arch::Registers;
 use crate::arena::{Arena, OwnedPages, Source};
@@ -246,7 +246,7 @@ impl Space {
 
     /// Maps the shared pages that start at `from` over `to` as well.
     pub fn alias(&self, from: usize, to: &Range<usize>) -> Result<(), Errno> {
-        self.inner.alias(&self.arena.pages(&os::span(from, PAGE)), &self.arena.pages(to))
+        self.inner.alias(&self.arena.pages(&os::span(from, page_size())), &self.arena.pages(to))
     }
 
     /// See [`AddressSpace::move_file`].
@@ -291,9 +291,9 @@ impl Space {
     #[inline]
     pub fn restore_page(&self, guard: &MemoryGuard, page: usize, from: Option<usize>) -> bool {
         #[repr(align(64))]
-        struct Zeros(#[expect(dead_code, reason = "it is read by address")] [u8; PAGE]);
-        static ZEROS: Zeros = Zeros([0; PAGE]);
-        self.copy_in(guard, &os::span(from.unwrap_or(os::address_of(&ZEROS)), PAGE), page)
+        struct Zeros(#[expect(dead_code, reason = "it is read by address")] [u8; os::LARGEST_PAGE]);
+        static ZEROS: Zeros = Zeros([0; _]);
+        self.copy_in(guard, &os::span(from.unwrap_or(os::address_of(&ZEROS)), page_size()), page)
     }
 
     /// Copies the page at `from` to `page`, in the store. Returns `false` if it holds only zeros,
@@ -334,7 +334,7 @@ impl Space {
                     // SAFETY: the page is of no file, and has just been made readable.
                     let is_used =
                         |page: &usize| of_file || !unsafe { sdrad_base::arch::is_blank(*page) };
-                    run.step_by(PAGE)
+                    run.step_by(page_size())
                         .filter(is_used)
                         .for_each(|page| _ = self.restore_page(guard, page, None));
                 }
@@ -373,7 +373,7 @@ impl Space {
             // SAFETY: `place_in` has checked that the pages are `target`'s, which has no view yet.
             Ok(taken) => unsafe { taken.move_to(place_in(target, first, from)) },
             // To the kernel it is more than one mapping.
-            Err(Errno(libc::EFAULT)) if from.len() > PAGE => {
+            Err(Errno(libc::EFAULT)) if from.len() > page_size() => {
                 let middle = from.start + os::page_down(from.len() / 2);
                 self.move_out(&(from.start..middle), target, first)?;
                 self.move_out(&(middle..from.end), target, first)

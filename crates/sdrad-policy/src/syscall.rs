@@ -6,7 +6,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
 use sdrad_abi::syscalls::{Action, Arg, Class, Row};
-use syscalls::Sysno;
+use syscalls::x86_64::Sysno;
 
 use crate::flaw::{Flaw, nearest};
 use crate::pattern::Pattern;
@@ -130,16 +130,18 @@ impl Syscall {
 
     /// Its row, if a rule can allow it.
     fn identify(&self) -> Result<&'static Row, Flaw> {
-        let Ok(call) = self.name.parse::<Sysno>() else {
-            let guess = nearest(&self.name, Sysno::iter().map(|call| call.name()))
+        let call = &self.name;
+        // The names are x86-64's on every CPU, so that one policy serves all.
+        if call.parse::<Sysno>().is_err() {
+            let guess = nearest(call, Sysno::iter().map(|call| call.name()))
                 .map(|name| format!("; did you mean `{name}`?"))
                 .unwrap_or_default();
             return Err(Flaw::new(
                 format!("no system call has this name{guess}"),
                 "use the kernel's name for x86-64, as `man 2 syscalls` lists it",
             ));
-        };
-        match sdrad_abi::syscalls::row(call.id().into()) {
+        }
+        match sdrad_abi::syscalls::TABLE.iter().find(|row| row.name == call) {
             Some(Row { class: Class::Program, .. }) => Err(Flaw::new(
                 format!("a rule for `{call}` cannot start programs"),
                 "name the program with `allow_exec`, or with `exec` in a policy file",

@@ -7,6 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::*;
+use sdrad_abi::arch::numbers;
 
 struct Folder(PathBuf);
 
@@ -138,7 +139,7 @@ fn all_tests_of_any_rule_must_hold() {
         .allow_syscall(open().equals(0, 3).masked(2, 3, 1).at_most(2, 0x41))
         .compile()
         .unwrap();
-    assert!(rules.names(libc::SYS_openat) && !rules.names(libc::SYS_open));
+    assert!(rules.names(libc::SYS_openat) && !rules.names(numbers::SYS_open));
     for (directory, text, flags, expected) in [
         (-100_isize as usize, Some("999"), 0, true),
         (-100_i32 as u32 as usize, Some("0"), 0, true),

@@ -5,19 +5,23 @@
 //! This crate is an internal part of `sdrad`, which pins its exact version. Nothing in
 //! it is stable. None of it changes a file or a process.
 
-// Elsewhere `sdrad-sys` stops the build, and its message should be the only one.
-#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 // Every module forbids it, but for the SIMD prefilter in `arch`.
 #![deny(unsafe_code)]
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "only x86-64 files are scanned")
+)]
 
 mod arch;
+mod change;
 pub mod elf;
-mod file_scan;
 pub mod maps;
+mod site;
 
 pub use arch::{
-    Class, Fix, Hit, Kind, LONGEST, PAGE, Patch, Rewrite, Role, Site, SyscallSite, Translation,
-    Window, find, references, refusal, refusal_at, rewrite, rewrite_with_patched_calls, translate,
+    HAS_SITES, LONGEST, PAGE, find, references, refusal, refusal_at, rewrite,
+    rewrite_with_patched_calls, scan_file, system_calls, translate, ways_to_patch,
 };
+pub use change::{Fix, Patch, Rewrite, Role, Translation};
 pub use elf::{Error, Needs, Source, needs, symbols};
-pub use file_scan::{FileScan, scan_file, system_calls, ways_to_patch};
+pub use site::{Class, FileScan, Hit, Kind, Site, SyscallSite, Window};

@@ -1,6 +1,12 @@
 //! Host or domain: the bindings that are specific to the CPU.
 
-// `build.rs` refuses every other target.
-mod x86_64;
-
-pub use x86_64::*;
+cfg_select! {
+    target_arch = "x86_64" => {
+        mod x86_64;
+        pub use x86_64::*;
+    }
+    target_arch = "aarch64" => {
+        mod aarch64;
+        pub use aarch64::*;
+    }
+}

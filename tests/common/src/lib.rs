@@ -56,6 +56,10 @@ pub fn hardenings() -> Vec<bool> {
     if can_harden(Backend::Auto) { vec![false, true] } else { vec![false] }
 }
 
+pub fn page_size() -> usize {
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 pub fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap()
 }
@@ -162,7 +166,7 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 /// # Safety
 /// As for `fork`.
 pub unsafe extern "C" fn raw_fork() -> i32 {
-    unsafe { libc::syscall(libc::SYS_fork) as i32 }
+    unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32 }
 }
 
 /// Forks, runs `body` in the child, and returns whether it got to the end.
@@ -175,4 +179,15 @@ pub fn in_fork(fork: unsafe extern "C" fn() -> i32, body: impl FnOnce()) -> bool
     let mut status = -1;
     unsafe { libc::waitpid(child, &mut status, 0) };
     status == 0
+}
+
+/// Makes the system call `$number` on x86-64. Other CPUs lack it, and there libc's function stands in.
+#[macro_export]
+macro_rules! old_call {
+    ($number:ident or $function:ident($($argument:expr),*)) => {
+        cfg_select! {
+            target_arch = "x86_64" => { libc::syscall(libc::$number $(, $argument)*) }
+            _ => { libc::$function($($argument as _),*) as i64 }
+        }
+    };
 }

@@ -21,8 +21,9 @@ fn kills_outside(signal: i32, kind: ErrorKind, f: impl Fn()) -> Error {
 }
 
 macro_rules! fatal {
-    ($($name:ident: $signal:expr => $kind:expr, $body:expr;)*) => {$(
+    ($($(#[$only:meta])? $name:ident: $signal:expr => $kind:expr, $body:expr;)*) => {$(
         #[test]
+        $(#[$only])?
         fn $name() {
             kills_outside($signal, $kind, || unsafe { let _ = $body; });
         }
@@ -39,6 +40,7 @@ fatal! {
     abort_is_contained: SIGABRT => Abort, black_box(true).then(|| libc::abort());
     failed_assert_is_contained: SIGABRT => Abort, fx_assert(0);
     double_free_is_contained: SIGABRT => Abort, fx_double_free();
+    #[cfg(target_arch = "x86_64")]
     division_by_zero_is_contained: SIGFPE => Arithmetic, fx_divide(1, 0);
     illegal_instruction_is_contained: SIGILL => IllegalInstruction, fx_illegal();
     trap_instruction_is_contained: SIGTRAP => IllegalInstruction, fx_trap();
@@ -298,6 +300,7 @@ fn cpu_state_does_not_leak_out() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn clobbered_segment_bases_do_not_reach_the_host() {
     thread_local!(static MARK: Cell<u32> = const { Cell::new(0) });
     MARK.set(5);
@@ -316,7 +319,9 @@ fn clobbered_segment_bases_do_not_reach_the_host() {
 fn host_fault_still_kills_the_process() {
     for (signal, fault) in [
         (SIGSEGV, (|| unsafe { fx_store(0, 1) }) as fn()),
+        #[cfg(target_arch = "x86_64")]
         (SIGFPE, || _ = unsafe { fx_divide(1, 0) }),
+        (SIGILL, || unsafe { fx_illegal() }),
         (SIGTRAP, || unsafe { fx_trap() }),
     ] {
         let outcome = in_child(|| {
@@ -338,6 +343,7 @@ fn host_stack_overflow_keeps_rusts_message() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn mmx_state_does_not_leak_out() {
     #[repr(align(16))]
     struct Saved([u8; 512]);
@@ -353,6 +359,7 @@ fn mmx_state_does_not_leak_out() {
     assert_eq!(tags(), 0);
 }
 
+#[cfg(target_arch = "x86_64")]
 mod with_keys {
     use super::*;
 

@@ -242,6 +242,10 @@ fn any_stack_gives_a_bounded_backtrace() {
             let sp = [stack.as_ptr().addr(), middle + 3, usize::MAX - 4, 0][seed % 50 / 16];
             // SAFETY: in a domain, where the store to address 8 ends the call.
             unsafe {
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!("mov sp, {0}", "mov x29, {0}", "b {1}", in(reg) sp, sym fx_store,
+                    in("x0") 8, in("x1") black_box(&stack), in("x30") stack[0], options(noreturn));
+                #[cfg(target_arch = "x86_64")]
                 std::arch::asm!("mov rsp, {0}", "mov rbp, {0}", "jmp {1}", in(reg) sp, sym fx_store,
                     in("rdi") 8, in("rsi") black_box(&stack), options(noreturn));
             }

@@ -12,7 +12,6 @@ use std::time::Duration;
 use common::*;
 use libc::{SIGSEGV, SIGUSR1, SIGUSR2};
 use sdrad::{Domain, ErrorKind};
-use sdrad_fixtures::registers::Registers;
 use sdrad_fixtures::*;
 
 static HANDLED: AtomicU32 = AtomicU32::new(0);
@@ -59,9 +58,10 @@ fn host_handler_runs_during_a_call() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn widest_registers_survive_a_trap() {
     in_child(|| {
-        let registers = Registers::enable();
+        let registers = registers::Registers::enable();
         let mut domain = Domain::new();
         let mut trap = || {
             let work = || unsafe {

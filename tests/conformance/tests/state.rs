@@ -50,9 +50,19 @@ fn arguments_and_environment_are_the_hosts() {
 #[test]
 fn canary_is_not_the_hosts() {
     let canary = || unsafe {
-        let value: u64;
-        std::arch::asm!("mov {}, fs:[0x28]", out(reg) value);
-        value
+        cfg_select! {
+            target_arch = "x86_64" => {
+                let value: u64;
+                std::arch::asm!("mov {}, fs:[0x28]", out(reg) value);
+                value
+            }
+            _ => {
+                unsafe extern "C" {
+                    static __stack_chk_guard: u64;
+                }
+                __stack_chk_guard
+            }
+        }
     };
     let (mut first, mut second) = (Domain::new(), Domain::new());
     let (first, second) = (first.call(canary).unwrap(), second.call(canary).unwrap());

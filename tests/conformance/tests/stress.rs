@@ -36,10 +36,10 @@ fn step(member: &mut Member, action: usize, random: &mut Random, host: &[u64], h
     let result = member.domain.call(|| unsafe {
         match action {
             0 => fx_store(target, 0),
-            1 => _ = libc::munmap((target & !4095) as _, 4096),
+            1 => _ = libc::munmap((target & !(page_size() - 1)) as _, 4096),
             2 => _ = fx_recurse(usize::MAX),
             3 => libc::abort(),
-            4 => _ = fx_divide(1, 0),
+            4 => fx_illegal(),
             5 => _ = thread::spawn(move || fx_store(target, 0)).join(),
             6 => std::mem::forget((black_box(vec![1_u8; size]), std::fs::File::open("/dev/null"))),
             7 => drop(thread::spawn(|| {
@@ -57,7 +57,7 @@ fn step(member: &mut Member, action: usize, random: &mut Random, host: &[u64], h
         fx_count()
     });
     let expected =
-        [AccessViolation, SyscallDenied, StackOverflow, Abort, Arithmetic, AccessViolation]
+        [AccessViolation, SyscallDenied, StackOverflow, Abort, IllegalInstruction, AccessViolation]
             .get(action);
     match (result, expected.or((action == 16).then_some(&Timeout))) {
         (Ok(count), None) => {

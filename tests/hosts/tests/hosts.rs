@@ -5,7 +5,10 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::{env, fs};
 
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+const LOADER: &str = match cfg!(target_arch = "x86_64") {
+    true => "/lib64/ld-linux-x86-64.so.2",
+    false => "/lib/ld-linux-aarch64.so.1",
+};
 const HOSTS: [&[&str]; 3] = [&["./host"], &["./fixed-host"], &[LOADER, "./host"]];
 
 /// Runs `steps` in each host. `PLUGIN`, `COPY` and `THIRD` stand for three files of the plug-in.

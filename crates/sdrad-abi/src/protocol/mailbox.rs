@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::ptr;
 
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, SMALLEST_PAGE};
 
 use crate::transfer::{Invalid, Reader};
 
@@ -43,9 +43,9 @@ pub struct Mailbox {
     pub inline: [u8; INLINE],
 }
 
-pub const INLINE: usize = PAGE - 48;
+pub const INLINE: usize = SMALLEST_PAGE - 48;
 
-const _: () = assert!(offset_of!(Mailbox, inline) + INLINE == PAGE);
+const _: () = assert!(offset_of!(Mailbox, inline) + INLINE == SMALLEST_PAGE);
 
 /// A wire from the caller. It has no padding, which would carry bytes of the caller's along.
 #[derive(Clone, Copy)]

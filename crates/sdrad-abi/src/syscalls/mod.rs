@@ -155,7 +155,7 @@ impl Row {
     /// there, which for a private domain may be secret.
     #[inline]
     pub fn arity(&self, argument: impl Fn(usize) -> c_int) -> usize {
-        use libc::*;
+        use crate::arch::numbers::*;
         let unless = |is_used: bool| self.args.len() - usize::from(!is_used);
         match self.action {
             Action::Handle(Handler::Open) if self.number != SYS_creat => {
@@ -193,9 +193,12 @@ const fn place(number: c_long) -> usize {
 static INDEX: [u16; KERNEL_NUMBERS + 16] = {
     let (mut index, mut row) = ([NO_ROW; KERNEL_NUMBERS + 16], 0);
     while row < TABLE.len() {
-        let slot = &mut index[place(TABLE[row].number)];
-        assert!(*slot == NO_ROW, "a system call has two rows");
-        (*slot, row) = (row as u16, row + 1);
+        if TABLE[row].number >= 0 {
+            let slot = &mut index[place(TABLE[row].number)];
+            assert!(*slot == NO_ROW, "a system call has two rows");
+            *slot = row as u16;
+        }
+        row += 1;
     }
     index
 };

@@ -1,9 +1,7 @@
 //! Host or domain: the system calls that the monitor knows.
 //!
 //! A row gives the call, its [arguments](Arg), its [action](Action), its [class](Class) under a
-//! policy, and its flags. Calls that are alike share a row.
-
-use libc::*;
+//! policy, and its flags. Calls that are alike share a row. One that this CPU lacks has a negative number.
 
 use super::Action::{Fail, Forward, Handle, Never};
 use super::Arg::{self, *};
@@ -14,6 +12,7 @@ use super::Operand::{At, Plain};
 use super::{
     BOOT, CACHED, CREATES, FORKED, Handler as H, IDLE, PATCHED, Row, SENDS, SOCKET_ADDRESS, WAITS,
 };
+use crate::arch::numbers::*;
 use crate::hypercall::*;
 
 const STAT: Arg = Out(size_of::<stat>());

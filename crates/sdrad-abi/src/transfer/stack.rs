@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 
 use super::Invalid;
 
@@ -62,7 +62,7 @@ impl Segment {
     fn map(size: usize) -> Result<Box<Segment>, Invalid> {
         const NO_MEMORY: Invalid = Invalid("there is no memory for a stack as deep as the value");
         let pages = os::map_anonymous(size, libc::PROT_NONE).map_err(|_| NO_MEMORY)?;
-        let usable = pages.start + PAGE..pages.end;
+        let usable = pages.start + page_size()..pages.end;
         let segment = Box::new(Segment { pages, next: None });
         // SAFETY: the pages are new, and the segment's.
         unsafe { os::protect(&usable, libc::PROT_READ | libc::PROT_WRITE, None) }
@@ -146,7 +146,7 @@ fn on_segment<C: AsMut<Stack>>(
     body: &mut dyn FnMut(&mut C),
 ) -> Result<(), Invalid> {
     let stack = context.as_mut();
-    let size = (need.min(ALL_SEGMENTS) + SEGMENT).next_multiple_of(PAGE);
+    let size = (need.min(ALL_SEGMENTS) + SEGMENT).next_multiple_of(page_size());
     let mut segment = match stack.next.take().filter(|it| it.pages.len() >= size - SEGMENT / 2) {
         Some(kept) => kept,
         None if stack.mapped + size > ALL_SEGMENTS => return Err(TOO_DEEP),
@@ -155,7 +155,7 @@ fn on_segment<C: AsMut<Stack>>(
     let outer = std::mem::replace(
         stack,
         Stack {
-            floor: segment.pages.start + PAGE,
+            floor: segment.pages.start + page_size(),
             next: segment.next.take(),
             mapped: stack.mapped + segment.pages.len(),
         },
@@ -170,7 +170,8 @@ fn on_segment<C: AsMut<Stack>>(
 /// Drops `value` on a stack of `size` bytes. If that is too small, it overflows.
 #[cfg(feature = "serde")]
 pub fn drop_within<T>(size: usize, value: Box<T>) -> Result<(), Invalid> {
-    let (mut segment, mut value) = (Segment::map(size.next_multiple_of(PAGE) + PAGE)?, Some(value));
+    let (mut segment, mut value) =
+        (Segment::map(size.next_multiple_of(page_size()) + page_size())?, Some(value));
     segment.run(&mut || value = None).unwrap_or_else(|payload| panic::resume_unwind(payload));
     Ok(())
 }

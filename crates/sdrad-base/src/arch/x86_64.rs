@@ -11,9 +11,7 @@ use libc::{
     REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,
 };
 
-pub const PAGE: usize = 4096;
-/// The end of the addresses that a program gets unless it asks for higher ones.
-pub const USER_ADDRESSES: usize = 1 << 47;
+pub const LARGEST_PAGE: usize = 4096;
 /// The bytes below the stack pointer that a function may use.
 pub const RED_ZONE: usize = sdrad_sys::layout::RED_ZONE;
 
@@ -22,6 +20,50 @@ pub type DwarfRegisters = [usize; 17];
 pub const DWARF_FP: usize = 6;
 pub const DWARF_SP: usize = 7;
 pub const DWARF_IP: usize = 16;
+
+/// The dialect of the unwind tables.
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+/// Where a function that has just been called finds its return address. `None` means on the stack.
+pub const DWARF_LINK: Option<usize> = None;
+/// Set in an address, it makes that one of the kernel's.
+pub const KERNEL_BIT: usize = 1 << 63;
+
+#[inline(always)]
+pub const fn page_size() -> usize {
+    LARGEST_PAGE
+}
+
+/// The end of the addresses that a program gets unless it asks for higher ones.
+#[inline]
+pub const fn address_end() -> usize {
+    (1 << 47) - page_size()
+}
+
+/// Where a pointer leads.
+#[inline(always)]
+pub const fn untagged(pointer: usize) -> usize {
+    pointer
+}
+
+/// Where a return address on the stack leads.
+pub const fn unsigned(return_address: u64) -> u64 {
+    return_address
+}
+
+/// Makes a hypercall through libc, whose `syscall` is patched to reach the gate with no signal.
+/// It leaves `errno` as it was.
+///
+/// # Safety
+/// As for [`syscall`].
+pub unsafe fn hypercall(number: c_long, [a, b, c]: [usize; 3]) -> isize {
+    // SAFETY: passed on to the caller. errno is always mapped.
+    unsafe {
+        let before = *libc::__errno_location();
+        let value = libc::syscall(number, a, b, c);
+        let errno = libc::__errno_location().replace(before);
+        if value < 0 { -errno as isize } else { value as isize }
+    }
+}
 
 /// Reorders the kernel's `gregset_t`.
 pub fn dwarf_registers(saved: &[usize; sdrad_sys::REGISTERS]) -> DwarfRegisters {
@@ -93,7 +135,7 @@ pub unsafe fn is_blank(start: usize) -> bool {
     unsafe {
         asm!(
             "repe scasq", "setne {}", out(reg_byte) differs, in("rax") 0_usize,
-            inout("rdi") start => _, inout("rcx") PAGE / 8 => _, options(nostack, readonly),
+            inout("rdi") start => _, inout("rcx") page_size() / 8 => _, options(nostack, readonly),
         );
     }
     differs == 0

@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use super::filter::Call;
 use super::{Resource, syscall};
-use crate::os::{Errno, PAGE, address_of, address_of_mut, limit, page_down, page_up, span};
+use crate::os::{Errno, address_of, address_of_mut, limit, page_down, page_size, page_up, span};
 
 pub const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
@@ -34,7 +34,7 @@ pub fn map_anonymous(length: usize, protection: c_int) -> Result<Range<usize>, E
 pub fn fair_size(most: usize, least: usize, parts: usize) -> usize {
     let used = || -> Option<usize> {
         let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
-        Some(pages.split(' ').next()?.parse::<usize>().ok()? * PAGE)
+        Some(pages.split(' ').next()?.parse::<usize>().ok()? * page_size())
     };
     match limit(Resource::RLIMIT_AS) {
         usize::MAX => most,
@@ -60,22 +60,23 @@ pub unsafe fn protect(
 /// Whether the process has any mapping at `address`.
 pub fn is_mapped(address: usize) -> bool {
     // SAFETY: this request changes nothing.
-    unsafe { syscall(libc::SYS_msync, &[page_down(address), PAGE, libc::MS_ASYNC as usize]) }
+    unsafe { syscall(libc::SYS_msync, &[page_down(address), page_size(), libc::MS_ASYNC as usize]) }
         .is_ok()
 }
 
 /// The runs of pages within `range` that are in memory, or all of it if the kernel cannot tell.
 pub fn resident(range: &Range<usize>) -> Vec<Range<usize>> {
-    let mut flags: Vec<u8> = vec![1; range.len() / PAGE];
-    let arguments: [usize; 3] = [range.start, flags.len() * PAGE, address_of_mut(&mut *flags)];
+    let mut flags: Vec<u8> = vec![1; range.len() / page_size()];
+    let arguments: [usize; 3] =
+        [range.start, flags.len() * page_size(), address_of_mut(&mut *flags)];
     if Call::Mincore.refusal().is_none() {
         // SAFETY: the kernel writes one byte of `flags` for each page.
         let _ = unsafe { syscall(libc::SYS_mincore, &arguments) };
     }
     let mut next = range.start;
     let runs = flags.chunk_by(|a, b| a & 1 == b & 1).filter_map(|run| {
-        next += run.len() * PAGE;
-        (run[0] & 1 != 0).then(|| next - run.len() * PAGE..next)
+        next += run.len() * page_size();
+        (run[0] & 1 != 0).then(|| next - run.len() * page_size()..next)
     });
     runs.collect()
 }

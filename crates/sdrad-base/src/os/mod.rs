@@ -22,7 +22,7 @@ use std::ops::Range;
 use std::{fmt, io, ptr};
 
 use crate::arch;
-pub use crate::arch::PAGE;
+pub use crate::arch::{LARGEST_PAGE, page_size};
 pub use apart::Apart;
 pub use files::*;
 pub use gvisor::is_gvisor;
@@ -33,6 +33,9 @@ pub use scheduling::*;
 pub use vdso::VdsoWithoutRandom;
 pub use walk::{MAX_LINKS, locate_in_steps, open_in_steps};
 
+/// No page is smaller, on any CPU.
+pub const SMALLEST_PAGE: usize = 4096;
+
 /// What the `libc` crate lacks.
 pub const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
 pub const SEGV_MAPERR: c_int = 1;
@@ -40,13 +43,13 @@ pub const SEGV_ACCERR: c_int = 2;
 pub const SEGV_PKUERR: c_int = 4;
 
 #[inline]
-pub const fn page_down(address: usize) -> usize {
-    address & !(PAGE - 1)
+pub fn page_down(address: usize) -> usize {
+    address & !(page_size() - 1)
 }
 
 #[inline]
-pub const fn page_up(address: usize) -> usize {
-    page_down(address.saturating_add(PAGE - 1))
+pub fn page_up(address: usize) -> usize {
+    page_down(address.saturating_add(page_size() - 1))
 }
 
 /// `start..start + length`, cut off at the end of the address space.

@@ -60,7 +60,8 @@ impl HostObject<'_> {
         };
         let start = std::ptr::with_exposed_provenance(self.base + first.p_vaddr as usize);
         // SAFETY: the loader keeps the segment mapped while `visit` runs.
-        unsafe { std::slice::from_raw_parts(start, os::PAGE.min(first.p_filesz as usize)) }.to_vec()
+        unsafe { std::slice::from_raw_parts(start, os::page_size().min(first.p_filesz as usize)) }
+            .to_vec()
     }
 
     pub fn to_object(&self) -> Object {

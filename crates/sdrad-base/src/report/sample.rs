@@ -6,7 +6,7 @@ use sdrad_sys::SampleFrame;
 use super::Capture;
 use super::code::Code;
 use super::unwind::Walk;
-use crate::arch::{DWARF_FP, DWARF_IP, DWARF_SP};
+use crate::arch::{DWARF_FP, DWARF_IP, DWARF_LINK, DWARF_SP};
 use crate::os::objects::Object;
 
 impl Capture {
@@ -36,18 +36,18 @@ fn frame_at(
     let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
     let base = Some(usize::from(register.0)).filter(|it| [DWARF_SP, DWARF_FP].contains(it))?;
     let size = usize::try_from(offset).ok()?;
-    let mut frame = SampleFrame { address, size, saved_fp: 0, uses_fp: base == DWARF_FP };
-    let mut returns = false;
+    let mut frame =
+        SampleFrame { address, size, uses_fp: base == DWARF_FP, ..SampleFrame::default() };
     for (register, rule) in row.registers() {
         // Any other rule would have the profiler follow a value that the sample does not hold.
         let RegisterRule::Offset(offset) = *rule else { return None };
         let depth = usize::try_from(offset.checked_neg()?).ok()?;
         match usize::from(register.0) {
-            DWARF_IP => returns = depth == size_of::<usize>(),
+            it if it == DWARF_LINK.unwrap_or(DWARF_IP) => frame.saved_return = depth,
             DWARF_FP => frame.saved_fp = depth,
             DWARF_SP => return None,
             _ => {}
         }
     }
-    returns.then_some(frame)
+    (frame.saved_return != 0 || DWARF_LINK.is_some()).then_some(frame)
 }

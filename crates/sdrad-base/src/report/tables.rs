@@ -56,7 +56,9 @@ impl Tables {
     }
 
     pub fn eh_frame(&self) -> (EhFrame<Bytes<'_>>, &BaseAddresses) {
-        (EhFrame::new(&self.eh_frame, LittleEndian), &self.bases)
+        let mut frames = EhFrame::new(&self.eh_frame, LittleEndian);
+        frames.set_vendor(crate::arch::DWARF_VENDOR);
+        (frames, &self.bases)
     }
 
     /// How to unwind the function at `offset`.

@@ -11,7 +11,7 @@ use gimli::{
 use super::Capture;
 use super::code::Code;
 use super::tables::{Bytes, Tables};
-use crate::arch::{DWARF_FP, DWARF_IP, DWARF_SP, DwarfRegisters};
+use crate::arch::{self, DWARF_FP, DWARF_IP, DWARF_LINK, DWARF_SP, DwarfRegisters};
 
 const MAX_FRAMES: usize = 256;
 const MAX_OPERATIONS: u32 = 64;
@@ -53,7 +53,9 @@ impl Iterator for Walk<'_, '_> {
         if self.frames > 0 {
             // Stacks grow down, but a handler may have a stack of its own.
             state = self.caller(&state).filter(|caller| {
-                caller.interrupted || caller.registers[DWARF_SP] > state.registers[DWARF_SP]
+                let (above, below) = (caller.registers[DWARF_SP], state.registers[DWARF_SP]);
+                // A function that calls none may have nothing on the stack.
+                caller.interrupted || above > below || above == below && state.interrupted
             })?;
         }
         self.frames += 1;
@@ -83,25 +85,31 @@ impl<'a, 'b> Walk<'a, 'b> {
         let row = entry
             .unwind_info_for_address(&frames, bases, &mut self.context, module.offset(address))
             .ok()?;
-        if matches!(row.register(Register(DWARF_IP as u16)), None | Some(RegisterRule::Undefined)) {
-            self.complete = true;
-            return None;
-        }
-        Rules { capture, tables: &module.tables, entry: &entry, state }.apply(row)
+        let column = entry.cie().return_address_register();
+        let unsaved = DWARF_LINK.map_or(RegisterRule::Undefined, |_| RegisterRule::SameValue);
+        let returns = row.register(column).unwrap_or(unsaved);
+        self.complete = returns == RegisterRule::Undefined;
+        let rules = Rules { capture, tables: &module.tables, entry: &entry, state };
+        rules.apply(row, column, &returns)
     }
 
     /// Steps out of code that has no rules: the target of a wild call, which has pushed
     /// nothing yet, or generated code, which may keep a frame pointer.
     fn guess(&mut self, state: &State) -> Option<State> {
         let capture = self.code.capture;
-        let returning = |slot: u64, bp: Option<u64>| -> Option<State> {
+        let at = |ip: u64, sp: Option<u64>, bp: Option<u64>| -> State {
             let mut caller = State { interrupted: false, ..*state };
-            caller.registers[DWARF_IP] = Some(capture.word(slot)?);
-            (caller.registers[DWARF_SP], caller.registers[DWARF_FP]) = (slot.checked_add(8), bp);
-            Some(caller)
+            caller.registers[DWARF_IP] = Some(arch::unsigned(ip));
+            (caller.registers[DWARF_SP], caller.registers[DWARF_FP]) = (sp, bp);
+            caller
         };
+        let returning =
+            |slot: u64, bp: Option<u64>| Some(at(capture.word(slot)?, slot.checked_add(8), bp));
         let (sp, bp) = (state.registers[DWARF_SP], state.registers[DWARF_FP]);
-        let just_called = sp.filter(|_| state.interrupted).and_then(|sp| returning(sp, bp));
+        let just_called = sp.filter(|_| state.interrupted).and_then(|sp| match DWARF_LINK {
+            Some(link) => Some(at(state.registers[link]?, Some(sp), bp)),
+            None => returning(sp, bp),
+        });
         let chained = bp.and_then(|bp| returning(bp.checked_add(8)?, capture.word(bp)));
         just_called.into_iter().chain(chained).find(|caller| self.has_rules(caller).is_some())
     }
@@ -122,7 +130,13 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    fn apply(&self, row: &UnwindTableRow<usize>) -> Option<State> {
+    /// `returns` is the rule for the return address, which has that `column`.
+    fn apply(
+        &self,
+        row: &UnwindTableRow<usize>,
+        column: Register,
+        returns: &RegisterRule<usize>,
+    ) -> Option<State> {
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 self.state.get(*register)?.checked_add_signed(*offset)?
@@ -136,6 +150,7 @@ impl Rules<'_> {
                 *slot = self.recover(*register, rule, cfa);
             }
         }
+        caller.registers[DWARF_IP] = Some(arch::unsigned(self.recover(column, returns, cfa)?));
         Some(caller)
     }
 

@@ -9,48 +9,23 @@ use sdrad_base::os;
 use sdrad_base::os::filter::{Call, Refusal};
 
 use super::Outcome;
-use crate::arch;
+use crate::arch::{self, Feature};
 
 const DEFAULT_MAP_COUNT: u64 = 65_530;
 
 /// Must run before the thread's first call of a domain, since it turns dispatch off, and after
 /// the survey of the filter.
-pub fn checks() -> [(&'static str, Outcome); 6] {
-    [
-        ("protection keys", for_keys(keys())),
-        ("kernel", kernel()),
-        ("FSGSBASE", for_keys(fsgsbase())),
-        (
-            "Syscall User Dispatch",
-            for_keys(offered(probe(libc::SYS_prctl, os::PR_SET_SYSCALL_USER_DISPATCH.into()))),
-        ),
-        ("membarrier", for_keys(offered(barrier()))),
-        ("vm.max_map_count", map_count()),
-    ]
-}
-
-/// The process back end does without this feature.
-fn for_keys(outcome: Outcome) -> Outcome {
-    match outcome {
-        Outcome::Failed(text) => Outcome::Weak(text),
-        other => other,
+pub fn checks() -> Vec<(&'static str, Outcome)> {
+    let optional =
+        |(subject, found): Feature| (subject, found.map_or_else(Outcome::Weak, Outcome::Good));
+    let mut checks = vec![("kernel", kernel())];
+    checks.extend(arch::features().into_iter().map(optional));
+    if arch::HAS_GATE {
+        let dispatch = probe(libc::SYS_prctl, os::PR_SET_SYSCALL_USER_DISPATCH.into());
+        checks.push(("Syscall User Dispatch", offered(dispatch)));
     }
-}
-
-fn keys() -> Outcome {
-    match arch::protection_keys() {
-        (_, true) => Outcome::Good("the CPU has them, and the kernel has turned them on".into()),
-        (true, false) => Outcome::Failed(
-            "the CPU has them, but the kernel has not turned them on\n\
-             help: boot without `nopku`, a kernel with CONFIG_X86_INTEL_MEMORY_PROTECTION_KEYS"
-                .into(),
-        ),
-        (false, false) => Outcome::Failed(
-            "the CPU does not report them\n\
-             help: use a CPU with `pku`, and in a virtual machine pass that feature through"
-                .into(),
-        ),
-    }
+    checks.extend([("membarrier", offered(barrier())), ("vm.max_map_count", map_count())]);
+    checks
 }
 
 /// The version decides nothing, because distributions port features back.
@@ -59,16 +34,6 @@ fn kernel() -> Outcome {
         Ok(release) => Outcome::Good(format!("Linux {release}")),
         Err(unknown) => unknown,
     }
-}
-
-fn fsgsbase() -> Outcome {
-    // SAFETY: glibc accepts any type, and only reads the auxiliary vector.
-    if unsafe { libc::getauxval(libc::AT_HWCAP2) } & arch::HWCAP2_FSGSBASE != 0 {
-        return Outcome::Good("available".into());
-    }
-    Outcome::Failed(
-        "not turned on\nhelp: use Linux 5.11 or later, and boot it without `nofsgsbase`".into(),
-    )
 }
 
 fn barrier() -> io::Result<()> {
@@ -85,10 +50,11 @@ fn probe(call: c_long, first: c_long) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// The process back end does without such a feature.
 fn offered(answer: io::Result<()>) -> Outcome {
     match answer {
         Ok(()) => Outcome::Good("available".into()),
-        Err(error) => Outcome::Failed(format!(
+        Err(error) => Outcome::Weak(format!(
             "{error}\nhelp: use Linux 5.11 or later, and allow the call in any seccomp filter"
         )),
     }

@@ -37,7 +37,7 @@ enum State {
 struct Probe {
     of: Arc<Static>,
     state: State,
-    /// The instance's instructions that have been traps, each with its first byte.
+    /// The instance's instructions that have been traps, each with the byte that a trap replaces.
     sites: Vec<(usize, u8)>,
 }
 
@@ -106,7 +106,10 @@ impl Probe {
             let sites = stack::with_room(|| STATICS.lock().sites(&self.of, subject))?;
             let with_byte = |site: &usize| {
                 let (site, mut byte) = (site.wrapping_add(subject.vm.space.shift), [0]);
-                subject.guard.read_into(site, &mut byte).then_some((site, byte[0]))
+                subject
+                    .guard
+                    .read_into(site + arch::TRAP_OFFSET, &mut byte)
+                    .then_some((site, byte[0]))
             };
             self.sites = sites.iter().filter_map(with_byte).collect();
         }
@@ -116,7 +119,8 @@ impl Probe {
 
     fn patch(&self, subject: Subject<'_>, byte: impl Fn(u8) -> u8) -> Result<(), Errno> {
         let mut memory = subject.memory();
-        self.sites.iter().try_for_each(|&(site, first)| memory.patch_code(site, byte(first)))
+        (self.sites.iter())
+            .try_for_each(|&(site, old)| memory.patch_code(site + arch::TRAP_OFFSET, byte(old)))
     }
 }
 
@@ -167,7 +171,7 @@ impl Probes {
         }
         (probe.state, *retried) = (State::Named(None), 0);
 
-        probe.patch(subject, |first| first).map_err(Error::no_mapping)?;
+        probe.patch(subject, |old| old).map_err(Error::no_mapping)?;
         subject.memory().guard(&probe.range(subject)).map(|()| true).map_err(Error::no_mapping)
     }
 

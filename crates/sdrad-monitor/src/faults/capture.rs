@@ -60,7 +60,7 @@ pub(super) fn capture(task: &Task, guard: &MemoryGuard) -> Box<Capture> {
 fn capture_place(task: &Task) -> Box<Capture> {
     let (objects, host_object) =
         (Arc::clone(task.instance.mappings().objects()), host_object(task));
-    let (ip, mut registers) = (task.cpu.registers.ip(), DwarfRegisters::default());
+    let (ip, mut registers): (_, DwarfRegisters) = (task.cpu.registers.ip(), [0; _]);
     if objects.iter().chain(&host_object).any(|object| object.range.contains(&ip)) {
         registers[DWARF_IP] = ip;
     }

@@ -38,7 +38,7 @@ fn running(task: &Task, guard: &MemoryGuard, frame: &Frame) -> Option<Fault> {
     let ((fault, call), address) = (frame.crash?, frame.saved.address);
     let (sp, alternate) = (task.cpu.registers.sp(), &task.state.signals.stack);
     let is_below = sp <= address && alternate.contains(&sp) == alternate.contains(&address);
-    let is_intact = guard.read(address) == Some(frame.restorer);
+    let is_intact = guard.read(frame.saved.restorer_at()) == Some(frame.restorer);
     (call == task.cpu.control().call() && is_below && is_intact).then_some(fault)
 }
 

@@ -21,8 +21,7 @@ pub use sample::take_sample;
 /// Resolves a fault, or starts the domain's handler for it. An error ends the call.
 pub fn answer(task: &mut Task, guard: &MemoryGuard, fault: &Fault) -> Result<(), Error> {
     let (instance, ip) = (&task.instance, task.cpu.registers.ip());
-    if fault.signal == SIGSEGV
-        && fault.access.is_none()
+    if arch::is_trap(fault)
         && instance.probes().take_trap(instance.subject(guard), ip, &mut task.state.retried)?
     {
         instance.needs_audit.store(true, Relaxed);

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use libc::{Elf64_Phdr, Elf64_Sym, PROT_NONE, PROT_READ, PT_INTERP, PT_PHDR};
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_platform::program::{HostSymbol, Image, Program, Root};
 
 use crate::instance::Instance;
@@ -32,7 +32,7 @@ pub fn host_symbol_at(instance: &Instance, address: usize) -> Option<&'static CS
     let program = instance.program;
     let first = program.executable.range.end.wrapping_add(instance.space().shift);
     let Root::Library(symbols) = &program.root else { return None };
-    Some(&symbols.get(address.checked_sub(first)? / PAGE)?.name)
+    Some(&symbols.get(address.checked_sub(first)? / page_size())?.name)
 }
 
 /// Call this when `image`, the root, has been mapped at `base`.
@@ -51,7 +51,7 @@ pub(super) fn append(
             end,
         });
     };
-    let traps = os::span(end, PAGE * symbols.len().max(1));
+    let traps = os::span(end, page_size() * symbols.len().max(1));
     memory.map(&traps, PROT_NONE, None)?;
     define(memory, symbols, base, image.range.len())?;
 
@@ -83,7 +83,7 @@ fn define(
     let table = os::page_down(base + lowest.entry)..os::page_up(end);
     let rights = memory.region(table.start).ok_or(Errno(libc::EFAULT))?.protection;
     memory.protect(&table, WRITABLE)?;
-    for (symbol, value) in symbols.iter().zip((first..).step_by(PAGE)) {
+    for (symbol, value) in symbols.iter().zip((first..).step_by(page_size())) {
         // Its kind and binding, its visibility, and any section but the undefined one.
         let fields = [&[0, STV_HIDDEN][..], &1_u16.to_ne_bytes(), &value.to_ne_bytes()].concat();
         memory.write(base + symbol.entry + offset_of!(Elf64_Sym, st_info), &fields)?;

@@ -9,7 +9,7 @@ use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use sdrad_base::os::{self, PAGE, WRITABLE, objects};
+use sdrad_base::os::{self, WRITABLE, objects};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_guest::life;
 use sdrad_platform::code::loaded;
@@ -22,7 +22,7 @@ pub use library::host_symbol_at;
 pub use start_up::StartUp;
 
 /// Room for the frames of `main`, which stay below the arguments.
-const MAIN_FRAMES: usize = 2 * PAGE;
+const MAIN_FRAMES: usize = 2 * os::LARGEST_PAGE;
 
 /// Keeps a write that runs off the stack's top away from the program.
 const GAP: usize = 1 << 20;

@@ -2,8 +2,8 @@
 
 use std::os::unix::ffi::OsStringExt;
 
-use sdrad_base::os::{self, PAGE, VdsoWithoutRandom};
-use sdrad_platform::arch::PLATFORM;
+use sdrad_base::os::{self, VdsoWithoutRandom, page_size};
+use sdrad_platform::arch::{self, PLATFORM};
 use sdrad_platform::program::Program;
 
 const AT_MINSIGSTKSZ: u64 = 51;
@@ -58,7 +58,7 @@ impl StartUp {
     pub(super) fn size(&self) -> usize {
         let strings: usize =
             self.arguments.iter().chain(&self.environment).map(|s| s.len() + 1).sum();
-        let vdso = self.vdso_copy.map_or(0, |copy| PAGE + copy.size());
+        let vdso = self.vdso_copy.map_or(0, |copy| page_size() + copy.size());
         self.table_size() + self.random.len() + PLATFORM.len() + strings + vdso
     }
 
@@ -74,7 +74,8 @@ impl StartUp {
             }
             table.push(0);
         }
-        let inherited = INHERITED.into_iter().map(|key| (key, os::auxiliary(key)));
+        let inherited =
+            INHERITED.into_iter().map(|key| (key, arch::for_instance(key, os::auxiliary(key))));
         let ours: [(u64, usize); 3] = [
             (libc::AT_RANDOM, data_start),
             (libc::AT_PLATFORM, data_start + self.random.len()),

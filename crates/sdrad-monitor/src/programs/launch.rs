@@ -159,7 +159,7 @@ unsafe fn arrange_descriptors(plan: &mut Plan) -> Result<usize, Errno> {
         let all: [usize; 3] = [0, u32::MAX as usize, libc::CLOSE_RANGE_CLOEXEC as usize];
         syscall(libc::SYS_close_range, &all)?;
         for (source, target) in plan.descriptors.iter().filter(|(source, _)| *source >= 0) {
-            syscall(libc::SYS_dup2, &[*source as usize, *target as usize])?;
+            syscall(libc::SYS_dup3, &[*source as usize, *target as usize])?;
         }
         Ok(program)
     }

@@ -80,7 +80,8 @@ impl Surroundings {
         // SAFETY: each has been in the environment, and libc frees none.
         let changeable = later.map(|entry| (entry, unsafe { text(entry) }.to_owned())).collect();
         // Only the auxiliary vector lies between the first table and the first strings.
-        let is_first_table = first.start.wrapping_sub(table.0 + 8 * table.1.len()) < os::PAGE;
+        let is_first_table =
+            first.start.wrapping_sub(table.0 + 8 * table.1.len()) < os::page_size();
         let locale = locale().map(CStr::to_owned);
         Surroundings { variables, locale, table, is_first_table, changeable }
     }

@@ -14,6 +14,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use sdrad_abi::arch::numbers;
 use sdrad_abi::syscalls::{CACHED, IDLE};
 use sdrad_base::os;
 use sdrad_platform::profiler;
@@ -155,7 +156,7 @@ impl Call<'_> {
     }
 
     fn remember(&mut self, has_threads: bool) {
-        let polls = self.number() == libc::SYS_poll;
+        let polls = self.number() == numbers::SYS_poll;
         if has_threads && polls {
             return;
         }

@@ -7,7 +7,7 @@ use std::slice;
 use std::sync::Arc;
 
 use sdrad_abi::syscalls::{self, Row, SOCKET_ADDRESS};
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::{MemoryGuard, Plain, Space};
 
@@ -254,7 +254,7 @@ impl<'a> Call<'a> {
             let at = address.wrapping_add(bytes.len());
             let chunk: Vec<u8> = self.read_many(
                 at,
-                (PAGE - at % PAGE).min(bytes.len().max(256)).min(limit - bytes.len()),
+                (page_size() - at % page_size()).min(bytes.len().max(256)).min(limit - bytes.len()),
             )?;
             bytes.extend(chunk.iter().take_while(|&&byte| byte != 0));
             if chunk.contains(&0) {

@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use sdrad_abi::arch::numbers;
 use sdrad_abi::syscalls::{Action, Arg, CREATES, Handler, SENDS, SOCKET_ADDRESS, WAITS};
 use sdrad_base::os;
 use sdrad_platform::Forwarded;
@@ -98,7 +99,7 @@ impl Call<'_> {
     ) -> Reply {
         let number = self.number();
         let moves_all = match number {
-            libc::SYS_write | libc::SYS_sendto | libc::SYS_writev | libc::SYS_sendfile => true,
+            libc::SYS_write | libc::SYS_sendto | libc::SYS_writev | numbers::SYS_sendfile => true,
             libc::SYS_pwritev2 => args[3] as isize == -1,
             _ => number == libc::SYS_recvfrom && Call::waits_for_all(args[0], args[3]),
         };
@@ -114,7 +115,7 @@ impl Call<'_> {
                     left
                 }
                 // The kernel has moved the offset.
-                None if number == libc::SYS_sendfile => {
+                None if number == numbers::SYS_sendfile => {
                     args[3] = args[3].saturating_sub(done);
                     args[3]
                 }
@@ -252,7 +253,7 @@ impl Call<'_> {
         // SAFETY: the array is the monitor's.
         unsafe {
             self.wait(
-                libc::SYS_poll,
+                numbers::SYS_poll,
                 [os::address_of_mut(entries), entries.len(), milliseconds as usize, 0, 0, 0],
             )
         }
@@ -272,7 +273,7 @@ impl Call<'_> {
 
     /// Makes the `select` or `pselect6` call on copies of its sets, and with no signal mask.
     pub fn select(&mut self, count: usize, sets: &mut [Vec<u64>; 3]) -> Reply {
-        assert!(matches!(self.number(), libc::SYS_select | libc::SYS_pselect6));
+        assert!(matches!(self.number(), numbers::SYS_select | libc::SYS_pselect6));
         assert!(sets.iter().all(|set| set.len() >= count.div_ceil(64)));
         self.target(self.args[4], TIME)?;
         let [read, write, except] = sets.each_mut().map(|set| os::address_of_mut(&mut **set));
@@ -368,16 +369,17 @@ impl Call<'_> {
             return Err(FAULT);
         }
         let sends_from_host =
-            self.reads_host.get() && self.row.has(SENDS) && number != libc::SYS_poll;
+            self.reads_host.get() && self.row.has(SENDS) && number != numbers::SYS_poll;
         let pointers = if sends_from_host { Pointers::CheckedInHost } else { Pointers::Checked };
         // As in a direct call, a signal of the host's that the library has blocked must wait.
         let _blocked = os::BlockedSignals::new(self.task.blocked_in_host());
         // A futex may lie in a buffer, and no device writes that.
         let writes_buffer = self.writes_buffer.get() && !self.held.is_empty();
         writes_buffer.then(|| self.instance().threads.buffer_writers.fetch_add(1, SeqCst));
-        let polls_signals =
-            matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
-                || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
+        let polls_signals = matches!(
+            number,
+            numbers::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2
+        ) || self.held.iter().any(|it| it.1.description.may_lead_to_signals());
         polls_signals.then(|| self.instance().note_polling(&self.task.thread, true));
         // SAFETY: passed on to the caller.
         let reply = self

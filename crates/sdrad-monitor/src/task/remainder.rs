@@ -5,6 +5,7 @@
 use std::ffi::{c_int, c_long, c_short};
 use std::time::{Duration, Instant};
 
+use sdrad_abi::arch::numbers;
 use sdrad_base::os;
 
 use crate::task::{Call, Reply, Stop, ThreadState};
@@ -21,8 +22,8 @@ enum Limit {
 
 fn limit_of(number: c_long, args: &[usize; 6]) -> Option<Limit> {
     let limit = match number {
-        libc::SYS_poll => Limit::Milliseconds(2),
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Limit::Milliseconds(3),
+        numbers::SYS_poll => Limit::Milliseconds(2),
+        numbers::SYS_epoll_wait | libc::SYS_epoll_pwait => Limit::Milliseconds(3),
         libc::SYS_epoll_pwait2 => Limit::Timespec(3),
         libc::SYS_nanosleep => Limit::Timespec(0),
         libc::SYS_clock_nanosleep if args[1] as c_int & libc::TIMER_ABSTIME == 0 => {
@@ -41,7 +42,7 @@ fn limit_of(number: c_long, args: &[usize; 6]) -> Option<Limit> {
 
 /// The option that limits how long a call waits for a socket, and the event that ends the wait.
 fn socket_limit_of(number: c_long) -> Option<(c_int, c_short)> {
-    use libc::*;
+    use sdrad_abi::arch::numbers::*;
     const RECEIVES: [c_long; 7] =
         [SYS_read, SYS_readv, SYS_preadv2, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4];
     const SENDS: [c_long; 7] =

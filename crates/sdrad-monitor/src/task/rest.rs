@@ -56,7 +56,7 @@ impl Call<'_> {
     }
 
     fn has_time_limit(&self) -> bool {
-        use libc::*;
+        use sdrad_abi::arch::numbers::*;
         let argument = |index: usize| self.task.cpu.registers.syscall_argument(index);
         #[allow(non_upper_case_globals)]
         match self.number() {

@@ -26,7 +26,7 @@ pub struct Delivery {
 #[derive(Clone)]
 pub struct Frame {
     pub saved: SignalFrame,
-    /// The first word of the frame.
+    /// Where the handler returns.
     pub restorer: usize,
     /// The mask from before the handler, and the one that it started with.
     masks: [u64; 2],
@@ -114,9 +114,10 @@ impl Task {
         let mask = (blocked | action.mask | own) & !UNBLOCKABLE;
         self.state.forget_times_left();
         let delivery = &mut self.state.signals;
+        let shift = self.instance.space().shift;
         let call = HandlerCall {
             handler: action.handler,
-            restorer: action.restorer,
+            restorer: SignalFrame::restorer(action.flags, action.restorer, shift),
             info: info.0,
             top: (action.has(libc::SA_ONSTACK) && stack[1] == 0).then_some(delivery.stack.end),
             stack,
@@ -129,7 +130,7 @@ impl Task {
         delivery.frames.retain(|older| older.saved.address != frame.address);
         delivery.frames.push(Frame {
             saved: frame,
-            restorer: action.restorer,
+            restorer: call.restorer,
             masks: [call.mask, mask],
             crash,
         });

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use sdrad_abi::mode::Backend;
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_base::{Access, Error};
 use sdrad_platform::arch::Registers;
 use sdrad_platform::interrupt::ThreadControl;
@@ -138,10 +138,14 @@ impl Guest {
             secrecy: Secrecy::Open,
             reads_host: true,
         };
-        let shape =
-            Shape { isolation, stack_size: PAGE, address_space: 1 << 30, forwards_logs: false };
+        let shape = Shape {
+            isolation,
+            stack_size: page_size(),
+            address_space: 1 << 30,
+            forwards_logs: false,
+        };
         let arena = Arena::reserve(shape.address_space, shape.stack_size, 0).unwrap();
-        let memory = os::span(arena.usable.start, 4 * PAGE);
+        let memory = os::span(arena.usable.start, 4 * page_size());
         let space = Space::new(arena, isolation, 0).unwrap();
         let guard = space.open().unwrap();
         let instance =

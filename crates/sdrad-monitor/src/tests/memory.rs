@@ -1,7 +1,7 @@
 //! Host: mappings, faults and the snapshot.
 
 use libc::*;
-use sdrad_base::os::{self, PAGE, WRITABLE};
+use sdrad_base::os::{self, WRITABLE, page_size};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::{Cause, Exit};
 
@@ -18,7 +18,7 @@ fn map(guest: &mut Guest, length: usize) -> Result<usize, Error> {
 #[test]
 fn mapping_is_made_within_the_arena() {
     let mut guest = Guest::new();
-    let range = os::span(map(&mut guest, 3 * PAGE).unwrap(), 3 * PAGE);
+    let range = os::span(map(&mut guest, 3 * page_size()).unwrap(), 3 * page_size());
     assert!(os::encloses(&guest.task.instance.arena().usable, &range));
     assert_eq!(guest.guard.read::<u64>(range.end - 8), Some(0));
     assert_eq!(guest.syscall(SYS_munmap, &[range.start, range.len()]).unwrap(), 0);
@@ -29,14 +29,14 @@ fn mapping_is_made_within_the_arena() {
 #[test]
 fn hosts_pages_cannot_be_remapped() {
     let mut guest = Guest::new();
-    let hosts = vec![7_u8; 2 * PAGE];
+    let hosts = vec![7_u8; 2 * page_size()];
     let page = os::page_up(os::address_of(&*hosts));
     for (number, arguments) in [
-        (SYS_munmap, [page, PAGE, 0, 0, 0]),
-        (SYS_mprotect, [page, PAGE, PROT_NONE as usize, 0, 0]),
-        (SYS_madvise, [page, PAGE, MADV_DONTNEED as usize, 0, 0]),
-        (SYS_mremap, [page, PAGE, 2 * PAGE, MREMAP_MAYMOVE as usize, 0]),
-        (SYS_mmap, [page, PAGE, 0, ANONYMOUS | MAP_FIXED as usize, usize::MAX]),
+        (SYS_munmap, [page, page_size(), 0, 0, 0]),
+        (SYS_mprotect, [page, page_size(), PROT_NONE as usize, 0, 0]),
+        (SYS_madvise, [page, page_size(), MADV_DONTNEED as usize, 0, 0]),
+        (SYS_mremap, [page, page_size(), 2 * page_size(), MREMAP_MAYMOVE as usize, 0]),
+        (SYS_mmap, [page, page_size(), 0, ANONYMOUS | MAP_FIXED as usize, usize::MAX]),
     ] {
         assert_eq!(guest.syscall(number, &arguments).unwrap_err().kind(), ErrorKind::SyscallDenied);
     }
@@ -46,7 +46,7 @@ fn hosts_pages_cannot_be_remapped() {
 #[test]
 fn reset_undoes_writes_and_mappings() {
     let mut guest = Guest::new();
-    let (instance, word) = (guest.task.instance.clone(), guest.memory.start + PAGE);
+    let (instance, word) = (guest.task.instance.clone(), guest.memory.start + page_size());
     assert!(instance.space().write(&guest.guard, word, &[1_u64]));
     instance.vm.memory(&guest.guard).take_snapshot().unwrap();
 
@@ -54,11 +54,11 @@ fn reset_undoes_writes_and_mappings() {
     assert!(!instance.space().write(&guest.guard, word, &[2_u64]));
     guest.write_fault(word, Cause::Protection).unwrap();
     assert!(instance.space().write(&guest.guard, word, &[2_u64]));
-    let added = map(&mut guest, PAGE).unwrap();
+    let added = map(&mut guest, page_size()).unwrap();
 
     instance.vm.memory(&guest.guard).restore().unwrap();
     assert_eq!(guest.guard.read::<u64>(word), Some(1));
-    assert!(instance.mappings().is_free(&os::span(added, PAGE)));
+    assert!(instance.mappings().is_free(&os::span(added, page_size())));
 }
 
 #[test]

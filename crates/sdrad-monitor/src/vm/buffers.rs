@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_platform::{OwnedPages, Source};
 
 use super::Memory;
@@ -23,13 +23,13 @@ impl Mappings {
         let zone = &self.arena.buffers;
         // A page on each side stops an overrun.
         let find = |zone: Range<usize>| -> Option<Range<usize>> {
-            self.buffers.gaps(&zone).find(|gap| gap.len() >= length.saturating_add(2 * PAGE))
+            self.buffers.gaps(&zone).find(|gap| gap.len() >= length.saturating_add(2 * page_size()))
         };
         let room = find(self.last_attached.max(zone.start)..zone.end)
             .or_else(|| find(zone.clone()))
             .ok_or(Errno(libc::ENOMEM))?;
-        self.last_attached = room.start + PAGE + length;
-        Ok(room.start + PAGE..self.last_attached)
+        self.last_attached = room.start + page_size() + length;
+        Ok(room.start + page_size()..self.last_attached)
     }
 
     pub fn has_buffers(&self) -> bool {

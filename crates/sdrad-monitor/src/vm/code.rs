@@ -9,15 +9,15 @@ use std::ops::Range;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rangemap::RangeSet;
-use sdrad_base::os::{self, Errno, PAGE};
-use sdrad_platform::{MemoryGuard, Source};
-use sdrad_scan::LONGEST;
+use sdrad_base::os::{self, Errno, page_size};
+use sdrad_platform::{MemoryGuard, Source, arch};
+use sdrad_scan::{HAS_SITES, LONGEST};
 
 use super::{Backing, Memory, Refusal, Region};
-use crate::vm::{Mappings, Page};
+use crate::vm::{Mappings, read_page};
 
 /// How much is copied out for the scanner at a time.
-const CHUNK: usize = 16 * PAGE;
+const CHUNK: usize = 64 << 10;
 
 /// More than this is not scanned at once, but page by page as it runs.
 const MAX_EAGER: usize = 16 << 20;
@@ -46,7 +46,9 @@ impl Region {
             _ if !self.is_code() => self.protection,
             Scan::Pending => self.protection & PROT_WRITE | PROT_READ,
             Scan::NonExecutable => PROT_READ,
-            Scan::Passed | Scan::Checked => PROT_READ | PROT_EXEC,
+            Scan::Passed | Scan::Checked => {
+                PROT_READ | PROT_EXEC | self.protection & arch::CODE_FLAGS
+            }
         }
     }
 }
@@ -93,7 +95,7 @@ impl Mappings {
             }
         };
         let code = self.layout.regions.iter().filter(|(_, region)| region.is_code());
-        code.filter_map(describe).collect()
+        code.filter(|_| HAS_SITES).filter_map(describe).collect()
     }
 }
 
@@ -103,11 +105,8 @@ impl Memory<'_> {
     pub(super) fn admit(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         let waits = |region: &Region| region.is_code() && region.scan == Scan::Pending;
         for (piece, region) in self.regions(range) {
-            if waits(&region)
-                && !region.is_writable()
-                && !self.code_policy.is_hardened()
-                && piece.len() <= MAX_EAGER
-            {
+            let is_cheap = !self.code_policy.is_hardened() && piece.len() <= MAX_EAGER;
+            if waits(&region) && !region.is_writable() && (is_cheap || !HAS_SITES) {
                 self.scan_in_place(&piece)?;
             }
         }
@@ -118,7 +117,7 @@ impl Memory<'_> {
     /// scan.
     fn detach_page(&mut self, page: &Range<usize>) -> Result<bool, Refusal> {
         self.set_scan(page, Scan::NonExecutable)?;
-        let Some(bytes) = self.guard.read::<Page>(page.start) else {
+        let Some(bytes) = read_page(self.guard, page.start) else {
             return self.revoke(page).map(|()| false).map_err(Refusal::from);
         };
         let patches: [(usize, &[u8]); 1] = [(page.start, &bytes)];
@@ -130,6 +129,9 @@ impl Memory<'_> {
     }
 
     pub(super) fn scan_in_place(&mut self, range: &Range<usize>) -> Result<(), Errno> {
+        if !HAS_SITES {
+            return self.set_scan(range, Scan::Passed);
+        }
         // No thread of the domain can write the pages from here on.
         self.set_scan(range, Scan::NonExecutable)?;
         let mut non_executable = RangeSet::new();
@@ -144,7 +146,7 @@ impl Memory<'_> {
                     .extend((!self.is_shared(start)).then(|| start..os::page_up(chunk.end)));
             }
             let ends = sdrad_scan::find(&bytes).into_iter().map(|hit| start + hit.range.end - 1);
-            non_executable.extend(ends.map(|last| os::span(os::page_down(last), PAGE)));
+            non_executable.extend(ends.map(|last| os::span(os::page_down(last), page_size())));
         }
         self.grant(range, non_executable, Scan::Passed)
     }
@@ -157,13 +159,15 @@ impl Memory<'_> {
         mut non_executable: RangeSet<usize>,
         scan: Scan,
     ) -> Result<(), Errno> {
-        let boundaries: [(usize, usize, usize); 2] =
-            [(range.start, range.start - 1, range.start), (range.end, range.end, range.end - PAGE)];
+        let boundaries: [(usize, usize, usize); 2] = [
+            (range.start, range.start - 1, range.start),
+            (range.end, range.end, range.end - page_size()),
+        ];
         for (boundary, neighbour, page) in boundaries {
             let runs = |region: Region| region.rights() & PROT_EXEC != 0;
             if self.region(neighbour).is_some_and(runs) && !is_clean_boundary(self.guard, boundary)
             {
-                non_executable.insert(os::span(page, PAGE));
+                non_executable.insert(os::span(page, page_size()));
             }
         }
         non_executable.gaps(range).try_for_each(|run| self.set_scan(&run, scan))?;
@@ -218,12 +222,12 @@ impl Memory<'_> {
     /// Answers a fault of the instruction at `ip` in fetching `address`. Returns where the thread
     /// goes on, or `None` if the domain has no right to execute there.
     pub fn execute_fault(&mut self, ip: usize, address: usize) -> Result<Option<usize>, Refusal> {
-        let page = os::span(os::page_down(address), PAGE);
+        let page = os::span(os::page_down(address), page_size());
         match self.region(address).filter(Region::is_code).map(|region| region.scan) {
             _ if address.wrapping_sub(ip) >= LONGEST => return Ok(None),
             None => return Ok(None),
             Some(Scan::Pending)
-                if self.code_policy.is_hardened() && !self.detach_page(&page)? =>
+                if HAS_SITES && self.code_policy.is_hardened() && !self.detach_page(&page)? =>
             {
                 return Ok(None);
             }
@@ -243,7 +247,7 @@ impl Memory<'_> {
     /// Where a thread goes on whose instruction at `ip` wants to write `address`. One that
     /// writes its own page must run from elsewhere, or it would fault back and forth for ever.
     pub fn before_write(&mut self, ip: usize, address: usize) -> Result<usize, Refusal> {
-        let is_near = os::page_down(address).abs_diff(os::page_down(ip)) <= PAGE;
+        let is_near = os::page_down(address).abs_diff(os::page_down(ip)) <= page_size();
         let switches = |region: Region| region.is_writable() && region.scan == Scan::Passed;
         match is_near && self.region(address).is_some_and(switches) {
             true => Ok(self.translation(ip, &os::span(ip, 1))?.unwrap_or(ip)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libc::{PROT_EXEC, PROT_READ};
 use rangemap::RangeSet;
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::os::{self, Errno, page_size};
 use sdrad_platform::{Source, arch};
 use sdrad_scan::{LONGEST, Rewrite};
 
@@ -182,7 +182,7 @@ impl Memory<'_> {
         stay: &Range<usize>,
         bytes: Vec<u8>,
     ) -> Result<Option<Translated>, Refusal> {
-        let (within, mut size) = (stay.start as u64..stay.end as u64, PAGE);
+        let (within, mut size) = (stay.start as u64..stay.end as u64, page_size());
         let (at, translation) = loop {
             let at = self.find_room_near(ip, size, &RangeSet::new())?.start;
             match sdrad_scan::translate(&bytes, within.start, ip as u64, &within, at as u64) {

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sdrad_base::os::PAGE;
+use sdrad_base::os::page_size;
 
 const FOR_ALL: usize = 4096;
 const FOR_ONE: usize = 1024;
@@ -30,7 +30,7 @@ impl FineRuns {
         {
             self.0 += STEP;
         }
-        PAGE << (runs.saturating_sub(self.0) / STEP).min(MAX_DOUBLINGS)
+        page_size() << (runs.saturating_sub(self.0) / STEP).min(MAX_DOUBLINGS)
     }
 }
 

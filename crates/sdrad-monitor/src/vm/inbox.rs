@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 
 use super::{Memory, Refusal};
 
 /// A reset keeps an inbox up to this size mapped.
-const MAX_KEPT: usize = 16 * PAGE;
+const MAX_KEPT: usize = 64 << 10;
 
 impl Memory<'_> {
     /// Copies `from` to `address` in the inbox, which grows to hold it.
@@ -31,7 +31,7 @@ impl Memory<'_> {
 
     pub(super) fn empty_inbox(&mut self) -> Result<(), Errno> {
         if self.inbox.len() <= MAX_KEPT {
-            let mut pages = self.inbox.clone().step_by(PAGE);
+            let mut pages = self.inbox.clone().step_by(page_size());
             let is_empty = pages.all(|page| self.space.restore_page(self.guard, page, None));
             return is_empty.then_some(()).ok_or(Errno(libc::EFAULT));
         }

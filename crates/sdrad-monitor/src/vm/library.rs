@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libc::PROT_WRITE;
 use rangemap::RangeSet;
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::os::{self, Errno, page_size};
 use sdrad_platform::code::scan_cache::{self, Known};
 use sdrad_platform::{CodePolicy, Source};
 
@@ -50,7 +50,7 @@ impl Memory<'_> {
         let whole = scan.segments.iter().find_map(|(pages, address)| {
             // Beyond the end of the file a page holds zeros. Other partial pages are unknown.
             let end = library.known.whole_pages(pages.end);
-            let is_aligned = (pages.start | end | address).is_multiple_of(PAGE as u64);
+            let is_aligned = (pages.start | end | address).is_multiple_of(page_size() as u64);
             let pages = pages.start as usize..end as usize;
             (is_aligned && !pages.is_empty() && os::encloses(&in_file, &pages))
                 .then_some((pages, *address as usize))
@@ -80,7 +80,8 @@ impl Memory<'_> {
         let place = |address: u64| -> usize { bias.wrapping_add(address as usize) };
         let patches: Vec<(usize, &[u8])> =
             rewrite.patches.iter().map(|patch| (place(patch.address), &*patch.bytes)).collect();
-        let non_executable = rewrite.non_executable.iter().map(|page| os::span(place(*page), PAGE));
+        let non_executable =
+            rewrite.non_executable.iter().map(|page| os::span(place(*page), page_size()));
         let non_executable: RangeSet<usize> = non_executable.collect();
         let inside =
             |(at, bytes): &(usize, &[u8])| os::encloses(&code, &os::span(*at, bytes.len()));

@@ -29,7 +29,7 @@ use libc::PROT_WRITE;
 use rangemap::RangeMap;
 use sdrad_base::Error;
 use sdrad_base::os::objects::Object;
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self};
 use sdrad_platform::{Arena, CodePolicy, MemoryGuard, Space};
 
 use crate::budget::{Addresses, Share};
@@ -226,5 +226,13 @@ fn pieces<'a>(
     parts.filter(|(piece, _)| !piece.is_empty())
 }
 
-type Page = [u8; PAGE];
-const ZEROS: Page = [0; PAGE];
+/// The bytes of the page at `start`, or `None` if it cannot be read.
+fn read_page(guard: &MemoryGuard, start: usize) -> Option<Vec<u8>> {
+    let mut bytes = zeros().to_vec();
+    guard.read_into(start, &mut bytes).then_some(bytes)
+}
+
+/// A page of them.
+fn zeros() -> &'static [u8] {
+    &[0; os::LARGEST_PAGE][..os::page_size()]
+}

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use libc::PROT_READ;
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 
 use super::{Backing, Memory, Refusal, Region, Scan};
 
@@ -19,7 +19,7 @@ impl Memory<'_> {
     pub fn alias(&mut self, from: usize, to: &Range<usize>, region: Region) -> Result<(), Refusal> {
         self.prepare(to, region)?;
         // The new mapping starts with the rights of the old, and may reach further.
-        self.revoke(&os::span(from, PAGE))?;
+        self.revoke(&os::span(from, page_size()))?;
         self.space.alias(from, to)?;
         let second = Region { scan: Scan::Pending, serial: self.next_serial(), ..region };
         self.layout.regions.insert(to.clone(), second);

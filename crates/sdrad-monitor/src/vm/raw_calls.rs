@@ -5,7 +5,8 @@
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
+use sdrad_platform::arch::gate;
 use sdrad_platform::code::{loaded, scan_cache};
 use sdrad_platform::{Source, runtime};
 use sdrad_scan::{Rewrite, Role, SyscallSite};
@@ -43,7 +44,7 @@ impl Memory<'_> {
         // The library may be about to map again what it has just unmapped.
         let used = &self.snapshot.remapped;
         let detour =
-            self.find_room_near(end, PAGE, used).ok().filter(|it| !used.overlaps(it))?.start;
+            self.find_room_near(end, page_size(), used).ok().filter(|it| !used.overlaps(it))?.start;
         let live = &bytes[window.start - pages.start..][..window.len()];
         let rewrite = |way: &SyscallSite| rewrite(way.among(live)?, detour.wrapping_sub(base));
         let rewrite = ways.iter().find_map(rewrite)?;
@@ -68,13 +69,13 @@ impl Memory<'_> {
         let is_plain = |it: Region| {
             (it.protection, it.backing, it.scan) == (CODE, Backing::File, Scan::Passed)
         };
-        pages.clone().step_by(PAGE).all(|at| self.region(at).is_some_and(is_plain))
+        pages.clone().step_by(page_size()).all(|at| self.region(at).is_some_and(is_plain))
     }
 }
 
 /// `detour` is counted from the object's start, as the site's addresses are.
 fn rewrite(site: SyscallSite, detour: usize) -> Option<Rewrite> {
-    let (onward, detour) = (&sdrad_sys::JUMP_TO_RAW_CALL, detour as u64);
+    let (onward, detour) = (&gate::JUMP_TO_RAW_CALL, detour as u64);
     Some(sdrad_scan::rewrite_with_patched_calls(&[], &[site], onward, detour, Role::Domain))
-        .filter(|it| !it.patches.is_empty() && it.detours.len() <= PAGE)
+        .filter(|it| !it.patches.is_empty() && it.detours.len() <= page_size())
 }

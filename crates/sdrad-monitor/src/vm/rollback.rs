@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rangemap::RangeSet;
-use sdrad_base::os::PAGE;
+use sdrad_base::os::page_size;
 
 use super::{Backing, Memory, Refusal};
-use crate::vm::{Page, ZEROS};
+use crate::vm::{read_page, zeros};
 
 pub struct Rollback {
     /// The pages that equalled the snapshot.
@@ -18,11 +18,11 @@ pub struct Rollback {
     /// All other private pages that the domain could write.
     warm: RangeSet<usize>,
     /// Those of `warm` that were not all zeros.
-    copies: BTreeMap<usize, Box<Page>>,
+    copies: BTreeMap<usize, Vec<u8>>,
 }
 
 fn pages(set: &RangeSet<usize>) -> impl Iterator<Item = usize> {
-    set.iter().flat_map(|run| run.clone().step_by(PAGE))
+    set.iter().flat_map(|run| run.clone().step_by(page_size()))
 }
 
 impl Memory<'_> {
@@ -41,17 +41,17 @@ impl Memory<'_> {
         warm.extend(private.map(|(range, _)| range.clone()));
         let cold: RangeSet<usize> = warm.iter().flat_map(|run| self.snapshot.cold(run)).collect();
         cold.iter().for_each(|run| warm.remove(run.clone()));
-        let copy = |page: usize| -> Option<(usize, Box<Page>)> {
-            Some((page, Box::new(self.guard.read::<Page>(page).filter(|bytes| *bytes != ZEROS)?)))
+        let copy = |page: usize| -> Option<(usize, Vec<u8>)> {
+            Some((page, read_page(self.guard, page).filter(|bytes| bytes != zeros())?))
         };
         Rollback { copies: pages(&self.contents_of(&warm)).filter_map(copy).collect(), cold, warm }
     }
 
     pub fn roll_back(&mut self, rollback: &Rollback) -> Result<(), Refusal> {
         let mut written = self.contents_of(&rollback.warm);
-        written.extend(rollback.copies.keys().map(|page| *page..page + PAGE));
+        written.extend(rollback.copies.keys().map(|page| *page..page + page_size()));
         for page in pages(&written) {
-            self.put_back(page, rollback.copies.get(&page).map_or(&ZEROS, |copy| copy))?;
+            self.put_back(page, rollback.copies.get(&page).map_or(zeros(), Vec::as_slice))?;
         }
         let mut warmed = rollback.cold.clone();
         let still_cold: Vec<Range<usize>> =
@@ -63,8 +63,8 @@ impl Memory<'_> {
                 .copies
                 .get(&page)
                 .copied()
-                .and_then(|copy| self.guard.read::<Page>(copy));
-            self.put_back(page, saved.as_ref().unwrap_or(&ZEROS))?;
+                .and_then(|copy| read_page(self.guard, copy));
+            self.put_back(page, saved.as_deref().unwrap_or(zeros()))?;
         }
         Ok(())
     }
@@ -74,8 +74,8 @@ impl Memory<'_> {
     }
 
     /// Writes only a page that differs, so that untouched ones take no memory.
-    fn put_back(&mut self, page: usize, bytes: &Page) -> Result<(), Refusal> {
-        match self.guard.read::<Page>(page) {
+    fn put_back(&mut self, page: usize, bytes: &[u8]) -> Result<(), Refusal> {
+        match read_page(self.guard, page) {
             Some(present) if present != *bytes => self.write(page, bytes),
             _ => Ok(()),
         }

@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use libc::{PROT_NONE, PROT_READ};
 use rangemap::RangeSet;
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_platform::{Arena, MemoryGuard, Space};
 
 use super::grain::FineRuns;
 use super::watch::Watch;
 use super::{Backing, Layout, Memory, Meter, Meters, Refusal, Region, pieces, sparse};
-use crate::vm::{Mappings, ZEROS};
+use crate::vm::{Mappings, read_page, zeros};
 
 /// A larger hot set is cooled by the next reset, which also frees its memory.
 const MAX_HOT: usize = 1024;
@@ -101,7 +101,7 @@ impl Snapshot {
 
     fn is_too_hot(&self, limit: Option<usize>) -> bool {
         let most = if limit.is_some() { MAX_HOT_LIMITED } else { MAX_HOT };
-        self.hot.iter().map(Range::len).sum::<usize>() > most * PAGE
+        self.hot.iter().map(Range::len).sum::<usize>() > most * page_size()
     }
 
     /// Records the pages of `range`, which are readable and still unchanged.
@@ -113,7 +113,9 @@ impl Snapshot {
     ) -> Result<(), Errno> {
         let contents =
             |gap: Range<usize>| sparse::contents(space, guard, &self.layout.regions, &gap);
-        for page in self.saved.gaps(range).flat_map(contents).flat_map(|run| run.step_by(PAGE)) {
+        for page in
+            self.saved.gaps(range).flat_map(contents).flat_map(|run| run.step_by(page_size()))
+        {
             if self.spare_store.is_empty() {
                 let more =
                     os::overlap(&os::span(self.spare_store.end, STORE_STEP), &space.arena.store);
@@ -124,7 +126,7 @@ impl Snapshot {
             // A page beyond the end of its file cannot be read, and counts as zeros.
             if space.save_page(guard, copy, page) {
                 self.copies.insert(page, copy);
-                self.spare_store.start += PAGE;
+                self.spare_store.start += page_size();
             }
         }
         self.saved.insert(range.clone());
@@ -259,7 +261,7 @@ impl Memory<'_> {
         if !self.region(address).is_some_and(|region| region.is_writable()) {
             return Ok(false);
         }
-        let page = os::span(os::page_down(address), PAGE);
+        let page = os::span(os::page_down(address), page_size());
         self.switch_to_writing(&page)?;
         let Snapshot { hot, fine, .. } = &mut self.mappings.snapshot;
         // A run that grows is a stack or a fill, so reach ahead of it.
@@ -321,7 +323,7 @@ impl Memory<'_> {
                 self.cool_all()?;
                 return self.restore();
             }
-            let pages = snapshot.hot.iter().flat_map(|run| run.clone().step_by(PAGE));
+            let pages = snapshot.hot.iter().flat_map(|run| run.clone().step_by(page_size()));
             snapshot.plan.extend(pages.map(|page| (page, snapshot.copies.get(&page).copied())));
         }
         snapshot.resets = snapshot.resets.wrapping_add(1);
@@ -331,10 +333,15 @@ impl Memory<'_> {
         // The comparison would leave a private instance's pages on the host's stack.
         if snapshot.resets.is_multiple_of(period) && space.isolation.secrecy.discloses() {
             let is_unwritten = |(page, copy): &&(usize, Option<usize>)| -> bool {
-                guard.read(*page) == copy.map_or(Some(ZEROS), |copy| guard.read(copy))
+                read_page(guard, *page)
+                    == copy.map_or_else(|| Some(zeros().to_vec()), |copy| read_page(guard, copy))
             };
             unwritten.extend(
-                snapshot.plan.iter().filter(is_unwritten).map(|(page, _)| os::span(*page, PAGE)),
+                snapshot
+                    .plan
+                    .iter()
+                    .filter(is_unwritten)
+                    .map(|(page, _)| os::span(*page, page_size())),
             );
         }
         let mailbox = (space.arena.mailbox().start, None);
@@ -366,7 +373,7 @@ impl Memory<'_> {
                 // A reservation may be more than the kernel would make writable.
                 let mut pages = self.snapshot.copies.range(piece.clone()).map(|(page, _)| *page);
                 if let Some(first) = pages.next() {
-                    let filled = first..pages.next_back().unwrap_or(first) + PAGE;
+                    let filled = first..pages.next_back().unwrap_or(first) + page_size();
                     self.space.protect_for_monitor(&filled, WRITABLE)?;
                     self.snapshot.refill(self.space, self.guard, &filled)?;
                 }
@@ -395,7 +402,7 @@ impl Memory<'_> {
             self.wipe(&run);
             for (piece, region) in self.regions(&run) {
                 let has_blanks =
-                    self.snapshot.copies.range(piece.clone()).count() < piece.len() / PAGE;
+                    self.snapshot.copies.range(piece.clone()).count() < piece.len() / page_size();
                 if region.backing == Backing::Anonymous
                     && has_blanks
                     && self.space.advise(&piece, libc::MADV_DONTNEED).is_ok()
@@ -410,7 +417,7 @@ impl Memory<'_> {
                         self.snapshot.copies.get(&page).copied(),
                     )
                 };
-                piece.step_by(PAGE).all(restore).then_some(()).ok_or(FAULTED)?;
+                piece.step_by(page_size()).all(restore).then_some(()).ok_or(FAULTED)?;
             }
             self.cool(&run)?;
         }

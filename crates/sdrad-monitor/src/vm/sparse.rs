@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 use sdrad_platform::{MemoryGuard, Space};
 
 use super::{Backing, Memory, Region, Vm, pieces};
@@ -56,10 +56,10 @@ pub(super) fn contents(
 
 /// The pages of a readable mapping that come before the end of its file.
 fn within_file(guard: &MemoryGuard, piece: &Range<usize>) -> Range<usize> {
-    let (mut unknown, mut page) = (piece.clone(), piece.end - PAGE);
+    let (mut unknown, mut page) = (piece.clone(), piece.end - page_size());
     while !unknown.is_empty() {
         match guard.read::<u8>(page) {
-            Some(_) => unknown.start = page + PAGE,
+            Some(_) => unknown.start = page + page_size(),
             None => unknown.end = page,
         }
         page = unknown.start + os::page_down(unknown.len() / 2);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use libc::PROT_READ;
 use rangemap::RangeSet;
 use sdrad_base::os::objects::Object;
-use sdrad_base::os::{self, Errno, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 
 use super::code::Scan;
 use super::{Backing, Memory, pieces, sparse};
@@ -78,7 +78,7 @@ impl Memory<'_> {
     /// Replaces one byte of scanned code. It is not scanned again, so this is not for a hardened
     /// domain.
     pub fn patch_code(&mut self, address: usize, byte: u8) -> Result<(), Errno> {
-        let page = os::span(os::page_down(address), PAGE);
+        let page = os::span(os::page_down(address), page_size());
         if self.region(address).is_some_and(|it| it.is_code() && it.scan == Scan::Passed) {
             self.space.protect_for_monitor(&page, WRITABLE)?;
             self.space.write(self.guard, address, &[byte]);

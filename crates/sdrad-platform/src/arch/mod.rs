@@ -1,5 +1,17 @@
 //! Host: what depends on the CPU.
 
-mod x86_64;
+mod handler;
+pub(crate) mod pkru;
 
-pub use x86_64::*;
+pub use handler::HandlerCall;
+
+cfg_select! {
+    target_arch = "x86_64" => {
+        mod x86_64;
+        pub use x86_64::*;
+    }
+    target_arch = "aarch64" => {
+        mod aarch64;
+        pub use aarch64::*;
+    }
+}

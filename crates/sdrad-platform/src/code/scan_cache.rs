@@ -16,6 +16,7 @@ use sdrad_base::kept::Kept;
 use sdrad_base::os::{self, Errno, FileId, ForkLock, Rank};
 use sdrad_scan::{FileScan, Patch, Rewrite, Role, Site, Source, SyscallSite};
 
+use crate::arch::gate;
 use crate::runtime;
 
 const MAX_FILES: usize = 256;
@@ -64,7 +65,7 @@ impl Known {
         let mut rewrite = sdrad_scan::rewrite_with_patched_calls(
             &sites[rank(addresses.start)..rank(addresses.end)],
             &within.cloned().collect::<Vec<SyscallSite>>(),
-            &sdrad_sys::JUMP_TO_GATE,
+            &gate::JUMP_TO_GATE,
             detours,
             Role::Domain,
         );
@@ -113,8 +114,9 @@ type Entry = (Arc<Known>, Option<Kept>);
 
 static SCANS: ForkLock<BTreeMap<FileId, Entry>> = ForkLock::new(Rank::Scans, BTreeMap::new());
 
-/// The scan of `file`, or `None` if it is not an ELF file for this machine.
+/// The scan of `file`, or `None` if it is not an ELF file for this machine, or no code needs one.
 pub fn of(file: &File) -> Option<Arc<Known>> {
+    sdrad_scan::HAS_SITES.then_some(())?;
     let status = os::status(file.as_raw_fd()).ok().filter(os::is_regular)?;
     let changed = Duration::new(status.st_ctime as u64, status.st_ctime_nsec as u32);
     let (id, version) = (FileId::of(&status), (status.st_size, changed));
@@ -130,7 +132,7 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
     }
     let mut scan =
         sdrad_scan::scan_file(Source::File(file)).ok().filter(|s| s.sites.len() <= MAX_SITES)?;
-    let base = base_if_holds(id, sdrad_sys::sdrad_checked_sites[0]);
+    let base = base_if_holds(id, *gate::checked_sites().first()?);
     let in_gate =
         |site: &mut Site| base.is_some_and(|base| is_gate(base + site.pattern.start as usize));
     let refuse = |site: Site| Patch {
@@ -216,5 +218,5 @@ pub fn sealed_copy(file: &File, known: &Arc<Known>) -> Result<OwnedFd, Errno> {
 
 /// Whether the pattern at `address` in the host is one of the gate's, which a check follows.
 pub fn is_gate(address: usize) -> bool {
-    sdrad_sys::sdrad_checked_sites.contains(&address)
+    gate::checked_sites().contains(&address)
 }

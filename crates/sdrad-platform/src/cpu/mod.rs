@@ -11,7 +11,7 @@ use std::sync::Arc;
 use sdrad_base::Error;
 use sdrad_base::os::{self, Errno};
 
-use crate::arch::Registers;
+use crate::arch::{Registers, gate};
 use crate::exit::Exit;
 use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
@@ -96,9 +96,8 @@ impl Cpu {
         };
         let raw = &mut *self.registers.raw;
         // SAFETY: the thread is armed, and its state keeps the key from being evicted.
-        let status = unsafe {
-            sdrad_sys::sdrad_gate_enter(raw, pkru.0, start.entry, start.function, start.argument)
-        };
+        let status =
+            unsafe { gate::enter(raw, pkru.0, start.entry, start.function, start.argument) };
         control.set_state(State::Away);
         if raw.signal != 0 || control.is_interrupted() {
             return Err(self.exit(status));

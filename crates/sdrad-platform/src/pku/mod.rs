@@ -58,3 +58,7 @@ impl Platform for Pku {
 fn cache_for(keys: &'static Keys, isolation: &Isolation) -> &'static KeyCache {
     isolation.secrecy.seal().and(sealed::if_started()).unwrap_or(&keys.cache)
 }
+
+pub fn platform() -> Result<&'static dyn Platform, Error> {
+    Ok(&Pku)
+}

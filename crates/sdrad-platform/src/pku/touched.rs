@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::sysinfo::sysinfo;
 use rangemap::RangeSet;
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 
 /// The list of the first thread is empty once that has ended.
 const PAGEMAP: &str = "/proc/thread-self/pagemap";
@@ -74,7 +74,7 @@ fn steps(range: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn read(list: &File, range: &Range<usize>) -> Option<RangeSet<usize>> {
-    let size = |range: &Range<usize>| range.len() / PAGE * size_of::<u64>();
+    let size = |range: &Range<usize>| range.len() / page_size() * size_of::<u64>();
     let (mut runs, mut buffer) = (RangeSet::new(), vec![0_u8; size(&(0..STEP))]);
     for step in steps(range) {
         let bytes = &mut buffer[..size(&step)];
@@ -85,8 +85,10 @@ fn read(list: &File, range: &Range<usize>) -> Option<RangeSet<usize>> {
         {
             continue;
         }
-        let entries = step.step_by(PAGE).zip(bytes.as_chunks().0);
-        runs.extend(entries.filter(|(_, it)| is_in_use(it)).map(|(page, _)| os::span(page, PAGE)));
+        let entries = step.step_by(page_size()).zip(bytes.as_chunks().0);
+        runs.extend(
+            entries.filter(|(_, it)| is_in_use(it)).map(|(page, _)| os::span(page, page_size())),
+        );
     }
     Some(runs)
 }
@@ -106,12 +108,13 @@ mod tests {
 
     #[test]
     fn each_way_finds_the_written_pages_even_once_they_are_closed() {
-        let mut pages = OwnedPages::new(2 * STEP + 3 * PAGE, os::WRITABLE).unwrap();
+        let mut pages = OwnedPages::new(2 * STEP + 3 * page_size(), os::WRITABLE).unwrap();
         // SAFETY: the pages are the test's.
         unsafe { os::advise(&pages, libc::MADV_NOHUGEPAGE) }.ok();
-        let written =
-            (0..600).map(|index| pages.start + 2 * index * PAGE).chain([pages.end - PAGE]);
-        let written: RangeSet<usize> = written.map(|page| os::span(page, PAGE)).collect();
+        let written = (0..600)
+            .map(|index| pages.start + 2 * index * page_size())
+            .chain([pages.end - page_size()]);
+        let written: RangeSet<usize> = written.map(|page| os::span(page, page_size())).collect();
         for run in written.iter() {
             // SAFETY: as above.
             unsafe { std::ptr::with_exposed_provenance_mut::<u8>(run.start).write_volatile(1) };

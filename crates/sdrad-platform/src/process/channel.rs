@@ -51,6 +51,10 @@ impl Channel {
         self.address
     }
 
+    pub fn stack_top(&self) -> usize {
+        self.address() + sys::SLOT
+    }
+
     pub(super) fn pointer(&self) -> *mut sys::Channel {
         ptr::with_exposed_provenance_mut(self.address)
     }

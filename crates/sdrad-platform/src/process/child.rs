@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid};
 use sdrad_base::Error;
 use sdrad_base::kept::Kept;
-use sdrad_base::os::{self, Errno, Key, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, Key, WRITABLE, page_size};
 use sdrad_sys::child::SLOT;
 
 use super::channel::Channel;
@@ -32,7 +32,7 @@ pub const SLOTS: usize = 1025;
 /// The most that the child has of the host's memory at a time.
 pub const WINDOW: usize = 256 << 20;
 /// The slots, with room to align them, the servants' orders, and the window.
-pub const ANNEX: usize = (SLOTS + 1) * SLOT + 2 * PAGE + WINDOW;
+pub const ANNEX: usize = (SLOTS + 1) * SLOT + 2 * os::LARGEST_PAGE + WINDOW;
 /// How often a wait checks that the child is alive.
 pub const CHECK: Duration = Duration::from_millis(20);
 /// A thread of the domain that takes this long to answer is stopped, or has a damaged channel.
@@ -92,7 +92,7 @@ impl Child {
         isolation: Isolation,
     ) -> Result<Child, Error> {
         let slots = os::span(arena.annex().start.next_multiple_of(SLOT), SLOTS * SLOT);
-        let orders = os::span(slots.end, 2 * PAGE);
+        let orders = os::span(slots.end, 2 * page_size());
         let window = os::span(orders.end, WINDOW);
         let source = Source::file(libc::MAP_SHARED, memory.as_raw_fd(), slots.start);
         let annex = arena.annex_pages(&(slots.start..window.end));
@@ -101,7 +101,7 @@ impl Child {
         // armed thread changes an instance, and arming opens the key.
         let [mapper, steward] = [0, 1].map(|index| unsafe {
             Servant::new(
-                orders.start + index * PAGE,
+                orders.start + index * page_size(),
                 Channel::new(arena, slots.start + index * SLOT),
             )
         });

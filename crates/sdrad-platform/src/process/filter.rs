@@ -63,7 +63,7 @@ pub fn by_address() -> Vec<u64> {
 /// For the threads of a hardened domain, which can jump to that code. What is left reaches only the
 /// thread itself, the instance's memory, and the descriptors that it has been granted.
 pub fn hardened(receipt: libc::c_int) -> Vec<u64> {
-    use libc::*;
+    use sdrad_abi::arch::numbers::*;
     let test =
         |index: usize, values: &[u32]| [vec![argument(index, false)], one_of(values)].concat();
     let no_address = [test(4, &[0]), vec![argument(4, true)], one_of(&[0])].concat();
@@ -104,7 +104,7 @@ pub fn hardened(receipt: libc::c_int) -> Vec<u64> {
     let mut steps = [vec![load(offset_of!(seccomp_data, arch))], one_of(&[TRAP_ARCH])].concat();
     steps.push(load(offset_of!(seccomp_data, nr)));
     for (numbers, tests) in calls {
-        for number in numbers {
+        for number in numbers.iter().filter(|it| **it >= 0) {
             steps.push(step(BPF_JMP | BPF_JEQ, [0, tests.len() + 1], *number as u32));
             steps.extend(tests.iter().chain([&ALLOW]));
         }

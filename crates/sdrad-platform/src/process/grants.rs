@@ -184,12 +184,14 @@ impl Child {
     /// The crew's descriptors below `end`. The domain's threads can change the answer.
     pub(super) fn open_numbers(&self, end: usize) -> Result<Vec<RawFd>, Errno> {
         const STEP: usize = 64;
+        const NO_TIME: [u64; 2] = [0; 2];
         const _: () = assert!(STEP * size_of::<libc::pollfd>() <= Channel::SCRATCH);
         let (reply, mut open) = (&self.steward.reply, Vec::new());
         for first in (0..end as u64).step_by(STEP) {
             // Each is a `pollfd` that asks for no event.
             reply.stage(&std::array::from_fn::<u64, STEP, _>(|index| first + index as u64));
-            self.carry_out(&self.steward, &[order(libc::SYS_poll, &[reply.scratch(), STEP])], &[])?;
+            let poll = order(libc::SYS_ppoll, &[reply.scratch(), STEP, self.steward.data()]);
+            self.carry_out(&self.steward, &[poll], &NO_TIME)?;
             let is_open = |entry: &u64| (entry >> 48) as i16 & libc::POLLNVAL == 0;
             open.extend(reply.unstage::<STEP>().into_iter().filter(is_open).map(|it| it as RawFd));
         }

@@ -22,9 +22,10 @@ use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
 use sdrad_abi::protocol::Mailbox;
-use sdrad_base::arch::USER_ADDRESSES;
-use sdrad_base::os::{self, Errno, PAGE, objects};
+use sdrad_base::arch::address_end;
+use sdrad_base::os::{self, Errno, objects, page_size};
 
+use crate::arch::features;
 use crate::process::child::WINDOW;
 use crate::process::renewal::{CHUNK, Failure, Piece, Renewal};
 use crate::process::space::ChildSpace;
@@ -92,10 +93,10 @@ impl HostPages {
     fn reach(&self, page: &Range<usize>) -> Range<usize> {
         let behind = self.copied.get(&page.start.wrapping_sub(1)).map_or(0, Range::len);
         let ahead = match behind {
-            0..=PAGE => 3 * behind,
+            _ if behind <= page_size() => 3 * behind,
             _ => (GROWTH * behind).min(LONG_RUN).max(behind),
         };
-        let wide = os::span(page.start, ahead.clamp(PAGE, MAX_AHEAD));
+        let wide = os::span(page.start, ahead.clamp(page_size(), MAX_AHEAD));
         self.copied.gaps(&wide).next().unwrap_or(page.clone())
     }
 
@@ -113,7 +114,7 @@ impl HostPages {
         if let Some(run) = self.runs.get_mut(&piece.range.start).filter(|it| !it.is_shown) {
             run.is_shown = true;
             self.shown.push(piece.clone());
-            self.shown_pages += piece.range.len() / PAGE;
+            self.shown_pages += piece.range.len() / page_size();
         }
     }
 }
@@ -130,7 +131,11 @@ unsafe fn copy_pages(from: &Range<usize>, to: usize) -> usize {
     match copy(0, from.len()) {
         true => from.len(),
         false => {
-            (0..from.len()).step_by(PAGE).take_while(|offset| copy(*offset, PAGE)).count() * PAGE
+            (0..from.len())
+                .step_by(page_size())
+                .take_while(|offset| copy(*offset, page_size()))
+                .count()
+                * page_size()
         }
     }
 }
@@ -151,18 +156,21 @@ impl ChildSpace {
     /// Lets the kernel read `range` for the child, as far as the domain may.
     pub(super) fn show_pages(&self, range: &Range<usize>) -> Result<(), Errno> {
         let pages = &mut os::lock(&self.host_pages);
-        range.clone().step_by(PAGE).try_for_each(|at| self.reveal(pages, at, false).map(drop))
+        range
+            .clone()
+            .step_by(page_size())
+            .try_for_each(|at| self.reveal(pages, at, false).map(drop))
     }
 
     fn is_open(&self, range: &Range<usize>) -> bool {
         !range.is_empty()
-            && range.end <= USER_ADDRESSES
+            && range.end <= address_end()
             && self.parts.visibility.may_read(range)
             && self.kept.iter().all(|kept| os::overlap(kept, range).is_empty())
     }
 
     fn reveal(&self, pages: &mut HostPages, address: usize, executes: bool) -> Result<bool, Errno> {
-        let page = os::span(os::page_down(address), PAGE);
+        let page = os::span(os::page_down(address), page_size());
         if !self.is_open(&page) {
             return Ok(false);
         }
@@ -179,7 +187,7 @@ impl ChildSpace {
             Some((piece, false)) => pages.come_back_to(piece),
             None => {
                 let mut wide = pages.reach(&page);
-                while wide.len() > PAGE && (executes || !self.is_open(&wide)) {
+                while wide.len() > page_size() && (executes || !self.is_open(&wide)) {
                     wide.end = wide.start + os::page_up(wide.len() / 2);
                 }
                 let Some(piece) = self.copy_run(pages, &wide, executes) else { return Ok(false) };
@@ -189,7 +197,7 @@ impl ChildSpace {
         if self.show_runs(pages, &pieces)?.is_ok() {
             return Ok(true);
         }
-        let both = page.start.wrapping_sub(PAGE)..page.end;
+        let both = page.start.wrapping_sub(page_size())..page.end;
         Ok(may_straddle && self.reveal_alone(pages, &both, false)?
             || self.reveal_alone(pages, &page, executes)?)
     }
@@ -252,6 +260,9 @@ impl ChildSpace {
     fn map_run(&self, pages: &HostPages, piece: &Piece) -> Result<(), Errno> {
         let executes = pages.run_at(piece.range.start).is_some_and(|it| it.executes);
         let rights = libc::PROT_READ | if executes { libc::PROT_EXEC } else { 0 };
+        if executes {
+            features::publish_code(|| vec![os::span(piece.copy, piece.range.len())]);
+        }
         let mut source = self.base(piece.copy)?;
         source.flags |= libc::MAP_POPULATE;
         self.map_in_child(&piece.range, &source, rights)

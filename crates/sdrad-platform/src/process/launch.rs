@@ -9,13 +9,14 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{self, Sender, SyncSender};
 
 use rangemap::RangeSet;
-use sdrad_base::arch::USER_ADDRESSES;
+use sdrad_base::arch::address_end;
 use sdrad_base::kept::Kept;
-use sdrad_base::os::{self, Errno, ForkLock, PAGE, Rank, objects};
+use sdrad_base::os::{self, Errno, ForkLock, Rank, objects};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_sys::child as sys;
+use sdrad_sys::layout::LINUX_SA_RESTORER;
 
-use super::arch::signal_action;
+use super::arch::FIRST_ORDER;
 use super::child::Child;
 use super::filter;
 use super::servant::{Order, Servant, order};
@@ -41,11 +42,11 @@ pub fn failed(step: &'static str) -> impl Fn(Errno) -> Error {
 
 /// A file with room for each page at the offset that is its address. It is one large hole.
 pub fn memory_file() -> Result<File, Error> {
-    if os::limit(os::Resource::RLIMIT_FSIZE) < USER_ADDRESSES {
+    if os::limit(os::Resource::RLIMIT_FSIZE) < address_end() {
         return Err(Error::no_mapping(Errno(libc::EFBIG)));
     }
     let file = os::memory_file(c"sdrad").map_err(failed("give memory to"))?;
-    file.set_len(USER_ADDRESSES as u64).map_err(|error| failed("give memory to")(error.into()))?;
+    file.set_len(address_end() as u64).map_err(|error| failed("give memory to")(error.into()))?;
     Ok(file)
 }
 
@@ -125,8 +126,15 @@ pub fn strip(runtime: &Runtime, child: &Child) -> Result<Vec<Range<usize>>, Erro
         let start = program.range.start + header.p_vaddr as usize;
         kept.insert(os::page_down(start)..os::page_up(start + header.p_memsz.max(1) as usize));
     }
-    child.unmap(kept.gaps(&(0..USER_ADDRESSES - PAGE))).map_err(failed("clear"))?;
+    child.unmap(kept.gaps(&(0..address_end()))).map_err(failed("clear"))?;
     Ok(kept.into_iter().collect())
+}
+
+/// The kernel's `struct sigaction` for the child's handler.
+fn signal_action() -> Vec<u64> {
+    let address = |function: unsafe extern "C" fn()| function as usize as u64;
+    let flags = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | LINUX_SA_RESTORER) as u64;
+    vec![address(sys::sdrad_child_signal), flags, address(sys::sdrad_child_restorer), !0]
 }
 
 /// Makes each fault and each system call of the domain's threads stop them.
@@ -139,6 +147,7 @@ pub fn confine(child: &Child) -> Result<(), Error> {
         .map(|signal| order(libc::SYS_rt_sigaction, &[signal as usize, data, 0, 8]));
     child.carry_out(mapper, &handlers, &signal_action()).map_err(failed("confine"))?;
 
+    let _ = child.carry_out(mapper, FIRST_ORDER.as_slice(), &[]);
     let name = [*b"sdrad-do", *b"main\0\0\0\0"].map(u64::from_le_bytes);
     let _ = child.carry_out(mapper, &[prctl(libc::PR_SET_NAME, data, 0)], &name);
     let install = [

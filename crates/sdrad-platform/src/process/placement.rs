@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, SYS_mmap, SYS_munmap};
 use rangemap::RangeSet;
-use sdrad_base::arch::USER_ADDRESSES;
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::arch::address_end;
+use sdrad_base::os::{self, Errno};
 
 use super::servant::{Order, order};
 use super::space::ChildSpace;
@@ -31,7 +31,7 @@ impl ChildSpace {
         let kept = self.kept.iter().filter(|it| **it != arena.whole).cloned();
         let mapped: RangeSet<usize> =
             kept.chain([arena.own()]).chain(arena.extents.iter()).collect();
-        let gaps: Vec<Range<usize>> = mapped.gaps(&(LOWEST..USER_ADDRESSES - PAGE)).collect();
+        let gaps: Vec<Range<usize>> = mapped.gaps(&(LOWEST..address_end())).collect();
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED) as usize;
         let fill =
             |gap: &Range<usize>| order(SYS_mmap, &[gap.start, gap.len(), 0, flags, usize::MAX]);

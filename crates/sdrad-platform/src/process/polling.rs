@@ -3,11 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use crate::arch::features;
 use crate::interrupt::ThreadControl;
 use crate::process::channel::Channel;
 
-/// Polling for this many cycles costs about as much as sleeping and being woken.
-const SPIN: u32 = 50_000;
 /// After this many failed polls, as when both sides share a CPU, polling becomes occasional.
 const TRIES: u32 = 4;
 const RETRY_EVERY: u32 = 512;
@@ -27,7 +26,7 @@ impl Polling {
     /// Gives the child its turn, and returns whether that came back during a poll. The time of both
     /// sides goes to `caller`.
     pub fn give(&mut self, channel: &Channel, caller: &ThreadControl) -> bool {
-        let spin = if self.misses % RETRY_EVERY < TRIES { SPIN } else { 0 };
+        let spin = if self.misses % RETRY_EVERY < TRIES { features::cycles_to_poll() } else { 0 };
         channel.give(spin);
         let start = Instant::now();
         let is_back = channel.poll(spin) && spin != 0;

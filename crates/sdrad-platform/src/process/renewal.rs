@@ -10,12 +10,12 @@
 use std::ops::Range;
 use std::ptr;
 
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, SMALLEST_PAGE};
 
 /// A pass compares this much at a time, and the stage has room for it.
 pub const CHUNK: usize = 64 << 10;
 const LINE: usize = 64;
-const MAX_BUSY: usize = 2 * PAGE / LINE;
+const MAX_BUSY: usize = 2 * SMALLEST_PAGE / LINE;
 const MAX_PASSES: usize = 8;
 const MAX_READINGS: usize = 256;
 /// The stack that a renewal itself changes.
@@ -166,11 +166,11 @@ mod tests {
 
     /// Renews copies of a page of data and a page of flags. `other_thread` runs before each look at the flags.
     fn renew(other_thread: impl Fn(&[Cell<u8>], &[Cell<u8>])) -> Result<[u8; 2], Failure> {
-        let [data, flags, copies, stage] =
-            [PAGE, PAGE, 2 * PAGE, CHUNK].map(|size| vec![Cell::new(0_u8); size]);
+        let [data, flags, copies, stage] = [SMALLEST_PAGE, SMALLEST_PAGE, 2 * SMALLEST_PAGE, CHUNK]
+            .map(|size| vec![Cell::new(0_u8); size]);
         let address = |bytes: &[Cell<u8>]| bytes.as_ptr().expose_provenance();
-        let pieces = [(&data, 0), (&flags, PAGE)].map(|(page, offset)| Piece {
-            range: os::span(address(page), PAGE),
+        let pieces = [(&data, 0), (&flags, SMALLEST_PAGE)].map(|(page, offset)| Piece {
+            range: os::span(address(page), SMALLEST_PAGE),
             copy: address(&copies) + offset,
         });
         let may_read = |range: &Range<usize>| {
@@ -179,7 +179,7 @@ mod tests {
         };
         // SAFETY: the stage and the copies are cells, of those sizes.
         unsafe { Renewal::new(address(&stage), &may_read) }.run(&pieces)?;
-        Ok([copies[0].get(), copies[PAGE].get()])
+        Ok([copies[0].get(), copies[SMALLEST_PAGE].get()])
     }
 
     #[test]

@@ -17,9 +17,9 @@ use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ
 use rangemap::{RangeMap, RangeSet};
 use sdrad_base::Error;
 use sdrad_base::kept::{self, Kept};
-use sdrad_base::os::{self, Errno, Key, PAGE};
+use sdrad_base::os::{self, Errno, Key, page_size};
 
-use crate::arch::Registers;
+use crate::arch::{Registers, features};
 use crate::arena::{OwnedPages, Pages, Source};
 use crate::guard::MemoryGuard;
 use crate::interrupt::{State, ThreadControl};
@@ -162,6 +162,27 @@ impl ChildSpace {
         self.map_in_both(range, &self.base(range.start)?, protection)
     }
 
+    /// The runs of `range` at which the base has no hole.
+    fn data_in(&self, range: &Range<usize>) -> Option<Vec<Range<usize>>> {
+        let fd = self.fd().ok()?;
+        // SAFETY: the call takes no pointer, and nothing uses the file's offset.
+        let seek = |from: usize, what: c_int| unsafe {
+            os::syscall(libc::SYS_lseek, &[fd, from, what as usize])
+        };
+        let (mut runs, mut next) = (Vec::new(), range.start);
+        loop {
+            let start = match seek(next, libc::SEEK_DATA) {
+                Err(Errno(libc::ENXIO)) => return Some(runs),
+                start => start.ok()?,
+            };
+            if start >= range.end {
+                return Some(runs);
+            }
+            next = seek(start, libc::SEEK_HOLE).ok()?.clamp(start + page_size(), range.end);
+            runs.push(start..next);
+        }
+    }
+
     fn overlays_in(&self, range: &Range<usize>) -> Vec<(Range<usize>, Overlay)> {
         let overlays = os::lock(&self.overlays);
         overlays
@@ -187,7 +208,7 @@ impl ChildSpace {
     fn add_anchor(&self, copy: &Range<usize>, source: &Source<'_>) {
         let mut anchors = os::lock(&self.anchors);
         if anchors.len() < MAX_ANCHORS
-            && let Ok(page) = OwnedPages::stage(&(0..PAGE), source, PROT_NONE, None)
+            && let Ok(page) = OwnedPages::stage(&(0..page_size()), source, PROT_NONE, None)
         {
             anchors.push(Anchor { page, copy: copy.clone(), offset: 0 });
         }
@@ -232,6 +253,10 @@ unsafe impl AddressSpace for ChildSpace {
             self.absorb(range, protection)?;
         }
         range.protect(protection & !PROT_EXEC, self.key)?;
+        if protection & PROT_EXEC != 0 {
+            // The host may have written the base through its own view, of which the kernel knows nothing.
+            features::publish_code(|| self.data_in(range).unwrap_or_default());
+        }
         let arguments: [usize; 3] = [range.start, range.len(), protection as usize];
         self.child.call(libc::SYS_mprotect, &arguments).map(drop)
     }
@@ -333,23 +358,7 @@ unsafe impl AddressSpace for ChildSpace {
     }
 
     fn touched(&self, range: &Pages<'_>) -> Option<Vec<Range<usize>>> {
-        let fd = self.fd().ok().filter(|_| self.overlays_in(range).is_empty())?;
-        // SAFETY: the call takes no pointer, and nothing uses the file's offset.
-        let seek = |from: usize, what: c_int| unsafe {
-            os::syscall(libc::SYS_lseek, &[fd, from, what as usize])
-        };
-        let (mut runs, mut next) = (Vec::new(), range.start);
-        loop {
-            let start = match seek(next, libc::SEEK_DATA) {
-                Err(Errno(libc::ENXIO)) => return Some(runs),
-                start => start.ok()?,
-            };
-            if start >= range.end {
-                return Some(runs);
-            }
-            next = seek(start, libc::SEEK_HOLE).ok()?.clamp(start + PAGE, range.end);
-            runs.push(start..next);
-        }
+        self.overlays_in(range).is_empty().then(|| self.data_in(range))?
     }
 
     fn new_context(

@@ -9,7 +9,7 @@ use std::{iter, ptr};
 
 use libc::{Elf64_Sym, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_DYNAMIC, PT_GNU_RELRO};
 use sdrad_base::os::objects::{self, HostObject};
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::os::{self, Errno, page_size};
 
 const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
@@ -119,7 +119,8 @@ impl<'a> Tables<'a> {
         if !address.is_multiple_of(8) || self.read::<usize>(address) != old {
             return Ok(());
         }
-        let (page, rights) = (os::span(os::page_down(address), PAGE), self.rights_at(address));
+        let (page, rights) =
+            (os::span(os::page_down(address), page_size()), self.rights_at(address));
         // SAFETY: the page only gains the right to write, for a while. The rest is passed on to the caller.
         unsafe {
             os::protect(&page, rights | PROT_WRITE, None)?;

@@ -13,7 +13,6 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sdrad_base::os::PAGE;
 use sdrad_base::os::objects::{self, HostObject};
 use sdrad_base::{Error, ErrorKind};
 
@@ -93,9 +92,7 @@ pub(super) fn has_loadable_host(library: &Image) -> bool {
     let names = [library.name.as_os_str(), library.name.file_name().unwrap_or_default()];
     let is_linked =
         |host: &HostObject<'_>| names.iter().any(|it| Tables(host).needs(it.as_bytes()));
-    // The loader would choose the address of a library that needs more alignment.
     WANTS_HOST.load(Relaxed)
-        && library.alignment() == PAGE
         && objects::visit(|host| ControlFlow::Break(host.base != 0 && is_linked(host)))
             == Some(true)
 }

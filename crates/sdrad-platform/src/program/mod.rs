@@ -66,7 +66,9 @@ pub enum Root {
 impl Image {
     /// What its address must be a multiple of.
     pub fn alignment(&self) -> usize {
-        objects::segments(&self.headers).map(|it| it.p_align as usize).fold(os::PAGE, usize::max)
+        objects::segments(&self.headers)
+            .map(|it| it.p_align as usize)
+            .fold(os::page_size(), usize::max)
     }
 }
 
@@ -197,8 +199,9 @@ impl Program {
     /// The root, and its distance from the host's copy in an instance whose runtime has this `shift`.
     pub fn locate_root(&self, shift: usize) -> (&Image, usize) {
         let Root::Host(image) = &self.root else { return (&self.executable, shift) };
-        let base =
-            self.executable.range.end.wrapping_add(shift).next_multiple_of(image.alignment());
+        // The loader unmaps the slack that it has reserved behind an aligned library.
+        let end = self.executable.range.end.wrapping_add(shift) + self.executable.alignment();
+        let base = end.next_multiple_of(image.alignment());
         (image, base.wrapping_sub(image.range.start))
     }
 

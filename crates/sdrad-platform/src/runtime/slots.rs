@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use sdrad_abi::syscalls::{self, Action, Arg, CACHED, Handler};
-use sdrad_base::os::{self, Errno, ForkLock, Key, PAGE, Rank, WRITABLE};
+use sdrad_base::os::{self, Errno, ForkLock, Key, LARGEST_PAGE, Rank, WRITABLE, page_size};
 use sdrad_base::{Error, ErrorKind, Place, reserved};
 use sdrad_sys::{GATE_PAGE_OFFSET, STACK_SLOT, Thread, layout};
 
@@ -18,7 +18,7 @@ use crate::arch::pkru::read_bit;
 use crate::keys::Keys;
 use crate::machine;
 
-const MAX_THREADS: usize = os::page_down(GATE_PAGE_OFFSET) / size_of::<Thread>();
+const MAX_THREADS: usize = GATE_PAGE_OFFSET / LARGEST_PAGE * LARGEST_PAGE / size_of::<Thread>();
 /// The slot that no thread gets, so its selector never says that a domain runs.
 const IDLE: usize = 0;
 
@@ -122,7 +122,7 @@ impl Slots {
 
     /// A slot's signal stack, above its guard page.
     fn stack(&self, index: usize) -> Range<usize> {
-        os::span(self.stacks.start + index * STACK_SLOT + PAGE, STACK_SLOT - PAGE)
+        os::span(self.stacks.start + index * STACK_SLOT + page_size(), STACK_SLOT - page_size())
     }
 
     pub fn stack_of(&self, thread: &Thread) -> Range<usize> {

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 use sdrad_base::{Error, ErrorKind};
 
 /// What the monitor needs for a system call or a fault.
@@ -62,8 +62,12 @@ pub fn with_room<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
         &mut || outcome = body.take().map(|body| panic::catch_unwind(AssertUnwindSafe(body)));
     // SAFETY: the pages are new and ours, and no panic unwinds out of `step`.
     unsafe {
-        if os::protect(&(whole.start + PAGE..whole.end), libc::PROT_READ | libc::PROT_WRITE, None)
-            .is_ok()
+        if os::protect(
+            &(whole.start + page_size()..whole.end),
+            libc::PROT_READ | libc::PROT_WRITE,
+            None,
+        )
+        .is_ok()
         {
             sdrad_sys::sdrad_call_on_stack(os::address_of_mut(&mut step), run, whole.end);
         }

@@ -15,6 +15,7 @@ use sdrad_sys::{GATE_PAGE_OFFSET, GatePage, SYSCALL_INTERRUPTED, SYSCALL_RESTART
 
 use super::slots::KEPT_BY_FORK;
 use super::{Runtime, fork, rseq};
+use crate::arch::gate;
 use crate::arch::pkru::read_bit;
 use crate::arch::thread::{SET_UP_CALL, adopt_gate_state, set_gate_state};
 use crate::keys::Keys;
@@ -192,12 +193,7 @@ fn arm() -> Result<Armed, Error> {
         adopt_gate_state(thread).map_err(|errno| machine::kernel_lacks(SET_UP_CALL, errno))?;
         thread.tid.store(os::tid(), Relaxed);
         sdrad_sys::sdrad_open_keys();
-        let gate_page: &GatePage = &*ptr::with_exposed_provenance(block + GATE_PAGE_OFFSET);
-        gate_page.resume_at.store(os::address_of(&gate_page.resume), Relaxed);
-        gate_page
-            .patched_call
-            .store((sdrad_sys::sdrad_gate_patched_call as *const ()).addr(), Relaxed);
-        gate_page.raw_call.store((sdrad_sys::sdrad_gate_raw_call as *const ()).addr(), Relaxed);
+        gate::fill(&*ptr::with_exposed_provenance(block + GATE_PAGE_OFFSET));
         os::syscall(libc::SYS_sigaltstack, &[os::address_of(&stack)]).map_err(|_| in_handler())?;
         // Until now a signal came on a peer's stack, and its entry set that peer's state.
         set_gate_state(thread).map_err(|errno| machine::kernel_lacks(SET_UP_CALL, errno))?;

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use sdrad_base::os::{self, PAGE};
-use sdrad_base::reserved;
+use sdrad_base::os::{self, page_size};
+use sdrad_base::{arch, reserved};
 
 use crate::arena::Arena;
 
@@ -41,11 +41,15 @@ impl Visibility {
 
     /// Whether the instance may read all of `range`, which is not its own.
     pub fn may_read(&self, range: &Range<usize>) -> bool {
+        // If the host has asked for that, the kernel ignores a tag, which no check here would.
+        if arch::untagged(range.start) != range.start {
+            return false;
+        }
         if reserved::touches(range) { self.ancestor_at(range).is_some() } else { self.reads_host }
     }
 
     /// Turns each of the arguments with a bit in `pointers` that leads to forbidden memory into an
-    /// address of the kernel's. Only the top bit changes, so an `int` keeps its value. With
+    /// address of the kernel's. Only a high bit changes, so an `int` keeps its value. With
     /// `hides_host`, that includes the host's.
     pub(crate) fn hide_forbidden(&self, arguments: &mut [usize], pointers: u8, hides_host: bool) {
         let may_read = |byte: &Range<usize>| match hides_host {
@@ -55,12 +59,13 @@ impl Visibility {
         for (_, value) in
             arguments.iter_mut().enumerate().filter(|(index, _)| pointers >> index & 1 != 0)
         {
+            let byte = os::span(arch::untagged(*value), 1);
             // A small value is as a rule a size, and hardly ever a mapped address.
-            let is_forbidden = *value >= PAGE
-                && !self.own.owns(&os::span(*value, 1))
-                && !may_read(&os::span(*value, 1))
+            let is_forbidden = *value >= page_size()
+                && !self.own.owns(&byte)
+                && !may_read(&byte)
                 && (*value >> 32 != 0 || os::is_mapped(*value));
-            *value |= usize::from(is_forbidden) << (usize::BITS - 1);
+            *value |= usize::from(is_forbidden) * arch::KERNEL_BIT;
         }
     }
 }

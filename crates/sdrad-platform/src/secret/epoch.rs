@@ -59,7 +59,7 @@ fn page() -> Option<&'static Page> {
 
 #[cold]
 fn map_page() -> Result<&'static Page, Error> {
-    let range = os::map_anonymous(os::PAGE, WRITABLE).map_err(no_room)?;
+    let range = os::map_anonymous(os::page_size(), WRITABLE).map_err(no_room)?;
     let new: *mut Page = ptr::with_exposed_provenance_mut(range.start);
     // SAFETY: the page is new and ours until it is published. The handler is a plain function.
     unsafe {

@@ -6,7 +6,7 @@ use std::alloc::Layout;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
-use sdrad_base::os::{self, Errno, Key, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, Key, WRITABLE, page_size};
 use sdrad_base::{Error, ErrorKind, Place, reserved};
 
 pub fn no_room(errno: Errno) -> Error {
@@ -22,7 +22,7 @@ impl Pages {
     /// Maps zeros under `key`. The value's place is at their end, so that running past it
     /// faults in a scope too.
     pub fn map(layout: Layout, key: Key) -> Result<(Pages, NonNull<u8>), Error> {
-        let length = os::page_up(layout.size().max(1)) + 2 * PAGE;
+        let length = os::page_up(layout.size().max(1)) + 2 * page_size();
         let whole = os::map_anonymous(length, libc::PROT_NONE).map_err(no_room)?;
         let pages = Pages { whole };
         let inner = pages.inner();
@@ -43,7 +43,7 @@ impl Pages {
     }
 
     fn inner(&self) -> Range<usize> {
-        self.whole.start + PAGE..self.whole.end - PAGE
+        self.whole.start + page_size()..self.whole.end - page_size()
     }
 
     /// # Safety

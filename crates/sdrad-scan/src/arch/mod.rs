@@ -1,6 +1,12 @@
 //! Host: all that knows the instruction set.
 
-// The crate is empty on every other target.
-mod x86_64;
-
-pub use x86_64::*;
+cfg_select! {
+    target_arch = "x86_64" => {
+        mod x86_64;
+        pub use x86_64::*;
+    }
+    target_arch = "aarch64" => {
+        mod aarch64;
+        pub use aarch64::*;
+    }
+}

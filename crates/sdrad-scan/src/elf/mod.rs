@@ -271,7 +271,7 @@ fn check_identity(start: &[u8]) -> Result<(), Error> {
         _ => return Err(Error::malformed("its byte order is unknown")),
     };
     let name = match elf::Machine(machine) {
-        elf::EM_X86_64 if bits == 64 && order.is_empty() => return Ok(()),
+        NATIVE if bits == 64 && order.is_empty() => return Ok(()),
         elf::EM_X86_64 if bits == 32 => "x32",
         elf::EM_X86_64 => "x86-64",
         elf::EM_386 => "i386",
@@ -290,3 +290,7 @@ fn check_identity(start: &[u8]) -> Result<(), Error> {
     };
     Err(Error::Foreign(format!("{name} ({bits}-bit{order})")))
 }
+
+/// The files that can be read.
+const NATIVE: elf::Machine =
+    if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };

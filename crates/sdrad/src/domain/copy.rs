@@ -4,7 +4,8 @@ use std::ffi::{CString, c_char, c_int};
 
 use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::arch::untagged;
+use sdrad_base::os::{self, page_size};
 use sdrad_base::{Error, ErrorKind};
 
 use crate::domain::Domain;
@@ -97,8 +98,8 @@ impl Domain {
         let mut text = Vec::new();
         loop {
             // The string may end just before an unmapped page.
-            let at = pointer.addr() + text.len();
-            let length = (PAGE - at % PAGE).min(text.len() + 128);
+            let at = untagged(pointer.addr()) + text.len();
+            let length = (page_size() - at % page_size()).min(text.len() + 128);
             let chunk = memory.copy_out(at, length).map_err(|_| refuse())?;
             text.try_reserve(length).map_err(|_| refuse())?;
             let end = chunk.iter().position(|&byte| byte == 0);
@@ -123,7 +124,7 @@ impl Domain {
             return Ok(Vec::new());
         }
         let refuse = || not_its_own("slice", pointer.addr());
-        let range = os::span(pointer.addr(), count.saturating_mul(size_of::<T>().max(1)));
+        let range = os::span(untagged(pointer.addr()), count.saturating_mul(size_of::<T>().max(1)));
         let mut core = self.core();
         let memory =
             core.engine.memory()?.filter(|memory| memory.holds(&range)).ok_or_else(refuse)?;

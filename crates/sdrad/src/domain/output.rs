@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::{fmt, ptr, slice};
 
 use sdrad_base::Error;
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::os::{self, page_size};
 use sdrad_platform::OwnedPages;
 
 use super::Handle;
@@ -55,8 +55,10 @@ impl Domain {
             _ => core.engine.in_host(ACTION, HELP)?.hand_over(&os::span(start, length))?,
         };
         drop(handle);
-        let output =
-            Output { bytes: os::span(pages.start + start % PAGE, length), _pages: Some(pages) };
+        let output = Output {
+            bytes: os::span(pages.start + start % page_size(), length),
+            _pages: Some(pages),
+        };
         // A destructor that crashes is a sign of damage.
         core.collect().map(|()| output)
     }

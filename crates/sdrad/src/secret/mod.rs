@@ -85,7 +85,12 @@ impl<T: Copy> Secret<T> {
     /// or where `sdrad` cannot stand in front of `pthread_create`.
     /// [`ResourceLimit`](crate::ErrorKind::ResourceLimit) if keys or mappings have run out.
     pub fn new(value: T) -> Result<Secret<T>, Error> {
-        const { assert!(align_of::<T>() <= os::PAGE, "a secret is aligned to at most a page") };
+        const {
+            assert!(
+                align_of::<T>() <= os::SMALLEST_PAGE,
+                "a secret is aligned to at most 4096 bytes"
+            )
+        };
         let mut value = MaybeUninit::new(value);
         let made = Vault::new(Layout::new::<T>(), |place: NonNull<u8>| {
             // SAFETY: the vault gives room for the layout, open and not yet shared.

@@ -20,39 +20,34 @@ struct sdrad_context {
     /* The `RawSyscallCache` that follows is for Rust and the gate alone. */
 };
 
-struct sdrad_thread {
-    uint8_t selector;
-    uint8_t attention;
-    uint8_t armed;
-    uint8_t stopping;
-    int32_t tid;
-    uintptr_t host_sp;
-    uintptr_t host_fs;
-    struct sdrad_context *context;
-    struct sdrad_locals *locals;
-} __attribute__((aligned(1 << THREAD_SHIFT)));
+#define IP_OF(uc) ((uc)->uc_mcontext.gregs[REG_RIP])
+#define SP_OF(uc) ((uc)->uc_mcontext.gregs[REG_RSP])
+#define FP_OF(uc) ((uc)->uc_mcontext.gregs[REG_RBP])
 
-struct sdrad_gate_page {
-    uint8_t selector;
-    uint8_t scrub;
-    uint32_t domain_pkru;
-    uint32_t host_pkru;
-    uint64_t resume[6];
-    uint64_t *resume_at;
-    uintptr_t patched_call;
-    uintptr_t raw_call;
-};
+/* The kernel returns from a handler only through a restorer of the program's. */
+#define RESTORER_FLAG LINUX_SA_RESTORER
+/* The least that a function which calls another has on the stack. */
+#define LEAST_FRAME 8
 
-struct sdrad_runtime {
-    struct sdrad_thread *threads;
-    uintptr_t stacks;
-    size_t stacks_size;
-    uint32_t keep_mask;
-    uint32_t pkru_offset;
-    uint32_t gate_page_bit;
-    bool proof;
-    uint8_t cache_kinds[CACHE_NUMBERS];
-};
+/* Finishes the context of a profiler's sample. A return address is never in a register. */
+static inline void complete_sample(ucontext_t *uc, uintptr_t unsaved_return)
+{
+    (void)unsaved_return;
+    uc->uc_mcontext.fpregs = &uc->__fpregs_mem;
+}
+
+static inline uint64_t read_ticks(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
+static inline void relax(void)
+{
+    __builtin_ia32_pause();
+}
+
+/* redirect.c */
+HIDDEN uintptr_t sdrad_redirect(uintptr_t ip);
 
 HIDDEN void sdrad_open_keys(void);
 HIDDEN void sdrad_set_pkru(uint32_t pkru);

@@ -12,10 +12,7 @@
 #include <asm/prctl.h>
 #include <errno.h>
 #include <linux/audit.h>
-#include <linux/futex.h>
 #include <stdatomic.h>
-#include <sys/prctl.h>
-#include <time.h>
 
 /* src/arch/x86_64/child.rs mirrors and documents this struct. */
 struct channel {
@@ -41,9 +38,7 @@ struct channel {
     greg_t number;
     uint64_t calls;
     char to_cache[CHANNEL_CACHE - CHANNEL_CALLS - 8];
-    uintptr_t cache_control;
-    char for_transfers[CONTEXT_CACHE_TARGETS - CONTEXT_CACHE_CONTROL - 8];
-    uintptr_t targets[CACHE_TARGETS][2];
+    struct syscall_cache cache;
     char kinds[CHANNEL_XSAVE - CHANNEL_KINDS];
     char xsave[CHANNEL_SIZE - CHANNEL_XSAVE];
 };
@@ -67,59 +62,23 @@ AT(channel, self, CHANNEL_SELF);
 AT(channel, return_address, CHANNEL_RETURN);
 AT(channel, number, CHANNEL_NUMBER);
 AT(channel, calls, CHANNEL_CALLS);
-AT(channel, cache_control, CHANNEL_CACHE);
-AT(channel, targets, CHANNEL_REGS + CONTEXT_CACHE_TARGETS);
+AT(channel, cache, CHANNEL_CACHE);
+AT(channel, cache.targets, CHANNEL_REGS + CONTEXT_CACHE_TARGETS);
 AT(channel, kinds, CHANNEL_KINDS);
 AT(channel, xsave, CHANNEL_XSAVE);
 _Static_assert(sizeof(struct channel) == CHANNEL_SIZE, "channel size");
 
-HIDDEN long sdrad_child_syscall(const long call[7]);
+#include "../../child_turns.h"
+
 HIDDEN _Noreturn void sdrad_child_start(void);
 HIDDEN _Noreturn void sdrad_child_load(void);
-HIDDEN extern const char sdrad_child_allowed[], sdrad_child_allowed_end[], sdrad_child_made[],
-    sdrad_child_returned[],
+HIDDEN extern const char sdrad_child_made[], sdrad_child_returned[],
     sdrad_child_patched_call[], sdrad_child_patched_saved[], sdrad_child_patched_syscall[],
     sdrad_child_patched_made[], sdrad_child_patched_refused[];
 
-#define SET_SYSCALL_USER_DISPATCH 59
-/* The `si_code` of a system call that a filter has trapped, and of one that dispatch has. */
-enum { BY_FILTER = 1, BY_DISPATCH = 2 };
-
-static long call4(long number, long a, long b, long c, long d)
+static long make_waiting_call(const long call[7])
 {
-    const long call[7] = {number, a, b, c, d, 0, 0};
     return sdrad_child_syscall(call);
-}
-
-static struct channel *own_channel(void)
-{
-    return (struct channel *)((uintptr_t)__builtin_frame_address(0) & -CHILD_SLOT);
-}
-
-/* Gives the host its turn, and waits for the next. */
-static void exchange(struct channel *channel)
-{
-    uint32_t spin = channel->spin;
-    uint64_t until = spin ? __builtin_ia32_rdtsc() + spin : 0;
-    if (atomic_exchange(&channel->turn, 0) & TURN_ASLEEP)
-        call4(SYS_futex, (long)&channel->turn, FUTEX_WAKE, 1, 0);
-    for (unsigned turn; !((turn = channel->turn) & TURN_CHILD);) {
-        if (spin && __builtin_ia32_rdtsc() < until)
-            __builtin_ia32_pause();
-        else if (atomic_compare_exchange_strong(&channel->turn, &turn, TURN_ASLEEP))
-            call4(SYS_futex, (long)&channel->turn, FUTEX_WAIT, TURN_ASLEEP, 0);
-    }
-}
-
-/* Makes the system calls that the host asks for, until it is time to run the domain. */
-static void await_work(struct channel *channel)
-{
-    uint64_t kick = BIT(SIGURG), before = 0;
-    for (exchange(channel); channel->asks; exchange(channel)) {
-        call4(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&kick, (long)&before, sizeof kick);
-        channel->result = sdrad_child_syscall(channel->call);
-        call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&before, 0, sizeof kick);
-    }
 }
 
 /* Lets a patched call, and the return from a function, find the channel. */
@@ -153,18 +112,10 @@ HIDDEN _Noreturn void sdrad_child_idle(long result)
 
 HIDDEN _Noreturn void sdrad_child_thread(void)
 {
-    char *slot = (char *)own_channel();
-    stack_t stack = {.ss_sp = slot + CHANNEL_SIZE, .ss_size = CHILD_SLOT - CHANNEL_SIZE};
     uint64_t mask = ~OWN_SIGNALS;
     anchor(own_channel());
-    call4(SYS_sigaltstack, (long)&stack, 0, 0, 0);
+    prepare_thread();
     call4(SYS_rt_sigprocmask, SIG_SETMASK, (long)&mask, 0, sizeof mask);
-    /*
-     * A filter of the host's that kills outranks the child's, and would kill for a
-     * hypercall. Dispatch, where the kernel has it, comes before every filter.
-     */
-    call4(SYS_prctl, SET_SYSCALL_USER_DISPATCH, 1, (long)sdrad_child_allowed,
-          sdrad_child_allowed_end - sdrad_child_allowed);
     sdrad_child_idle(0);
 }
 
@@ -193,14 +144,8 @@ static void leave_patched_call(struct channel *channel, greg_t *regs)
 /* Whether the trapped call is a sleep that the monitor has left to this thread. */
 static bool may_sleep(const struct channel *channel, const siginfo_t *info, const greg_t *regs)
 {
-    uintptr_t left = regs[REG_R10];
-    bool is_writable = !left;
-    for (int i = 0; i < CACHE_TARGETS; i++)
-        is_writable |= left >= channel->targets[i][0] && left < channel->targets[i][1] &&
-                       channel->targets[i][1] - left >= sizeof(struct timespec);
-    return channel->cache_control && is_writable && info->si_arch == AUDIT_ARCH_X86_64 &&
-           regs[REG_RAX] == SYS_clock_nanosleep &&
-           (regs[REG_RDI] == CLOCK_REALTIME || regs[REG_RDI] == CLOCK_MONOTONIC);
+    return info->si_arch == AUDIT_ARCH_X86_64 && regs[REG_RAX] == SYS_clock_nanosleep &&
+           is_own_sleep(&channel->cache, regs[REG_RDI], regs[REG_R10]);
 }
 
 /* A kick ends it. After a failure signals are blocked again, and else they stay open until the return. */

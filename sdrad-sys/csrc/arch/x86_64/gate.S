@@ -132,7 +132,7 @@ begin sdrad_gate_enter
     leave_host
     mov rsi, r10
     mov rdi, r8
-    mov r8, [r9 + ENTRY_FS]
+    mov r8, [r9 + ENTRY_THREAD_POINTER]
     mov r10, [r9 + ENTRY_STACK]
     mov r11, [r9 + ENTRY_CALL]
     xor r9d, r9d

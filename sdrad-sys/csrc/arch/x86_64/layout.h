@@ -2,33 +2,8 @@
 #ifndef SDRAD_ARCH_LAYOUT_H
 #define SDRAD_ARCH_LAYOUT_H
 
-/* Offsets in `Thread`, and the binary logarithm of its size. */
-#define THREAD_SELECTOR 0
-#define THREAD_ATTENTION 1
-#define THREAD_ARMED 2
-#define THREAD_STOPPING 3
-#define THREAD_TID 4
-#define THREAD_HOST_SP 8
-#define THREAD_HOST_FS 16
-#define THREAD_CONTEXT 24
-#define THREAD_LOCALS 32
-#define THREAD_SHIFT 7
-
-/*
- * The distance from a `Thread` to its `GatePage`. The gate pages lie beyond all
- * threads' blocks, and at another offset in the page, to avoid 4K aliasing.
- */
-#define GATE_PAGE_OFFSET 0x400800
-
-/* Offsets in `GatePage`. */
-#define GATE_PAGE_SELECTOR 0
-#define GATE_PAGE_SCRUB 1
-#define GATE_PAGE_DOMAIN_PKRU 4
-#define GATE_PAGE_HOST_PKRU 8
-#define GATE_PAGE_RESUME 16
-#define GATE_PAGE_RESUME_AT 64
-#define GATE_PAGE_PATCHED_CALL 72
-#define GATE_PAGE_RAW_CALL 80
+/* The length of `Runtime::cache_kinds`. The gate makes no system call with a higher number. */
+#define CACHE_NUMBERS 64
 
 /* How many registers the kernel's `gregset_t` holds. */
 #define REGISTERS 23
@@ -74,25 +49,6 @@
 #define CONTEXT_CACHE_OWN 296
 #define CONTEXT_CACHE_TARGETS 312
 
-/* Offsets in `Entry`. */
-#define ENTRY_CALL 0
-#define ENTRY_STACK 8
-#define ENTRY_FS 16
-
-/* Offsets in `Runtime`, and its size. */
-#define RUNTIME_THREADS 0
-#define RUNTIME_STACKS 8
-#define RUNTIME_STACKS_SIZE 16
-#define RUNTIME_KEEP_MASK 24
-#define RUNTIME_PKRU_OFFSET 28
-#define RUNTIME_GATE_PAGE_BIT 32
-#define RUNTIME_PROOF 36
-#define RUNTIME_CACHE_KINDS 37
-#define RUNTIME_SIZE 104
-
-/* `Runtime::keep_mask` in a process that has no protection keys. */
-#define NO_KEYS 0xffffffff /* u32 */
-
 /* Offsets in `Channel`, and its size. */
 #define CHANNEL_TURN 0
 #define CHANNEL_SPIN 4
@@ -121,39 +77,6 @@
 
 /* A child thread's GS base is so far below its channel, which gives patched calls their target. */
 #define CHANNEL_GS_OFFSET (GATE_PAGE_OFFSET + GATE_PAGE_PATCHED_CALL - CHANNEL_PATCHED_CALL)
-
-/* In `Channel::signal`: the function has returned. */
-#define CHILD_RETURNED -1 /* i32 */
-/* In `Channel::waited`: a kick has ended a wait that starts again after a handler with SA_RESTART. */
-#define WAITED_RESTARTS 1 /* u8 */
-/* In `Channel::waited`: a kick has ended a wait that fails after any handler. */
-#define WAITED_FAILS 2 /* u8 */
-
-/* Offsets in `Orders`, and its size. */
-#define ORDERS_NUMBER 0
-#define ORDERS_COUNT 4
-#define ORDERS_RECEIPT 8
-#define ORDERS_HOST 12
-#define ORDERS_REPLY 16
-#define ORDERS_FILTER 24
-#define ORDERS_SCRUB 32
-#define ORDERS_PATIENCE 40
-#define ORDERS_CALLS 56
-#define ORDERS_DATA 2048
-#define ORDERS_SIZE 4096
-
-/* How many system calls one order holds. */
-#define ORDERS_MOST 32
-/* A receipt is the order's number, shifted by this, above its result plus RECEIPT_BIAS. */
-#define RECEIPT_SHIFT 48
-#define RECEIPT_BIAS 4096
-
-/* The size and alignment of a child thread's shared memory: its `Channel`, then its stack. */
-#define CHILD_SLOT (1 << 16)
-/* In `Channel::turn`: the child has the channel. */
-#define TURN_CHILD 1 /* u32 */
-/* In `Channel::turn`: the other side waits on the word as a futex. */
-#define TURN_ASLEEP 2 /* u32 */
 
 /* The length of `sdrad_checked_sites`, which gate.S asserts. */
 #define CHECKED_SITES 11

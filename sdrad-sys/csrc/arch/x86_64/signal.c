@@ -1,5 +1,5 @@
 /*
- * Signal context, and host for sdrad_kick: decides whether a signal is for a
+ * Signal context: decides whether a signal is for a
  * domain, the runtime or the host. gate.S has a drawing of the gate's states.
  *
  * A signal that stops a domain only saves the registers and leaves through the
@@ -30,13 +30,6 @@ HIDDEN extern const char sdrad_gate_entering[],
     sdrad_gate_exit[], sdrad_signal_leave_end[];
 HIDDEN _Noreturn void sdrad_signal_leave(void);
 
-HIDDEN uint8_t sdrad_take_ended_waits(void)
-{
-    uint8_t kinds = sdrad_locals.handlers_run;
-    sdrad_locals.handlers_run = 0;
-    return kinds;
-}
-
 struct delivery {
     struct sdrad_thread *thread;
     /* The FS base to return to, if it was not the host's. */
@@ -44,17 +37,6 @@ struct delivery {
 };
 typedef void step(int, siginfo_t *, ucontext_t *, struct delivery);
 HIDDEN _Noreturn void sdrad_signal_move(int, siginfo_t *, ucontext_t *, struct delivery, step *);
-
-static bool within(const ucontext_t *uc, const void *start, const void *end)
-{
-    uintptr_t ip = uc->uc_mcontext.gregs[REG_RIP];
-    return ip >= (uintptr_t)start && ip < (uintptr_t)end;
-}
-
-static void jump(ucontext_t *uc, const void *target)
-{
-    uc->uc_mcontext.gregs[REG_RIP] = (greg_t)target;
-}
 
 static const struct _fpx_sw_bytes *xsave_layout(const ucontext_t *uc)
 {
@@ -69,11 +51,6 @@ static struct sdrad_gate_page *gate_page_of(struct sdrad_thread *thread)
 static uint32_t *interrupted_pkru(const ucontext_t *uc)
 {
     return (uint32_t *)((char *)uc->uc_mcontext.fpregs + sdrad_runtime.pkru_offset);
-}
-
-static uint64_t interrupted_mask(const ucontext_t *uc)
-{
-    return uc->uc_sigmask.__val[0];
 }
 
 /* Without keys no domain runs in this process, so the base never needs to change. */
@@ -101,25 +78,6 @@ static void set_signal_stack(const stack_t *stack)
                      : "rcx", "r11", "memory");
 }
 
-static bool is_fault(int signal, const siginfo_t *info)
-{
-    return (BIT(signal) & FAULT_SIGNALS) && info->si_code > 0;
-}
-
-static bool is_kick(int signal, const siginfo_t *info)
-{
-    return signal == KICK_SIGNAL && info->si_code == SI_QUEUE && info->si_int == KICK_VALUE;
-}
-
-/* Ends the process as the default action would, once the signal is unblocked. */
-static void die_by(int signal, siginfo_t *info)
-{
-    struct action standard = {0};
-    raw_syscall(SYS_rt_sigaction, signal, (long)&standard, 0, sizeof standard.mask);
-    raw_syscall(SYS_rt_tgsigqueueinfo, raw_getpid(), raw_syscall(SYS_gettid, 0, 0, 0, 0), signal,
-                (long)info);
-}
-
 /* tools/sdrad-gdb.py has a breakpoint here. */
 HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_t *info,
                                                             ucontext_t *uc, struct delivery how)
@@ -127,11 +85,7 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
     struct action action = sdrad_action_get(signal);
     struct sdrad_thread *thread = how.thread;
     if (is_function(action.handler)) {
-        if (thread)
-            locals_of(thread)->handlers_run |=
-                action.flags & SA_RESTART ? WAITED_FAILS : WAITED_FAILS | WAITED_RESTARTS;
-        if (action.flags & SA_RESETHAND)
-            sdrad_action_swap(signal, &(struct action){0}, NULL);
+        sdrad_note_handler(signal, action, thread);
         /* The handler may jump out and leave its mask behind. */
         struct sdrad_thread before = {0};
         struct sdrad_gate_page gate_page = {0};
@@ -145,9 +99,7 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
         bool disarmed = thread && (stack.ss_flags & LINUX_SS_AUTODISARM);
         if (disarmed)
             set_signal_stack(&(stack_t){.ss_sp = stack.ss_sp, .ss_size = stack.ss_size});
-        uint64_t mask = common()->has_redirects ? action.mask & ~BIT(SIGILL) : action.mask;
-        swap_mask(interrupted_mask(uc) | mask | (action.flags & SA_NODEFER ? 0 : BIT(signal)));
-        ((void (*)(int, siginfo_t *, void *))action.handler)(signal, info, uc);
+        sdrad_call_handler(signal, info, uc, action);
         if (disarmed || before.stopping)
             swap_mask(~UINT64_C(0));
         if (disarmed)
@@ -171,41 +123,11 @@ HIDDEN __attribute__((noinline)) void sdrad_signal_run_host(int signal, siginfo_
             thread->armed = before.armed;
             thread->stopping = before.stopping;
         }
-    } else if (action.handler == (uintptr_t)SIG_IGN
-                   ? is_fault(signal, info)
-                   : (BIT(signal) & (FAULT_SIGNALS | SYSCALL_SIGNALS)) != 0) {
-        die_by(signal, info);
-    } else if (action.handler == (uintptr_t)SIG_DFL && signal != KICK_SIGNAL) {
-        /* The action changed while the signal was on its way: the kernel has it now. */
-        raw_syscall(SYS_tkill, raw_syscall(SYS_gettid, 0, 0, 0, 0), signal, 0, 0);
+    } else {
+        sdrad_act_without_handler(signal, info, action);
     }
     if (thread && how.fs != read_fs())
         write_fs(how.fs);
-}
-
-/*
- * Every handler is installed with SA_ONSTACK, and the runtime replaces the
- * host's signal stack. But a handler may need a deep stack, or scan the one that
- * it runs on. Returns the stack that it would have without the runtime, or 0 if
- * the present one will do. `sp` is where the host's code was interrupted.
- */
-static uintptr_t stack_for(int signal, const ucontext_t *uc, struct delivery how, uintptr_t sp)
-{
-    struct action action = sdrad_action_get(signal);
-    uintptr_t base = (uintptr_t)uc->uc_stack.ss_sp, size = uc->uc_stack.ss_size;
-    if (!is_function(action.handler))
-        return 0;
-    if (!how.thread) {
-        bool switched = (uintptr_t)uc - base < size && sp - base > size;
-        return switched && !(action.flags & SA_ONSTACK) ? sp - RED_ZONE : 0;
-    }
-    if (is_runtimes_stack(sp))
-        return 0;
-    const stack_t *hosts = &locals_of(how.thread)->hosts_stack;
-    base = (uintptr_t)hosts->ss_sp, size = hosts->ss_size;
-    if ((action.flags & SA_ONSTACK) && size && sp - base > size)
-        return size > (1 << STACK_SHIFT) / 2 ? base + size : 0;
-    return sp - RED_ZONE;
 }
 
 /* Runs `next` on a copy of the kernel's frame below `top`, or on the frame itself if `top` is 0. */
@@ -236,7 +158,7 @@ static void interrupt_host(int signal, siginfo_t *info, ucontext_t *uc, struct d
     bool is_saving = how.thread && is_runtimes_stack(sp) &&
                      (how.thread->stopping || within(uc, sdrad_gate_exit, sdrad_gate_exit_end) ||
                       within(uc, sdrad_signal_leave, sdrad_signal_leave_end));
-    uintptr_t top = stack_for(signal, uc, how, is_saving ? how.thread->host_sp : sp);
+    uintptr_t top = sdrad_stack_for(signal, uc, how.thread, is_saving ? how.thread->host_sp : sp);
     if (top && is_saving) {
         /* Until sigreturn, further frames must stay below the fault that is being saved. */
         size_t room = (sp - sdrad_runtime.stacks) % (1 << STACK_SHIFT);
@@ -384,7 +306,7 @@ static void stop_domain(int signal, siginfo_t *info, ucontext_t *uc, struct deli
     save(signal, info, uc, how.thread, how.fs);
     if (is_hosts(signal, info)) {
         swap_mask(~UINT64_C(0));
-        top = stack_for(signal, uc, how, how.thread->host_sp);
+        top = sdrad_stack_for(signal, uc, how.thread, how.thread->host_sp);
     }
     go_on(signal, info, uc, how, top, leave_domain);
 }
@@ -404,14 +326,6 @@ bool sdrad_signal_rescue(int signal, siginfo_t *info, ucontext_t *uc)
         return false;
     }
     return true;
-}
-
-static bool is_rescued(int signal, siginfo_t *info, ucontext_t *uc)
-{
-    FOR_EACH_PEER(peer)
-        if (peer->rescue(signal, info, uc))
-            return true;
-    return false;
 }
 
 HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
@@ -434,7 +348,7 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
     /* A profiler would unwind from a fault that is being saved into the domain's own stack. */
     bool ours = is_kick(signal, info) ||
                 (thread && thread->stopping && sdrad_sample_defer(thread, signal, info));
-    if (is_fault(signal, info) && is_rescued(signal, info, uc)) {
+    if (is_fault(signal, info) && sdrad_is_rescued(signal, info, uc)) {
         ours = true;
     } else if (within(uc, sdrad_syscall_begin, sdrad_syscall_end)) {
         jump(uc, sdrad_syscall_cancel);
@@ -451,13 +365,4 @@ HIDDEN void sdrad_signal_dispatch(int signal, siginfo_t *info, ucontext_t *uc,
         interrupt_host(signal, info, uc, how);
     else if (thread && how.fs != read_fs())
         write_fs(how.fs);
-}
-
-/* Interrupts whatever domain code or system call thread `tid` is running. */
-HIDDEN void sdrad_kick(int tid)
-{
-    siginfo_t info = {.si_signo = KICK_SIGNAL, .si_code = SI_QUEUE};
-    info.si_pid = raw_getpid();
-    info.si_int = KICK_VALUE;
-    raw_syscall(SYS_rt_tgsigqueueinfo, info.si_pid, tid, KICK_SIGNAL, (long)&info);
 }

@@ -9,6 +9,7 @@ fn process_back_end_says_why_it_has_none() {
     assert!(error.to_string().contains("the host maps their memory"), "{error}");
 }
 
+#[cfg(target_arch = "x86_64")]
 mod with_keys {
     use std::arch::asm;
     use std::fs::File;

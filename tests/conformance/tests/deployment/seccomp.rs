@@ -13,19 +13,25 @@ pub const KEYS: &[c_long] = &[SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect];
 /// What neither systemd's `@system-service` nor Docker's default profile allows.
 #[rustfmt::skip]
 const ADMINISTRATION: &[c_long] = &[
-    SYS_syslog, SYS_uselib, SYS_ustat, SYS_sysfs, SYS_vhangup, SYS_pivot_root, SYS__sysctl,
+    SYS_syslog, SYS_vhangup, SYS_pivot_root,
     SYS_acct, SYS_settimeofday, SYS_mount, SYS_umount2, SYS_swapon, SYS_swapoff, SYS_reboot,
-    SYS_sethostname, SYS_setdomainname, SYS_iopl, SYS_ioperm, SYS_init_module, SYS_delete_module,
+    SYS_sethostname, SYS_setdomainname, SYS_init_module, SYS_delete_module,
     SYS_quotactl, SYS_lookup_dcookie, SYS_clock_settime, SYS_kexec_load, SYS_perf_event_open,
     SYS_fanotify_init, SYS_open_by_handle_at, SYS_finit_module, SYS_kexec_file_load, SYS_bpf,
     SYS_open_tree, SYS_move_mount, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
     SYS_pidfd_getfd, SYS_mount_setattr, SYS_quotactl_fd,
 ];
 
+/// The same, of the calls that not every CPU has.
+const OBSOLETE: &[c_long] = cfg_select! {
+    target_arch = "x86_64" => { &[SYS_uselib, SYS_ustat, SYS_sysfs, SYS__sysctl, SYS_iopl, SYS_ioperm, SYS_modify_ldt] }
+    _ => { &[] }
+};
+
 /// The rest of what `@system-service` lacks, as of systemd 252.
 #[rustfmt::skip]
 const NOT_FOR_SERVICES: &[c_long] = &[
-    SYS_mincore, SYS_ptrace, SYS_modify_ldt, SYS_adjtimex, SYS_chroot, SYS_fanotify_mark,
+    SYS_mincore, SYS_ptrace, SYS_adjtimex, SYS_chroot, SYS_fanotify_mark,
     SYS_clock_adjtime, SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
     SYS_landlock_restrict_self, SYS_memfd_secret, SYS_process_mrelease,
 ];
@@ -53,7 +59,7 @@ fn step(code: u32, skip_if_false: u8, k: u32) -> sock_filter {
 impl Filter {
     /// `SystemCallFilter=@system-service`, with `added` allowed too.
     pub fn system_service(action: u32, added: &[c_long]) -> Filter {
-        let mut calls = [ADMINISTRATION, NOT_FOR_SERVICES, KEYS].concat();
+        let mut calls = [ADMINISTRATION, OBSOLETE, NOT_FOR_SERVICES, KEYS].concat();
         calls.retain(|call| !added.contains(call));
         Filter::default().answer(&calls, action).answer_unknown(action)
     }
@@ -62,7 +68,7 @@ impl Filter {
         // CLONE_NEWNS, and CLONE_NEWCGROUP to CLONE_NEWNET.
         const NAMESPACES: c_int = 0x7e02_0000;
         Filter::default()
-            .answer(&[ADMINISTRATION, NOT_FOR_CONTAINERS].concat(), errno(EPERM))
+            .answer(&[ADMINISTRATION, OBSOLETE, NOT_FOR_CONTAINERS].concat(), errno(EPERM))
             .answer(&[SYS_clone3], errno(ENOSYS))
             .answer_if_set(SYS_clone, 0, NAMESPACES, errno(EPERM))
             .answer_unknown(errno(ENOSYS))

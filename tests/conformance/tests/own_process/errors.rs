@@ -6,7 +6,7 @@ use std::thread;
 use common::{fails, install};
 use libc::*;
 use sdrad::ErrorKind;
-use sdrad_fixtures::{fx_alloca, fx_divide, fx_store};
+use sdrad_fixtures::{fx_alloca, fx_store};
 
 extern "C" fn aborts(_: i32) {
     unsafe { abort() }
@@ -55,9 +55,9 @@ fn crash_is_reported_and_not_its_handlers_end() {
 
 #[test]
 fn crash_that_a_handler_has_dealt_with_is_not_blamed() {
-    fails(ErrorKind::Arithmetic, || unsafe {
+    fails(ErrorKind::IllegalInstruction, || unsafe {
         assert_eq!(sdrad_fixtures::fx_probe(8), SIGSEGV);
-        fx_divide(1, 0)
+        sdrad_fixtures::fx_illegal()
     });
 }
 

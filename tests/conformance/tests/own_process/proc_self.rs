@@ -48,12 +48,17 @@ fn listing_goes_on_in_a_small_buffer_and_can_start_again() {
         let mut next =
             |call, room: usize| outcome(syscall(call, folder.as_raw_fd(), &mut entry, room));
         let no_room = next(SYS_getdents64, 8);
-        let counts = [SYS_getdents64, SYS_getdents].map(|call| {
+        let counts = [
+            SYS_getdents64,
+            #[cfg(target_arch = "x86_64")]
+            SYS_getdents,
+        ]
+        .map(|call| {
             lseek(folder.as_raw_fd(), 0, SEEK_SET);
             (0..).take_while(|_| next(call, 24) == 24).count()
         });
         // The dots come in, and the other listing's descriptor goes out.
-        (counts == [numbers("/proc/self/fd").len() + 1; 2], no_room)
+        (counts == [numbers("/proc/self/fd").len() + 1; _], no_room)
     });
 }
 

@@ -60,7 +60,7 @@ fn jump_to_the_runtimes_syscall_meets_the_policy() {
         install(libc::SIGUSR1, note, libc::SA_RESTART);
         let (gadget, scratch, host) = (Gadget::find(), Scratch::new(), std::process::id() as usize);
         let path = scratch.join("made");
-        let make = || gadget.call(libc::SYS_mkdir, &[c_path(&path).as_ptr() as usize, 0o700]);
+        let make = || gadget.call(libc::SYS_mkdirat, &[0, c_path(&path).as_ptr() as usize, 0o700]);
         let signal = || gadget.call(libc::SYS_kill, &[host, libc::SIGUSR1 as usize]);
         fails_in(&mut hardened(), SyscallDenied, make);
         let _ = hardened().call(signal);

@@ -48,10 +48,10 @@ fn crash_and_drop_leave_no_zombie_and_at_most_a_spare() {
         let mut personal = start();
         personal.checkpoint().unwrap();
         drop(personal);
-        assert_eq!(children(), []);
+        assert_eq!(children(), [0; 0]);
         let mut disabled = builder().rewind_limit(1).build().unwrap();
         crash(&mut disabled);
-        assert_eq!(children(), []);
+        assert_eq!(children(), [0; 0]);
 
         drop(start());
         signal_the_child(libc::SIGKILL);

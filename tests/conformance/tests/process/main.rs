@@ -266,7 +266,7 @@ fn without_seccomp_too_nothing_runs() {
         refuse((libc::SYS_seccomp, None));
         let error = Domain::new().call(|| ()).unwrap_err();
         assert!(error.kind() == Unsupported && error.to_string().contains("seccomp"), "{error}");
-        assert_eq!(children(), []);
+        assert_eq!(children(), [0; 0]);
     })
     .assert_finished();
 }

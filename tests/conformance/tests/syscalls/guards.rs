@@ -22,7 +22,7 @@ fn kernel_never_writes_host_memory_for_a_domain() {
             failure(syscall(SYS_fstat, fd, at)),
             failure(syscall(SYS_getrandom, at, 8, 0)),
             failure(syscall(SYS_pipe2, at, 0)),
-            failure(syscall(SYS_poll, at, 1, 0)),
+            failure(old_call!(SYS_poll or poll(at, 1, 0))),
             failure(syscall(SYS_clock_gettime, CLOCK_REALTIME, at)),
             failure(syscall(SYS_rt_sigprocmask, SIG_BLOCK, 0, at, 8)),
             failure(syscall(SYS_futex, &raw mut room, FUTEX_WAKE_OP, 1, 1, at, 0)),
@@ -65,20 +65,22 @@ fn under_every_policy(test: impl Fn(&mut Domain)) {
 }
 
 macro_rules! named {
-    ($($call:ident)*) => { [$(($call, stringify!($call).split_at("SYS_".len()).1)),*] };
+    ($($(#[$only:meta])? $call:ident)*) => { [$($(#[$only])? ($call, stringify!($call).split_at("SYS_".len()).1)),*] };
 }
 
 const NEVER_ALLOWED: &[(c_long, &str)] = &named! {
     SYS_process_vm_readv SYS_process_vm_writev SYS_process_madvise SYS_ptrace SYS_userfaultfd
     SYS_io_uring_setup SYS_io_uring_enter SYS_io_uring_register SYS_vmsplice SYS_pkey_alloc
-    SYS_pkey_free SYS_pkey_mprotect SYS_seccomp SYS_modify_ldt SYS_personality SYS_shmat SYS_chroot
-    SYS_setgroups SYS_setsid SYS_unshare SYS_pidfd_send_signal
+    SYS_pkey_free SYS_pkey_mprotect SYS_seccomp SYS_personality SYS_shmat SYS_chroot
+    SYS_setgroups SYS_setsid SYS_unshare SYS_pidfd_send_signal #[cfg(target_arch = "x86_64")] SYS_modify_ldt
 };
 
 #[test]
 fn calls_that_get_around_keys_or_change_the_process_are_denied() {
     under_every_policy(|domain| {
-        let others = [SYS_rt_sigreturn, SYS_getpid | 0x4000_0000];
+        let others = [SYS_rt_sigreturn]
+            .into_iter()
+            .chain(cfg!(target_arch = "x86_64").then_some(SYS_getpid | 0x4000_0000));
         for number in NEVER_ALLOWED.iter().map(|call| call.0).chain(others) {
             fails_in(domain, SyscallDenied, || unsafe { syscall(number, 0, 0, 0, 0, 0, 0) });
         }
@@ -93,8 +95,10 @@ fn calls_that_get_around_keys_or_change_the_process_are_denied() {
                 _ => assert_eq!(domain.call(change).unwrap(), EPERM),
             }
         }
-        fails_in(domain, SyscallDenied, || unsafe { fx_syscall32(20) });
+        #[cfg(target_arch = "x86_64")]
+        fails_in(domain, SyscallDenied, || unsafe { sdrad_fixtures::fx_syscall32(20) });
         fails_in(domain, SyscallDenied, || unsafe { prctl(59, 0, 0, 0, 0) });
+        #[cfg(target_arch = "x86_64")]
         fails_in(domain, SyscallDenied, || unsafe { syscall(SYS_arch_prctl, 0x1001, 0) });
         let mut on_socket = |f: fn(i32) -> i64| {
             let error =
@@ -112,7 +116,7 @@ fn calls_that_get_around_keys_or_change_the_process_are_denied() {
 
 #[test]
 fn no_rule_can_name_a_call_that_is_never_allowed() {
-    let programs = named!(SYS_fork SYS_vfork SYS_execve SYS_execveat);
+    let programs = ["fork", "vfork", "execve", "execveat"].map(|name| (0, name));
     for (_, name) in NEVER_ALLOWED.iter().chain(&programs) {
         let policy = Policy::deny_all().allow_syscall(Syscall::named(name));
         let error = Domain::builder().policy(policy).build().expect_err(name);
@@ -123,7 +127,15 @@ fn no_rule_can_name_a_call_that_is_never_allowed() {
 #[test]
 fn programs_are_denied_without_a_rule() {
     under_every_policy(|domain| {
-        for number in [SYS_fork, SYS_vfork, SYS_execve, SYS_execveat, SYS_clone] {
+        for number in [
+            #[cfg(target_arch = "x86_64")]
+            SYS_fork,
+            #[cfg(target_arch = "x86_64")]
+            SYS_vfork,
+            SYS_execve,
+            SYS_execveat,
+            SYS_clone,
+        ] {
             // A rule could allow these, so a policy may choose an errno for them.
             match domain.call(|| unsafe { failure(syscall(number, 0, 0, 0, 0, 0, 0)) }) {
                 Ok(errno) => assert_eq!(errno, EACCES),
@@ -147,7 +159,7 @@ fn own_state_never_becomes_the_hosts() {
     let change = |null: i32, folder: i32| unsafe {
         [
             syscall(SYS_fchdir, folder),
-            syscall(SYS_dup2, null, 2),
+            old_call!(SYS_dup2 or dup2(null, 2)),
             syscall(SYS_setrlimit, RLIMIT_NOFILE, &[9_u64; 2]),
             syscall(SYS_setitimer, ITIMER_VIRTUAL, &[0_u64, 0, 500, 0], 0),
             syscall(SYS_setpriority, PRIO_PROCESS, 0, 19),
@@ -202,7 +214,7 @@ fn calls_on_own_state_write_nothing_of_the_hosts() {
             syscall(SYS_rt_sigprocmask, SIG_BLOCK, &signal, 0, 8);
             raise(SIGUSR1);
             [
-                failure(syscall(SYS_read, syscall(SYS_signalfd, -1, &signal, 8), at, 128)),
+                failure(syscall(SYS_read, syscall(SYS_signalfd4, -1, &signal, 8, 0), at, 128)),
                 failure(syscall(SYS_ioctl, terminal, TIOCGPTN, at)),
                 failure(syscall(SYS_fcntl, terminal, 16, at)),
                 failure(syscall(

@@ -17,5 +17,5 @@ use common::*;
 use libc::*;
 use sdrad::ErrorKind::SyscallDenied;
 use sdrad::{Domain, Policy, Syscall};
+use sdrad_fixtures::in_child;
 use sdrad_fixtures::process::{Scratch, usage};
-use sdrad_fixtures::{fx_syscall32, in_child};

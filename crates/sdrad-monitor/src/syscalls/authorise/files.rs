@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
+use sdrad_abi::arch::numbers;
 use sdrad_abi::syscalls::{Links, Need, Operand};
 use sdrad_base::os::{self, Errno};
 use sdrad_policy::AccessRequest;
@@ -122,7 +123,7 @@ pub fn on_object(
     };
     let (directory, address) = (directory_of(call, operand), call.args[operand.index()]);
     let path = match call.number() {
-        libc::SYS_utimensat | libc::SYS_futimesat if address == 0 && directory != AT_FDCWD => {
+        libc::SYS_utimensat | numbers::SYS_futimesat if address == 0 && directory != AT_FDCWD => {
             return on_descriptor(call);
         }
         libc::SYS_newfstatat | libc::SYS_statx if address == 0 && flags & AT_EMPTY_PATH != 0 => {
@@ -184,7 +185,7 @@ fn fail(call: &Call<'_>, place: &Place, errno: Errno) -> Stop {
 
 pub fn make(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
     let kind = call.args[operand.index() + 1] as libc::mode_t & libc::S_IFMT;
-    if matches!(call.number(), libc::SYS_mknod | libc::SYS_mknodat)
+    if matches!(call.number(), numbers::SYS_mknod | libc::SYS_mknodat)
         && matches!(kind, libc::S_IFCHR | libc::S_IFBLK)
     {
         return as_a_whole(call);

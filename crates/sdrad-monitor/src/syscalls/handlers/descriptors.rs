@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{O_CLOEXEC, SOCK_CLOEXEC};
 use nix::fcntl::{FcntlArg, fcntl};
+use sdrad_abi::arch::numbers;
 use sdrad_base::os;
 
 use super::directory;
@@ -62,7 +63,7 @@ pub fn accept(call: &mut Call<'_>) -> Reply {
 /// change them.
 pub fn pair(call: &mut Call<'_>) -> Reply {
     let (ends, target) = match call.number() {
-        libc::SYS_pipe | libc::SYS_pipe2 => (os::pipe(call.int(1))?, call.args[0]),
+        numbers::SYS_pipe | libc::SYS_pipe2 => (os::pipe(call.int(1))?, call.args[0]),
         _ if call.int(0) == libc::AF_UNIX => {
             (os::unix_socket_pair(call.int(1), call.int(2))?, call.args[3])
         }

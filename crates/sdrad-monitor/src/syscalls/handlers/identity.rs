@@ -11,6 +11,8 @@ use sdrad_platform::arch::ThreadPointerRequest;
 use crate::task::{Call, INVALID, Reply, Stop, denied};
 
 const WHOLE_PROCESS: &str = "it would change the host too; do that in the host";
+/// The `libc` crate has it for some CPUs only.
+const PR_GET_SPECULATION_CTRL: c_int = 52;
 /// The kernel's `TASK_COMM_LEN`.
 const NAME: usize = 16;
 

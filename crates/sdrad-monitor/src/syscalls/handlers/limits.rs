@@ -4,7 +4,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::*;
+use sdrad_abi::arch::numbers::*;
 use sdrad_base::os::{self, Limit, Resource};
 
 use super::own_stack;

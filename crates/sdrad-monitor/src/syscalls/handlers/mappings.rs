@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC};
 use rangemap::RangeSet;
-use sdrad_base::os::{self, FileId, PAGE, WRITABLE};
+use sdrad_base::arch::address_end;
+use sdrad_base::os::{self, FileId, WRITABLE, page_size};
 use sdrad_guest::output;
 use sdrad_platform::code::loaded;
 use sdrad_platform::runtime::stack;
@@ -19,7 +20,7 @@ use sdrad_platform::{Source, arch};
 use crate::pressure;
 use crate::task::{Call, INVALID, Reply, Stop};
 use crate::vm::{Backing, Library, Refusal};
-use ranges::{NO_MEMORY, TOP, is_own, is_vacant, pages};
+use ranges::{NO_MEMORY, is_own, is_vacant, pages};
 
 const RIGHTS: c_int = WRITABLE | PROT_EXEC;
 /// A right that the kernel accepts, and that changes nothing.
@@ -37,6 +38,11 @@ const HONOURED: c_int = libc::MAP_TYPE
     | libc::MAP_NONBLOCK
     | libc::MAP_STACK
     | libc::MAP_SYNC;
+
+/// The part of `protection` that the pages keep.
+fn rights_of(protection: c_int) -> c_int {
+    protection & (RIGHTS | if protection & PROT_EXEC != 0 { arch::code_flags() } else { 0 })
+}
 
 pub fn set_break(call: &mut Call<'_>) -> Reply {
     let mut memory = call.memory();
@@ -105,8 +111,8 @@ fn sharing(call: &Call<'_>, protection: c_int, flags: c_int) -> Result<c_int, St
 
 fn map_pages(call: &mut Call<'_>) -> Reply {
     let [address, length, _, _, _, offset] = call.args;
-    let (protection, flags) = (call.int(2) & RIGHTS, call.int(3));
-    if !offset.is_multiple_of(PAGE) {
+    let (protection, flags) = (rights_of(call.int(2)), call.int(3));
+    if !offset.is_multiple_of(page_size()) {
         return Err(INVALID);
     }
     let file = (flags & MAP_ANONYMOUS == 0).then(|| call.hold(call.int(4))).transpose()?;
@@ -115,10 +121,10 @@ fn map_pages(call: &mut Call<'_>) -> Reply {
     }
     let wanted = os::span(address, os::page_up(length));
     let is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0;
-    if length > TOP || (is_fixed && wanted.end > TOP) {
+    if length > address_end() || (is_fixed && wanted.end > address_end()) {
         return Err(NO_MEMORY);
     }
-    if is_fixed && !address.is_multiple_of(PAGE) {
+    if is_fixed && !address.is_multiple_of(page_size()) {
         return Err(INVALID);
     }
     let sharing = sharing(call, protection, flags)?;
@@ -142,7 +148,7 @@ fn map_pages(call: &mut Call<'_>) -> Reply {
         .map_or(Ok(None), |file| Library::of(file, call.space().isolation.code))?;
 
     let mut memory = call.memory();
-    let range = if address.is_multiple_of(PAGE) && memory.is_free(&wanted) {
+    let range = if address.is_multiple_of(page_size()) && memory.is_free(&wanted) {
         wanted
     } else if !is_fixed {
         let is_promised = sharing == MAP_PRIVATE && unreserved == 0;
@@ -183,7 +189,7 @@ fn map_pages(call: &mut Call<'_>) -> Reply {
 
 pub fn unmap(call: &mut Call<'_>) -> Reply {
     let range = pages(call.args[0], call.args[1], INVALID)?;
-    if range.is_empty() || range.end > TOP {
+    if range.is_empty() || range.end > address_end() {
         return Err(INVALID);
     }
     if is_own(call, "munmap", &range)? {
@@ -198,7 +204,7 @@ pub fn protect(call: &mut Call<'_>) -> Reply {
     if range.is_empty() {
         return Ok(0);
     }
-    if protection & !(RIGHTS | PROT_SEM | libc::PROT_GROWSDOWN) != 0 {
+    if protection & !(RIGHTS | PROT_SEM | libc::PROT_GROWSDOWN | arch::code_flags()) != 0 {
         return Err(INVALID);
     }
     if !is_own(call, "mprotect", &range)? {
@@ -209,7 +215,7 @@ pub fn protect(call: &mut Call<'_>) -> Reply {
         let stack = &call.instance().stack;
         range.start = stack.contains(&range.start).then_some(stack.start).ok_or(INVALID)?;
     }
-    call.memory().protect(&range, protection & RIGHTS)?;
+    call.memory().protect(&range, rights_of(protection))?;
     account(call).map(|()| 0)
 }
 
@@ -283,7 +289,7 @@ pub fn advise(call: &mut Call<'_>) -> Reply {
 pub fn inspect(call: &mut Call<'_>) -> Reply {
     use libc::{MS_ASYNC, MS_INVALIDATE, MS_SYNC};
     let [address, length, vector, ..] = call.args;
-    let (is_aligned, flags) = (address.is_multiple_of(PAGE), call.int(2));
+    let (is_aligned, flags) = (address.is_multiple_of(page_size()), call.int(2));
     let is_valid = match call.number() {
         libc::SYS_msync => is_aligned && matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC),
         libc::SYS_mincore => is_aligned,
@@ -312,7 +318,7 @@ pub fn inspect(call: &mut Call<'_>) -> Reply {
         if os::filter::Call::Mincore.refusal().is_some() {
             return Err(Stop::Errno(libc::ENOSYS));
         }
-        call.target(vector, range.len() / PAGE)?;
+        call.target(vector, range.len() / page_size())?;
     }
     if length == 0 { Ok(0) } else { call.forward() }
 }

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libc::{AT_FDCWD, O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O_TRUNC, O_WRONLY};
+use sdrad_abi::arch::numbers;
 use sdrad_base::os::{self, Errno, FileId};
 use sdrad_platform::code::loaded;
 
@@ -50,8 +51,8 @@ impl Opened {
 pub fn open(call: &mut Call<'_>) -> Reply {
     let [a, b, c, d, ..] = call.args;
     let (directory, path, flags, mode) = match call.number() {
-        libc::SYS_open => (AT_FDCWD, 0, b as c_int, c),
-        libc::SYS_creat => (AT_FDCWD, 0, O_CREAT | O_WRONLY | O_TRUNC, b),
+        numbers::SYS_open => (AT_FDCWD, 0, b as c_int, c),
+        numbers::SYS_creat => (AT_FDCWD, 0, O_CREAT | O_WRONLY | O_TRUNC, b),
         _ => (a as RawFd, 1, c as c_int, d),
     };
     let path = call.text(path)?;

@@ -2,7 +2,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use sdrad_base::os::{self, FileId};
+use sdrad_abi::arch::numbers;
+use sdrad_base::os::{self, FileId, objects};
 use sdrad_platform::program::Root;
 
 use super::open::PROGRAM;
@@ -11,7 +12,7 @@ use crate::task::{Call, Reply};
 /// `None` for any other call of the boot.
 pub fn answer(call: &mut Call<'_>) -> Option<Reply> {
     match call.number() {
-        libc::SYS_readlink => name_root(call, 0),
+        numbers::SYS_readlink => name_root(call, 0),
         libc::SYS_readlinkat => name_root(call, 1),
         libc::SYS_mmap => place_runtime(call).map(Ok),
         _ => None,
@@ -34,12 +35,16 @@ fn name_root(call: &Call<'_>, path: usize) -> Option<Reply> {
 /// The library that holds the runtime is mapped already, where the monitor expects it.
 fn place_runtime(call: &mut Call<'_>) -> Option<usize> {
     let (program, flags) = (call.instance().program, call.int(3));
-    if !matches!(program.root, Root::Host(_)) || flags & libc::MAP_DENYWRITE == 0 {
-        return None;
+    let image = matches!(program.root, Root::Host(_)).then_some(&program.executable)?;
+    let start = image.range.start;
+    let own = os::span(start.wrapping_add(call.space().shift), image.range.len());
+    // Since glibc 2.35, the loader first reserves room in which to align a library.
+    if flags & libc::MAP_DENYWRITE == 0 {
+        let last = objects::segments(&image.headers).last()?;
+        let room = (last.p_vaddr + last.p_memsz) as usize + image.alignment();
+        return (call.int(2) == libc::PROT_NONE && call.args[1] == room).then_some(own.start);
     }
-    let start = program.executable.range.start;
     let file = FileId::of(&os::status(call.hold(call.int(4)).ok()?.number()).ok()?);
-    let own = os::span(start.wrapping_add(call.space().shift), program.executable.range.len());
     let address = if flags & libc::MAP_FIXED == 0 { own.start } else { call.args[0] };
     (program.locate(start)?.0 == file && own.contains(&address)).then_some(address)
 }

@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nix::unistd::{Whence, lseek};
+use sdrad_abi::arch::numbers;
 use sdrad_base::os::{self, Errno};
 
 use super::{limits, own_stack};
@@ -200,7 +201,7 @@ pub fn list(call: &mut Call<'_>) -> Reply {
         if offset < next {
             continue;
         }
-        let entry = entry(offset + 1, &name, kind, call.number() == libc::SYS_getdents);
+        let entry = entry(offset + 1, &name, kind, call.number() == numbers::SYS_getdents);
         if bytes.len() + entry.len() > call.args[2] as u32 as usize {
             if bytes.is_empty() {
                 return Err(INVALID);

@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::os::{self, Errno, page_size};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::Forwarded;
 use sdrad_policy::Rules;
@@ -44,7 +44,7 @@ fn pass(call: &mut Call<'_>) -> Reply {
         call.memory().warm(&range)?;
     }
     for address in args.into_iter().filter(|it| *it >> 32 != 0) {
-        call.space().show(&os::span(address, 2 * PAGE))?;
+        call.space().show(&os::span(address, 2 * page_size()))?;
     }
     if call.task.cpu.control().is_interrupted() {
         return Err(Stop::Restart);

@@ -151,7 +151,7 @@ pub fn scheduler(call: &mut Call<'_>) -> Reply {
 fn set_memory_policy(call: &Call<'_>) -> Reply {
     let mut wanted = MemoryPolicy { mode: call.int(0), ..MemoryPolicy::default() };
     let bits = if call.args[1] == 0 { 0 } else { call.args[2].saturating_sub(1) };
-    if bits > os::PAGE * 8 {
+    if bits > os::page_size() * 8 {
         return Err(INVALID);
     }
     let mut nodes: Vec<u64> = call.read_many(call.args[1], bits.div_ceil(64))?;
@@ -186,7 +186,7 @@ pub fn memory_policy(call: &mut Call<'_>) -> Reply {
         }
         SYS_get_mempolicy => call.target(b, c.saturating_sub(1).div_ceil(64).saturating_mul(8))?,
         SYS_set_mempolicy => return set_memory_policy(call),
-        _ if !a.is_multiple_of(os::PAGE) => return Err(INVALID),
+        _ if !a.is_multiple_of(os::page_size()) => return Err(INVALID),
         _ if b == 0 => return Ok(0),
         _ => {
             let (range, mut memory) = (os::span(a, os::page_up(b)), call.memory());

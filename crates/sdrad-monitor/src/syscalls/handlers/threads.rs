@@ -44,7 +44,8 @@ pub fn exit(call: &mut Call<'_>) -> Reply {
 }
 
 pub fn clone(call: &mut Call<'_>) -> Reply {
-    let [_, stack, parent_word, child_word, tls, _] = call.args;
+    let [_, stack, parent_word, ..] = call.args;
+    let [tls, child_word] = sdrad_abi::arch::CLONE_ARGUMENTS.map(|index| call.args[index]);
     let flags = call.int(0);
     if flags & !OPTIONAL != THREAD || stack == 0 {
         // A constructor may try to start a process, and go on without.

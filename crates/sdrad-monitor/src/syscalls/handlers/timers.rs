@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use libc::*;
+use sdrad_abi::arch::numbers::*;
 
 use super::clocks;
 use crate::instance::{PROCESS_TIME, Schedule, Timer, TimerId};

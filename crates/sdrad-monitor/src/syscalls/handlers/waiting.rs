@@ -127,7 +127,7 @@ pub fn suspend(call: &mut Call<'_>) -> Reply {
     if call.number() == libc::SYS_rt_sigsuspend {
         signals::wait_with_mask(call, call.args[0])?;
     }
-    call.rewrite(libc::SYS_pause, &[]);
-    let _ = call.forward();
+    // Not every CPU has `pause`.
+    let _ = call.ppoll(&mut [], 0);
     Err(if call.task.deliverable() != 0 { Stop::Errno(libc::EINTR) } else { Stop::Restart })
 }

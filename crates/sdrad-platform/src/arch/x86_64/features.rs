@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::{__cpuid, __cpuid_count, _rdtsc};
+use std::ops::Range;
 
-use sdrad_base::os;
+use sdrad_base::{Error, ErrorKind, os};
 
 const HWCAP2_FSGSBASE: usize = 1 << 1;
 
@@ -28,14 +29,27 @@ pub fn missing_for_gate() -> Option<&'static str> {
     (!has_fsgsbase()).then_some("the FSGSBASE instructions")
 }
 
-pub fn has_shadow_stack() -> bool {
+/// Fails if the process uses a feature of the CPU that domains cannot follow.
+pub fn check_process() -> Result<(), Error> {
     let mut features: u64 = 0;
     // SAFETY: the kernel writes one word, to `features`.
     let _ = unsafe {
         os::syscall(libc::SYS_arch_prctl, &[ARCH_SHSTK_STATUS, os::address_of_mut(&mut features)])
     };
-    features != 0
+    if features == 0 {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Unsupported, "the process runs with a shadow stack")
+        .help("remove SHSTK from GLIBC_TUNABLES"))
 }
+
+/// Polling for this many [`cycles`] costs about as much as sleeping and being woken.
+pub fn cycles_to_poll() -> u32 {
+    50_000
+}
+
+/// Makes the CPU fetch what was last written to readable pages, as it does by itself.
+pub fn publish_code(_pages: impl FnOnce() -> Vec<Range<usize>>) {}
 
 #[inline]
 pub fn cycles() -> u64 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use sdrad_base::os::PAGE;
+use sdrad_base::os::page_size;
 use sdrad_scan::LONGEST;
 
 /// `mov eax, SYS_mmap`, and `syscall`.
@@ -14,7 +14,7 @@ pub const PATTERN: usize = 3;
 
 /// Whether `mapping` is the vsyscall page, whose code the kernel emulates.
 pub fn is_emulated(mapping: &Range<usize>) -> bool {
-    mapping.start >= 1 << 63 && mapping.len() == PAGE
+    mapping.start >= 1 << 63 && mapping.len() == page_size()
 }
 
 /// The jump for `site`, and the contents of the page at `page`, which jumps on through the word at
@@ -28,7 +28,7 @@ pub fn detour(
 ) -> Option<(Vec<u8>, Vec<u8>)> {
     let after = site + JUMP;
     let distance = |from: usize, to: usize| (to.wrapping_sub(from) as u32).to_le_bytes();
-    (1..PAGE / 2).step_by(67).find_map(|offset| {
+    (1..page_size() / 2).step_by(67).find_map(|offset| {
         let at = page + offset;
         let jump = [&[0xe9][..], &distance(after, at)].concat();
         // lea rcx, [after]; jmp [pointer]

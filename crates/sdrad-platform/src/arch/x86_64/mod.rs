@@ -3,18 +3,18 @@
 mod block;
 pub mod debugger;
 pub(crate) mod features;
+pub mod gate;
 pub(crate) mod loader;
-pub(crate) mod pkru;
 mod registers;
 mod signal_frame;
 pub(crate) mod thread;
 mod trap;
 
 pub use registers::Registers;
-pub use sdrad_base::arch::{RED_ZONE, USER_ADDRESSES};
-pub use signal_frame::{HandlerCall, SignalFrame};
+pub use sdrad_base::arch::RED_ZONE;
+pub use signal_frame::SignalFrame;
 pub use thread::ThreadPointerRequest;
-pub use trap::{TRAP, refused_instruction, takes_lock};
+pub use trap::{TRAP, TRAP_OFFSET, is_trap, refused_instruction, takes_lock};
 
 /// The string behind `AT_PLATFORM`.
 pub const PLATFORM: &[u8] = b"x86_64\0";
@@ -28,3 +28,16 @@ pub const NEAR: usize = 1 << 30;
 pub const MAX_IMMEDIATE: usize = 4;
 /// The flags of `mmap` that ask for a low address.
 pub const MAP_LOW_ADDRESS: std::ffi::c_int = libc::MAP_32BIT;
+
+/// The flags of `mprotect` that say how code may be entered.
+pub const CODE_FLAGS: std::ffi::c_int = 0;
+
+/// Those of [`CODE_FLAGS`] that the kernel takes.
+pub fn code_flags() -> std::ffi::c_int {
+    CODE_FLAGS
+}
+
+/// What an instance is told of the entry `key` of the auxiliary vector.
+pub fn for_instance(_key: u64, value: usize) -> usize {
+    value
+}

@@ -10,7 +10,7 @@ use libc::{
     REG_RSI, REG_RSP,
 };
 use sdrad_base::Error;
-use sdrad_base::arch::{DwarfRegisters, RED_ZONE, USER_ADDRESSES};
+use sdrad_base::arch::{DwarfRegisters, RED_ZONE, address_end};
 use sdrad_base::os::Errno;
 use sdrad_sys::layout::{
     FLAGS_INITIAL, MXCSR_INITIAL, TRAP_ARCH, X87_INITIAL, XFEATURE_SSE, XFEATURE_X87, XSAVE_HEADER,
@@ -81,7 +81,7 @@ impl Registers {
 
     /// Fails for an address that the gate could not load.
     pub fn set_thread_pointer(&mut self, address: usize) -> Result<(), Errno> {
-        if address >= USER_ADDRESSES {
+        if address >= address_end() {
             return Err(Errno(libc::EPERM));
         }
         self.raw.fs = address;

@@ -4,7 +4,7 @@ use libc::{REG_EFL, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
 use sdrad_base::arch::RED_ZONE;
 
 use super::registers::{LEGACY_SIZE, as_bytes, as_bytes_mut};
-use crate::arch::Registers;
+use crate::arch::{HandlerCall, Registers};
 
 const DIRECTION_FLAG: usize = 0x400;
 
@@ -16,19 +16,6 @@ const MASK: usize = 38;
 const INFO: usize = 39;
 const FLOATS: usize = 57;
 
-pub struct HandlerCall {
-    pub handler: usize,
-    pub restorer: usize,
-    /// The start of a `siginfo_t`. The rest is zero.
-    pub info: [usize; 6],
-    /// The top of the alternate stack, if the handler switches to it.
-    pub top: Option<usize>,
-    /// The alternate stack, as a `stack_t`.
-    pub stack: [usize; 3],
-    /// The mask to go back to.
-    pub mask: u64,
-}
-
 /// The frame of a handler that has not returned yet.
 #[derive(Clone)]
 pub struct SignalFrame {
@@ -37,6 +24,16 @@ pub struct SignalFrame {
 }
 
 impl SignalFrame {
+    /// Where a handler with these flags returns, in the instance that has this `shift`.
+    pub fn restorer(_flags: usize, given: usize, _shift: usize) -> usize {
+        given
+    }
+
+    /// The address of the word that holds that.
+    pub fn restorer_at(&self) -> usize {
+        self.address
+    }
+
     /// Writes the frame for `call` by `write`.
     pub fn write<E>(
         registers: &Registers,

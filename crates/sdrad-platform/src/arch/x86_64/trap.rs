@@ -18,6 +18,14 @@ const ERROR_FETCH: usize = 1 << 4;
 /// domains.
 pub const TRAP: u8 = 0xf4;
 
+/// Which byte of an instruction [`TRAP`] replaces.
+pub const TRAP_OFFSET: usize = 0;
+
+/// Whether [`TRAP`] may have caused `fault`.
+pub fn is_trap(fault: &Fault) -> bool {
+    fault.signal == libc::SIGSEGV && fault.access.is_none()
+}
+
 /// Whether `code` starts with `lock cmpxchg`.
 pub fn takes_lock(code: [u8; 4]) -> bool {
     matches!(code, [0xf0, 0x0f, 0xb0 | 0xb1, _] | [0xf0, _, 0x0f, 0xb0 | 0xb1])

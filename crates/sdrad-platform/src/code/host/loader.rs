@@ -12,7 +12,7 @@ use std::os::fd::{FromRawFd, RawFd};
 
 use libc::{PROT_EXEC, PROT_READ};
 use rangemap::RangeSet;
-use sdrad_base::os::{self, Errno, Key, PAGE, objects};
+use sdrad_base::os::{self, Errno, Key, objects, page_size};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_scan::LONGEST;
 
@@ -57,9 +57,9 @@ pub(super) fn hook(interpreter: &Image) -> Result<(), Error> {
 
 impl HostCode {
     fn hook_site(&mut self, site: usize) -> Result<(), Errno> {
-        let room = patch::reserve_near(site, 2 * PAGE).ok_or(Errno(libc::ENOMEM))?;
+        let room = patch::reserve_near(site, 2 * page_size()).ok_or(Errno(libc::ENOMEM))?;
         // The target is data, on the second page, since its bytes could be a pattern.
-        let pointer = room.start + PAGE;
+        let pointer = room.start + page_size();
         // SAFETY: the loader is never unloaded, and nothing else changes its code.
         let around = unsafe { patch::bytes(&(site - LONGEST..site + hook::JUMP + LONGEST)) };
         let (jump, detour) =

@@ -12,7 +12,7 @@ use std::{ptr, slice};
 use libc::{PROT_EXEC, PROT_READ};
 use rangemap::RangeSet;
 use sdrad_base::os::objects::{self, Mapping};
-use sdrad_base::os::{self, Errno, Key, PAGE, WRITABLE};
+use sdrad_base::os::{self, Errno, Key, WRITABLE, page_size};
 use sdrad_scan::{Fix, LONGEST, Role, Source};
 
 use super::HostCode;
@@ -184,7 +184,7 @@ impl HostCode {
         }
 
         self.drop_detours_within(pages);
-        let mut size = PAGE;
+        let mut size = page_size();
         let (room, rewrite) = loop {
             let room = reserve_near(pages.start, size).ok_or(NO_ROOM)?;
             let rewrite = sdrad_scan::rewrite(
@@ -221,7 +221,7 @@ impl HostCode {
 
         // The host's code is never translated, so a page that may hold code stays as it is.
         let data = sites.iter().zip(&rewrite.fixes).filter(|(_, fix)| **fix == Fix::NoExecute);
-        let data = data.filter_map(|(site, _)| Some(os::span(place(site.data_page?), PAGE)));
+        let data = data.filter_map(|(site, _)| Some(os::span(place(site.data_page?), page_size())));
         let non_executable: RangeSet<usize> =
             data.filter(|page| os::encloses(pages, page)).collect();
         for run in non_executable.iter() {

@@ -2,24 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
 use sdrad_base::os;
-use sdrad_sys::child::{self as sys, SLOT, TURN_CHILD, XSAVE_ROOM};
+use sdrad_sys::child::{self as sys, TURN_CHILD, XSAVE_ROOM};
 
 use crate::arch::{Registers, features};
 use crate::process::channel::{Channel, field};
 use crate::runtime::slots::cache_kind;
 
-const SA_RESTORER: c_int = 0x0400_0000;
-
-/// The kernel's `struct sigaction` for the child's handler.
-pub fn signal_action() -> Vec<u64> {
-    let address = |function: unsafe extern "C" fn()| function as usize as u64;
-    let flags = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | SA_RESTORER) as u64;
-    vec![address(sys::sdrad_child_signal), flags, address(sys::sdrad_child_restorer), !0]
-}
+/// What a new child does before it runs a domain. It may fail.
+pub const FIRST_ORDER: Option<[usize; 7]> = None;
 
 impl Channel {
     /// The size of [`Channel::scratch`].
@@ -31,10 +24,6 @@ impl Channel {
         field!(self, kinds = std::array::from_fn(cache_kind));
         field!(self, spin = 0);
         self.turn().store(TURN_CHILD, SeqCst);
-    }
-
-    pub fn stack_top(&self) -> usize {
-        self.address() + SLOT
     }
 
     /// Room for the buffers of the system calls that the host asks for.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 use super::search::is_prefix;
-use super::site::{Kind, Window};
+use crate::arch::{Kind, Window};
 use super::step::Step;
 
 /// Whether the pattern is the opcode of `instruction`, and means there what it can mean.

@@ -2,22 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-use std::ops::Range;
-
 use super::prefilter::{BLOCK, Prefilter};
-use super::site::Kind;
+use crate::site::{Hit, Kind};
 
 /// No pattern is longer, since no instruction is.
 pub const LONGEST: usize = 15;
-
-/// One occurrence of a pattern.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hit {
-    /// The instruction that the bytes encode.
-    pub kind: Kind,
-    /// The three bytes from `0F` on. For `WRGSBASE` it starts at the nearest `F3`.
-    pub range: Range<usize>,
-}
 
 /// Every pattern that lies wholly within `bytes`, in order.
 pub fn find(bytes: &[u8]) -> Vec<Hit> {

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Register};
 
+use crate::site::{SyscallSite, Window};
+
 /// The length of a near jump.
 pub const JUMP_LENGTH: u64 = 5;
 pub const SYSCALL_LENGTH: u64 = 2;
@@ -70,4 +72,25 @@ fn uses_wide_state(instruction: &Instruction) -> bool {
     (0..instruction.op_count()).map(|operand| instruction.op_register(operand)).any(|register| {
         (Register::XMM16..=Register::K7).contains(&register) || register.is_st() || register.is_mm()
     })
+}
+
+impl SyscallSite {
+    /// The site among `bytes`, which are those of its window as they are now. `None` if other patches
+    /// have changed its instructions.
+    pub fn among(&self, bytes: &[u8]) -> Option<SyscallSite> {
+        let window = Window { address: self.window.address, bytes: bytes.to_vec() };
+        let is_same = |range: &Range<u64>| window.get(range) == self.window.get(range);
+        // A jump may end in bytes that are like those of the padding.
+        let unused = |padding: &Range<u64>| {
+            let last_changed = padding.clone().rfind(|&at| !is_same(&(at..at + 1)));
+            last_changed.map_or(padding.start, |at| at + JUMP_LENGTH)..padding.end
+        };
+        let (instructions, padding) =
+            (self.instructions.clone(), self.padding.iter().map(unused).collect());
+        is_same(&(instructions.start..instructions.end + SYSCALL_LENGTH)).then_some(SyscallSite {
+            instructions,
+            padding,
+            window,
+        })
+    }
 }

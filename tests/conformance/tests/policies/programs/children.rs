@@ -55,6 +55,15 @@ fn vfork_shares_memory_until_the_child_exits() {
         // Rust cannot call a function that returns twice, so the child stays in here.
         let (mut word, mut status, child): (u32, i32, i32);
         (word, status) = (0, 0);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "svc 0", "cbnz x0, 2f",
+            "str {five:w}, [{word}]", "mov x0, 6", "mov x8, {exit}", "svc 0", "2:",
+            exit = const libc::SYS_exit_group, word = in(reg) &raw mut word, five = in(reg) 5,
+            inlateout("x0") libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD => child,
+            in("x1") 0_usize, inout("x8") libc::SYS_clone => _,
+        );
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!(
             "syscall", "test eax, eax", "jnz 2f",
             "mov dword ptr [rsi], 5", "mov edi, 6", "mov eax, {exit}", "syscall", "2:",

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use libc::{MREMAP_FIXED, MREMAP_MAYMOVE};
-use sdrad_base::os::{self, PAGE};
+use sdrad_base::arch::address_end;
+use sdrad_base::os::{self, page_size};
 
-use super::ranges::{NO_MEMORY, TOP, is_own, pages};
+use super::ranges::{NO_MEMORY, is_own, pages};
 use crate::pressure;
 use crate::task::{Call, FAULT, INVALID, Reply};
 use crate::vm::{Backing, Refusal};
@@ -15,13 +16,15 @@ pub fn remap_pages(call: &mut Call<'_>) -> Reply {
     let (flags, length) = (call.int(3), os::page_up(new_length));
     let old = pages(address, old_length, INVALID)?;
     let fixed = (flags & MREMAP_FIXED != 0).then(|| pages(target, length, INVALID)).transpose()?;
-    if !(PAGE..=TOP).contains(&length)
+    if !(page_size()..=address_end()).contains(&length)
         || ![0, MREMAP_MAYMOVE, MREMAP_MAYMOVE | MREMAP_FIXED].contains(&flags)
-        || fixed.as_ref().is_some_and(|new| new.end > TOP || !os::overlap(new, &old).is_empty())
+        || fixed
+            .as_ref()
+            .is_some_and(|new| new.end > address_end() || !os::overlap(new, &old).is_empty())
     {
         return Err(INVALID);
     }
-    if !is_own(call, "mremap", &os::span(old.start, old.len().max(PAGE)))? {
+    if !is_own(call, "mremap", &os::span(old.start, old.len().max(page_size())))? {
         return Err(FAULT);
     }
     if let Some(new) = &fixed
@@ -39,7 +42,8 @@ pub fn remap_pages(call: &mut Call<'_>) -> Reply {
         return Ok(old.start);
     }
     let kept = os::span(old.start, old.len().min(length));
-    let region = memory.whole_region(&os::span(kept.start, kept.len().max(PAGE))).ok_or(FAULT)?;
+    let region =
+        memory.whole_region(&os::span(kept.start, kept.len().max(page_size()))).ok_or(FAULT)?;
     // An old length of zero asks for a second mapping of shared pages.
     let replaces_itself = fixed.as_ref().is_some_and(|new| new.contains(&old.start));
     if old.is_empty() && (region.backing != Backing::Shared || replaces_itself) {

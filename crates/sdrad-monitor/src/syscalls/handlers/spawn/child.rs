@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use libc::*;
+use sdrad_abi::arch::numbers::*;
 use sdrad_abi::syscalls::FORKED;
 use sdrad_base::{Error, os};
 use sdrad_platform::MemoryGuard;

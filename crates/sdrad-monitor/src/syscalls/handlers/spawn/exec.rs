@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use libc::AT_FDCWD;
-use sdrad_base::os::{self, Errno, PAGE};
+use sdrad_base::os::{self, Errno, page_size};
 use sdrad_policy::AccessRequest;
 
 use crate::instance::Resources;
@@ -21,7 +21,7 @@ use crate::task::{Call, INVALID, Stop};
 
 /// The most that the kernel takes for arguments and environment together, and for one string.
 const MAX_BYTES: usize = 6 << 20;
-const MAX_STRING: usize = 32 * PAGE;
+const MAX_PAGES: usize = 32;
 
 pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
     let [a, b, c, d, e, _] = call.args;
@@ -113,7 +113,7 @@ fn read_strings(call: &Call<'_>, list: usize, room: &mut usize) -> Result<Vec<CS
         if address == 0 {
             return Ok(strings);
         }
-        let string = call.read_string(address, MAX_STRING, libc::E2BIG)?;
+        let string = call.read_string(address, MAX_PAGES * page_size(), libc::E2BIG)?;
         let size = string.count_bytes() + 1 + size_of::<usize>();
         *room = room.checked_sub(size).ok_or(Stop::Errno(libc::E2BIG))?;
         strings.push(string);

@@ -12,6 +12,7 @@ mod waiting;
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use sdrad_abi::arch::numbers;
 use sdrad_base::{Error, ErrorKind};
 
 use crate::task::fork::Fork;
@@ -27,8 +28,8 @@ const OPTIONAL: c_int = libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID | 
 /// `fork`, `vfork`, `execve`, `execveat`, and a `clone` that makes no thread.
 pub fn start(call: &mut Call<'_>) -> Reply {
     let (flags, stack) = match call.number() {
-        libc::SYS_fork => (libc::SIGCHLD, 0),
-        libc::SYS_vfork => (VFORK | libc::SIGCHLD, 0),
+        numbers::SYS_fork => (libc::SIGCHLD, 0),
+        numbers::SYS_vfork => (VFORK | libc::SIGCHLD, 0),
         libc::SYS_clone => (call.int(0), call.args[1]),
         _ => {
             let help = "it would replace the host; see `Policy::allow_exec`, and fork first";

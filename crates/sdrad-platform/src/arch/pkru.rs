@@ -6,6 +6,8 @@ use std::marker::PhantomData;
 
 use sdrad_base::os::Key;
 
+use super::gate;
+
 /// Two bits for each key. A set bit denies a right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pkru(pub u32);
@@ -42,7 +44,7 @@ impl Seal {
     #[inline]
     pub(crate) fn current(self) -> Pkru {
         // SAFETY: the kernel has given out a key, so the CPU has the instruction.
-        Pkru(unsafe { sdrad_base::arch::pkru() })
+        Pkru(unsafe { gate::rights() })
     }
 
     /// Opens all these keys on this thread.
@@ -65,7 +67,7 @@ impl Seal {
         let new = old.0 & !bits | value.0 & bits;
         if new != old.0 {
             // SAFETY: only sealed keys change, and no reference outlives the guard that opened one.
-            unsafe { sdrad_sys::sdrad_set_pkru(new) };
+            unsafe { gate::set_rights(new) };
         }
         old
     }

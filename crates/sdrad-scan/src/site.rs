@@ -4,11 +4,6 @@
 
 use std::ops::Range;
 
-use super::syscall::{JUMP_LENGTH, SYSCALL_LENGTH};
-
-/// The unit in which the right to execute is given.
-pub const PAGE: u64 = 4096;
-
 /// An instruction that a domain must not reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -116,23 +111,21 @@ pub struct SyscallSite {
     pub window: Window,
 }
 
-impl SyscallSite {
-    /// The site among `bytes`, which are those of its window as they are now. `None` if other patches
-    /// have changed its instructions.
-    pub fn among(&self, bytes: &[u8]) -> Option<SyscallSite> {
-        let window = Window { address: self.window.address, bytes: bytes.to_vec() };
-        let is_same = |range: &Range<u64>| window.get(range) == self.window.get(range);
-        // A jump may end in bytes that are like those of the padding.
-        let unused = |padding: &Range<u64>| {
-            let last_changed = padding.clone().rfind(|&at| !is_same(&(at..at + 1)));
-            last_changed.map_or(padding.start, |at| at + JUMP_LENGTH)..padding.end
-        };
-        let (instructions, padding) =
-            (self.instructions.clone(), self.padding.iter().map(unused).collect());
-        is_same(&(instructions.start..instructions.end + SYSCALL_LENGTH)).then_some(SyscallSite {
-            instructions,
-            padding,
-            window,
-        })
-    }
+/// One occurrence of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// The instruction that the bytes encode.
+    pub kind: Kind,
+    /// The three bytes from `0F` on. For `WRGSBASE` it starts at the nearest `F3`.
+    pub range: Range<usize>,
+}
+
+/// What a loader would make executable of a file.
+#[derive(Clone, Debug, Default)]
+pub struct FileScan {
+    /// Each executable segment: the whole pages that it maps, as offsets in the file, and
+    /// the address of the first.
+    pub segments: Vec<(Range<u64>, u64)>,
+    /// Every site in them, by address.
+    pub sites: Vec<Site>,
 }

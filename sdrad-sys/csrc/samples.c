@@ -7,7 +7,7 @@
  * is built here: the same frames in the host's copy of the code, holding nothing
  * but return addresses and frame pointers, on top of the host's real frames.
  */
-#include "../../sdrad.h"
+#include "sdrad.h"
 
 #include <string.h>
 
@@ -20,6 +20,7 @@
 struct frame {
     uintptr_t address;
     size_t size;
+    size_t saved_return;
     size_t saved_fp;
     bool uses_fp;
 };
@@ -62,8 +63,10 @@ static bool fits(struct frame frame, bool is_innermost, size_t room)
 {
     /* An epilogue has popped what its rules still name. */
     size_t reach = frame.size + (is_innermost ? RED_ZONE : 0);
-    bool saves_fp = frame.saved_fp >= 2 * WORD && frame.saved_fp <= reach;
-    return frame.size >= WORD && frame.size <= room && (frame.size | frame.saved_fp) % WORD == 0 &&
+    bool saves_fp = frame.saved_fp && frame.saved_fp <= reach && frame.saved_fp != frame.saved_return;
+    bool returns = frame.saved_return ? frame.saved_return <= frame.size : is_innermost;
+    return returns && frame.size <= room && frame.size % LEAST_FRAME == 0 &&
+           (frame.saved_return | frame.saved_fp) % WORD == 0 &&
            (saves_fp || (!frame.saved_fp && !frame.uses_fp));
 }
 
@@ -86,24 +89,25 @@ static void run_handler(ucontext_t *uc)
 /* `fp` is the frame pointer of sdrad_domain_call. */
 static void build(const struct frame *frames, size_t count, uintptr_t fp)
 {
-    /* Any frame may turn out to be an unnamed one, which takes a word. */
-    size_t size = RED_ZONE + count * WORD, room = ROOM;
+    /* Any frame may turn out to be an unnamed one. */
+    size_t size = RED_ZONE + count * LEAST_FRAME, room = ROOM;
     for (size_t index = count; index-- > 0;) {
         if (fits(frames[index], index == 0, room))
             room -= frames[index].size, size += frames[index].size;
     }
-    uintptr_t stack[size / WORD];
+    _Alignas(16) uintptr_t stack[size / WORD + 1];
     memset(stack, 0, sizeof stack);
 
     uintptr_t sp = (uintptr_t)stack + size, ip = (uintptr_t)sdrad_domain_called;
+    uintptr_t unsaved_return = 0;
     room = ROOM;
     for (size_t index = count; index-- > 0;) {
         struct frame frame = frames[index];
         if (fits(frame, index == 0, room))
             room -= frame.size;
         else
-            frame = (struct frame){.address = (uintptr_t)sdrad_unnamed_domain_code, .size = WORD};
-        *(uintptr_t *)(sp - WORD) = ip;
+            frame = (struct frame){(uintptr_t)sdrad_unnamed_domain_code, LEAST_FRAME, WORD, 0, false};
+        *(frame.saved_return ? (uintptr_t *)(sp - frame.saved_return) : &unsaved_return) = ip;
         if (frame.saved_fp)
             *(uintptr_t *)(sp - frame.saved_fp) = fp;
         sp -= frame.size;
@@ -113,10 +117,10 @@ static void build(const struct frame *frames, size_t count, uintptr_t fp)
     }
 
     ucontext_t uc = {0};
-    uc.uc_mcontext.fpregs = &uc.__fpregs_mem;
-    uc.uc_mcontext.gregs[REG_RIP] = (greg_t)ip;
-    uc.uc_mcontext.gregs[REG_RSP] = (greg_t)sp;
-    uc.uc_mcontext.gregs[REG_RBP] = (greg_t)fp;
+    IP_OF(&uc) = ip;
+    SP_OF(&uc) = sp;
+    FP_OF(&uc) = fp;
+    complete_sample(&uc, unsaved_return);
     run_handler(&uc);
 }
 
@@ -125,8 +129,3 @@ HIDDEN void sdrad_sample_deliver(const struct frame *frames, size_t count)
 {
     sdrad_domain_call(frames, count < MOST_FRAMES ? count : MOST_FRAMES, build);
 }
-
-_Static_assert(offsetof(ucontext_t, uc_mcontext.gregs[REG_RBP]) == 120 &&
-                   offsetof(ucontext_t, uc_mcontext.gregs[REG_RSP]) == 160 &&
-                   offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]) == 168,
-               "sample_frames.S has these offsets");

@@ -2,7 +2,7 @@
  * Host and signal context: the table of host instructions that moved to a detour
  * and left no room for a jump. An invalid opcode replaces each.
  */
-#include "sdrad.h"
+#include "../../sdrad.h"
 
 #include <stdatomic.h>
 

@@ -8,20 +8,25 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use common::{can_harden, crash, fails, fails_in, inside, keyed, map_private};
-use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
+use libc::{PROT_READ, PROT_WRITE};
 use sdrad::ErrorKind::{AccessViolation, UnsafeCode};
 use sdrad::{Backend, Domain};
 use sdrad_fixtures::code::{SITES, call, mappings, patterns_in_library, symbol};
 use sdrad_fixtures::process::{Scratch, forbid_huge_pages, usage};
 use sdrad_fixtures::{fx_load, fx_store, in_child};
 
+use super::{ALL, RUN, protect, put};
+
 const PAGE: usize = 4096;
-const RUN: c_int = PROT_READ | PROT_EXEC;
-const ALL: c_int = RUN | PROT_WRITE;
 const PKRU: usize = 1 << 9;
 /// Clears eax, ecx and edx, runs WRPKRU, and zeroes the byte at rdi.
 const OPEN_AND_STORE: &[u8] = b"\x31\xc0\x31\xc9\x31\xd2\x0f\x01\xef\xc6\x07\x00\xc3";
 const WRPKRU_AT: usize = 6;
+/// inc dword [rdi]; dec esi; jnz back; mov eax, [rdi]; ret
+pub const COUNT_UP: &[u8] = b"\xff\x07\xff\xce\x75\xfa\x8b\x07\xc3";
+
+/// The CPU sees new code by itself.
+pub fn publish(_: usize, _: usize) {}
 
 unsafe extern "C" {
     fn pkey_set(key: c_int, rights: u32) -> c_int;
@@ -31,16 +36,7 @@ fn site(name: &CStr, a: usize, b: usize) -> usize {
     unsafe { call(symbol(SITES, name), a, b) }
 }
 
-fn protect(address: usize, length: usize, rights: c_int) {
-    assert_eq!(unsafe { libc::mprotect(address as _, length, rights) }, 0);
-}
-
-fn put(address: usize, code: &[u8]) {
-    let code = black_box(code);
-    unsafe { std::ptr::copy_nonoverlapping(code.as_ptr(), address as *mut u8, code.len()) };
-}
-
-fn returning(value: u32) -> Vec<u8> {
+pub fn returning(value: u32) -> Vec<u8> {
     [&[0xb8], &value.to_le_bytes()[..], &[0xc3]].concat()
 }
 
@@ -160,25 +156,6 @@ fn shared_executable_memory_works_and_is_listed() {
     });
     assert_eq!(result.unwrap(), 9);
     assert!(domain.protection().unwrap().unfixed_code[0].contains("can change after its scan"));
-}
-
-#[test]
-fn code_may_write_its_own_page_without_leaking_mappings() {
-    in_child(|| {
-        let mut domain = Domain::new();
-        let count = || unsafe {
-            let page = map_private(PAGE);
-            protect(page, PAGE, ALL);
-            // inc dword [rdi]; dec esi; jnz back; mov eax, [rdi]; ret
-            put(page, b"\xff\x07\xff\xce\x75\xfa\x8b\x07\xc3");
-            call(page, page + 64, 200)
-        };
-        assert_eq!(domain.call(count).unwrap(), 200);
-        let before = usage().mappings;
-        assert_eq!(domain.call(count).unwrap(), 200);
-        assert!(usage().mappings < before + 10);
-    })
-    .assert_finished();
 }
 
 #[test]

@@ -10,22 +10,10 @@ mod image;
 mod symbol_hints;
 mod unwind;
 
-use std::ops::Range;
-
 pub use self::calls::{system_calls, ways_to_patch};
 use self::{classify::Classifier, function_index::FunctionIndex, image::Image};
-use crate::arch::Site;
 use crate::elf::{Elf, Error, Source};
-
-/// What a loader would make executable of a file.
-#[derive(Clone, Debug, Default)]
-pub struct FileScan {
-    /// Each executable segment: the whole pages that it maps, as offsets in the file, and
-    /// the address of the first.
-    pub segments: Vec<(Range<u64>, u64)>,
-    /// Every site in them, by address.
-    pub sites: Vec<Site>,
-}
+use crate::site::FileScan;
 
 /// Scans the executable pages of an ELF file.
 ///
