@@ -85,4 +85,3 @@ assert_offsets!(Channel {
     xsave: CHANNEL_XSAVE,
 });
 const _: () = assert!(size_of::<Channel>() == CHANNEL_SIZE);
-

@@ -71,7 +71,8 @@ impl SignalFrame {
             self.address + FRAME_UCONTEXT,
         ]);
         (regs[FP], regs[LINK]) = (self.address + FRAME_SIZE, call.restorer);
-        (regs[SP], regs[PC], regs[STATE]) = (self.address, call.handler, regs[STATE] & !BRANCH_TYPE);
+        (regs[SP], regs[PC], regs[STATE]) =
+            (self.address, call.handler, regs[STATE] & !BRANCH_TYPE);
         registers.raw.records.truncate(FLOATS_SIZE);
     }
 

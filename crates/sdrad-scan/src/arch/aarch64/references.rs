@@ -21,7 +21,9 @@ pub fn references(code: &[u8], address: u64) -> Vec<(u64, u64)> {
         found.extend(pages[field(5, 5)].zip(offset).map(|(page, it)| (at, page + it as u64)));
         let is_store = word & 0x3bc0_0000 == 0x3900_0000;
         match word & 0x9f00_0000 {
-            0x9000_0000 => pages[field(0, 5)] = Some((at & !0xfff).wrapping_add_signed(distance << 12)),
+            0x9000_0000 => {
+                pages[field(0, 5)] = Some((at & !0xfff).wrapping_add_signed(distance << 12))
+            }
             0x1000_0000 => {
                 found.push((at, at.wrapping_add_signed(distance)));
                 pages[field(0, 5)] = None;

@@ -7,8 +7,8 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 use super::search::is_prefix;
-use crate::arch::{Kind, Window};
 use super::step::Step;
+use crate::arch::{Kind, Window};
 
 /// Whether the pattern is the opcode of `instruction`, and means there what it can mean.
 pub fn is_real(
