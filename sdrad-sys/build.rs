@@ -1,4 +1,5 @@
-//! Compiler: builds the C and assembly core, and turns `layout.h` into Rust constants.
+//! Compiler: builds the C and assembly core, and turns `layout.h` into Rust constants. For a
+//! target that has no back end it does nothing.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -89,9 +90,10 @@ fn main() {
         .map(|part| env::var(format!("CARGO_CFG_TARGET_{part}")).unwrap_or_default());
     let is_glibc = target[1..] == ["linux", "gnu", "64", "little"];
     let Some((_, flags)) = CPUS.iter().find(|(cpu, _)| is_glibc && *cpu == target[0]) else {
-        println!("cargo::error=sdrad runs only on x86-64 and AArch64 Linux with glibc");
         return;
     };
+    // The crates above have the same condition on their dependencies.
+    println!("cargo::rustc-cfg=has_back_end\ncargo::metadata=built=1");
     let folders = [PathBuf::from("csrc"), Path::new("csrc/arch").join(&target[0])];
     let layout = folders.each_ref().map(|folder| constants(&folder.join("layout.h"))).concat();
     fs::write(out_dir().join("layout.rs"), layout).expect("Cargo's folder is writable");

@@ -4,6 +4,7 @@
 //! Nothing in it is stable. The files in `csrc/` say where each function runs.
 
 #![no_std]
+#![cfg(has_back_end)]
 
 use core::ffi::{c_char, c_int, c_uint};
 use core::sync::atomic::AtomicBool;

@@ -3,10 +3,12 @@
 
 #![allow(unsafe_code)]
 
-use sdrad_base::os::{self, Errno};
+use sdrad_base::os::Errno;
 
 use crate::in_domain;
-pub use sdrad_sys::SYS_SDRAD_PANIC;
+
+/// Notes the text of a panic.
+pub const SYS_SDRAD_PANIC: i64 = 0xd4ad;
 
 /// Says that the instance has booted.
 pub const SYS_SDRAD_READY: i64 = SYS_SDRAD_PANIC + 1;
@@ -25,8 +27,15 @@ pub const SYS_SDRAD_DATA: i64 = SYS_SDRAD_PANIC + 6;
 pub const SYS_SDRAD_CHILD: i64 = SYS_SDRAD_PANIC + 7;
 
 /// Asks for a [`Service`].
-pub const SYS_SDRAD_SERVICE: i64 = sdrad_sys::layout::SYS_SDRAD_SERVICE;
-const _: () = assert!(Service::Unwinding as usize == sdrad_sys::layout::SERVICE_UNWINDING);
+pub const SYS_SDRAD_SERVICE: i64 = SYS_SDRAD_PANIC + 8;
+
+#[cfg(has_back_end)]
+const _: () = {
+    use sdrad_sys::layout;
+    assert!(SYS_SDRAD_PANIC == layout::SYS_SDRAD_PANIC);
+    assert!(SYS_SDRAD_SERVICE == layout::SYS_SDRAD_SERVICE);
+    assert!(Service::Unwinding as usize == layout::SERVICE_UNWINDING);
+};
 
 /// Defines an enum that crosses as its number.
 #[macro_export]
@@ -138,7 +147,14 @@ pub fn relocate(address: usize) -> Option<usize> {
 ///
 /// # Safety
 /// Whatever the hypercall writes through its arguments harms no Rust value.
+#[cfg(has_back_end)]
 pub unsafe fn make(number: i64, arguments: [usize; 3]) -> Result<usize, Errno> {
     // SAFETY: passed on to the caller.
-    os::check(unsafe { sdrad_base::arch::hypercall(number, arguments) })
+    sdrad_base::os::check(unsafe { sdrad_base::arch::hypercall(number, arguments) })
+}
+
+/// With no back end there is no monitor to ask.
+#[cfg(not(has_back_end))]
+unsafe fn make(_: i64, _: [usize; 3]) -> Result<usize, Errno> {
+    Err(Errno(libc::ENOSYS))
 }

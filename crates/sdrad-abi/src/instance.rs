@@ -5,7 +5,7 @@ use std::ops::Range;
 /// Whether the calling code runs inside a domain.
 ///
 /// Constructors of the program and its libraries run again in each instance. One
-/// that should run only in the host can test this.
+/// that should run only in the host can test this. A call with no protection runs in the host.
 ///
 /// ```
 /// assert!(!sdrad::in_domain());
@@ -20,5 +20,8 @@ pub fn in_domain() -> bool {
 /// The instance's addresses. Empty in the host.
 #[inline]
 pub fn bounds() -> Range<usize> {
-    sdrad_sys::instance_bounds()
+    cfg_select! {
+        has_back_end => { sdrad_sys::instance_bounds() }
+        _ => { 0..0 }
+    }
 }

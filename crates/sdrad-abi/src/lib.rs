@@ -7,6 +7,7 @@
 #![deny(unsafe_code)]
 #![allow(missing_docs)]
 
+#[cfg(has_back_end)]
 #[forbid(unsafe_code)]
 pub mod arch;
 pub mod data;
@@ -17,6 +18,8 @@ pub mod mode;
 pub mod nesting;
 pub mod objects;
 pub mod protocol;
+pub mod step;
+#[cfg(has_back_end)]
 #[forbid(unsafe_code)]
 pub mod syscalls;
 pub mod transfer;

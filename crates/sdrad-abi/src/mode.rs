@@ -1,5 +1,7 @@
 //! Host or domain: the options that decide how a domain is isolated.
 
+#![allow(unsafe_code, reason = "choosing no protection is an unsafe function")]
+
 use sdrad_base::{Error, ErrorKind};
 
 /// What keeps a domain apart from the host. See [`Builder::backend`](struct.Builder.html#method.backend).
@@ -15,6 +17,40 @@ pub enum Backend {
     /// A child process for each domain. It needs no special CPU, each call is much slower, and it
     /// cannot be [private](struct.Builder.html#method.private).
     Process,
+    /// No protection at all: the closure runs directly. Only [`Backend::unprotected`] makes this
+    /// value. In a pattern, write `Backend::Unprotected { .. }`.
+    #[non_exhaustive]
+    Unprotected,
+}
+
+impl Backend {
+    /// The back end that runs each closure directly, and contains nothing. It is for development
+    /// on a machine that has no other, and as a baseline for benchmarks and sanitizers.
+    ///
+    /// ```
+    /// use sdrad::{Backend, Domain, Weakness};
+    ///
+    /// // SAFETY: the closure below is sound as it is.
+    /// let mut domain = Domain::builder().backend(unsafe { Backend::unprotected() }).build()?;
+    /// assert_eq!(domain.call(|| 6 * 7)?, 42);
+    /// assert_eq!(domain.protection()?.weaknesses, [Weakness::Unprotected]);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    ///
+    /// It builds on every target. A policy, a limit or any other option that it cannot honour gives
+    /// [`Unsupported`](ErrorKind::Unsupported). `docs/platforms.md` lists what differs.
+    ///
+    /// # Safety
+    /// The safe methods of a domain with this back end rely on its code as on any other in the program:
+    ///
+    /// - Each function that it runs is sound to call so, the safe methods of `#[library]` too.
+    /// - Each pointer that is given to `read`, `read_slice` or `read_c_str` is valid.
+    /// - No thread of a library writes a `Buffer` between calls.
+    /// - The closure of a `with_callback`, or a `Stream`, that a library's thread uses is fit to run on
+    ///   that thread.
+    pub const unsafe fn unprotected() -> Backend {
+        Backend::Unprotected
+    }
 }
 
 /// What a domain may do with the host's memory. See [`Builder::host_access`](struct.Builder.html#method.host_access).
@@ -26,6 +62,15 @@ pub enum HostAccess {
     ReadOnly,
     /// It can read none of it.
     None,
+    /// It can read and write all of it. Only a domain with no protection reports this, and no
+    /// builder takes it. In a pattern, write `HostAccess::Unrestricted { .. }`.
+    #[non_exhaustive]
+    Unrestricted,
+}
+
+impl HostAccess {
+    #[doc(hidden)]
+    pub const __UNRESTRICTED: HostAccess = HostAccess::Unrestricted;
 }
 
 /// What the user has asked for. The platform resolves it into an `Isolation`.

@@ -44,7 +44,7 @@ crate::numbered! {
 }
 
 /// Set in what a request returns if it has failed. Its answer is the error.
-pub const FAILED: usize = 1 << 62;
+pub const FAILED: usize = 1 << (usize::BITS - 2);
 
 crate::record! {
     /// What a domain has done since it was made.

@@ -51,6 +51,8 @@ pub enum Weakness {
     UnknownRegisters,
     /// The domain [shares its key](struct.Builder.html#method.share_key) with the others of its pool.
     SharedKey,
+    /// The domain's back end is [`Backend::unprotected`](enum.Backend.html#method.unprotected).
+    Unprotected,
 }
 
 impl fmt::Display for Weakness {
@@ -88,6 +90,10 @@ impl fmt::Display for Weakness {
             Weakness::SharedKey => f.write_str(
                 "the domains of this pool share one key, so each can read and damage the others' memory, \
                  buffers and grants unnoticed; do without `share_key`",
+            ),
+            Weakness::Unprotected => f.write_str(
+                "a crash ends the process, a stray write damages it, and no reset restores a global; \
+                 do without `Backend::unprotected` in production",
             ),
             Weakness::UnscannedLoads => f.write_str(
                 "what a static program loads with `dlopen` is not scanned; link it dynamically",

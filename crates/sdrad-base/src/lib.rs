@@ -9,11 +9,13 @@
 pub mod arch;
 #[forbid(unsafe_code)]
 pub mod error;
+#[cfg(has_back_end)]
 #[forbid(unsafe_code)]
 pub mod kept;
 pub mod os;
 #[forbid(unsafe_code)]
 pub mod report;
+#[cfg(has_back_end)]
 #[forbid(unsafe_code)]
 pub mod reserved;
 

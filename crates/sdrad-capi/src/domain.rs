@@ -121,7 +121,7 @@ pub unsafe extern "C" fn sdrad_configure(
         Ok(sdrad::__capi::configure_after(|| {
             // SAFETY: C vouches for the function and its argument.
             match set_up.map_or(0, |it| unsafe { it(argument) }) {
-                0 => Ok(steps.into_iter().map(sdrad::__capi::Step::new)),
+                0 => Ok(steps.into_iter().map(sdrad::__capi::step)),
                 result => Err(Error::new(
                     ErrorKind::Setup,
                     format!("set-up has failed: the function returned {result}"),

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::mem;
 
 use sdrad_abi::instance::bounds;
-use sdrad_abi::protocol::{INLINE, Request, status};
+use sdrad_abi::protocol::{INLINE, Request, direct, status};
 use sdrad_abi::transfer::{Invalid, Reader, Transfer, Writer};
 use sdrad_sys::sdrad_instance_yield;
 
@@ -83,7 +83,10 @@ pub unsafe fn read<T>(
     decode: impl FnOnce(&mut Reader<'_>) -> Result<T, Invalid>,
 ) -> T {
     // SAFETY: passed on to the caller.
-    unsafe { request.decode(decode) }.unwrap_or_else(reject)
+    unsafe { request.decode(decode) }.unwrap_or_else(|invalid| match sdrad_abi::in_domain() {
+        true => reject(invalid),
+        false => direct::fail(invalid.into()),
+    })
 }
 
 /// Writes a wire, using at most `room` bytes of the mailbox, tells the host where it is, and keeps it

@@ -7,7 +7,7 @@ use std::ptr;
 
 use sdrad_abi::hypercall::{self, SYS_SDRAD_CALLBACK};
 use sdrad_abi::instance::bounds;
-use sdrad_abi::protocol::{Errand, INLINE, Lasting, Request, status};
+use sdrad_abi::protocol::{Errand, INLINE, Lasting, Request, direct, status};
 use sdrad_abi::transfer::{Invalid, Reader, Transfer, Writer};
 use sdrad_base::os;
 use sdrad_sys::sdrad_instance_yield;
@@ -22,14 +22,16 @@ const SHORT: usize = 256;
 /// Runs the callback `id` on a copy of `argument`, and gives the wire of its result to `decode`.
 ///
 /// # Panics
-/// Outside a domain.
+/// Outside a call.
 #[inline]
 pub fn call_host<A: Transfer, R>(
     id: usize,
     argument: &A,
     decode: impl FnOnce(&mut Reader<'_>) -> Result<R, Invalid>,
 ) -> R {
-    assert!(sdrad_abi::in_domain(), "a callback can be called only from inside a domain");
+    if !sdrad_abi::in_domain() {
+        return direct::call_host(id, argument, decode);
+    }
     if !IS_CALLER.get() || id & Lasting::MARK != 0 {
         std::hint::cold_path();
         return send_errand(id, argument, decode);

@@ -2,46 +2,15 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
-use std::fmt;
-use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use sdrad_abi::protocol::Input;
+pub use sdrad_abi::step::Step;
 use sdrad_base::os::{ForkLock, Rank};
 
-/// A closure that sets a domain up.
-#[derive(Clone)]
-pub struct Step {
-    /// The address of the function that runs it.
-    pub function: usize,
-    pub input: Input,
-    /// What `input` points to, or `None` if that is in the memory of the domain's parent. It is
-    /// only ever dropped, so no panic can show it half changed.
-    pub closure: Option<Arc<dyn Send + Sync + RefUnwindSafe>>,
-}
-
-impl Step {
-    pub fn new(closure: impl Fn() + Send + Sync + 'static) -> Step {
-        let closure = Arc::new(AssertUnwindSafe(closure));
-        let function = crate::call::entry_for(&closure.0).expose_provenance();
-        Step { function, input: Input::of(&closure.0), closure: Some(closure) }
-    }
-}
-
-impl PartialEq for Step {
-    fn eq(&self, other: &Step) -> bool {
-        (self.function, self.input.address) == (other.function, other.input.address)
-    }
-}
-
-impl Eq for Step {}
-
-impl fmt::Debug for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Step").finish_non_exhaustive()
-    }
+pub fn step(closure: impl Fn() + Send + Sync + 'static) -> Step {
+    Step::new(closure, crate::call::entry_for)
 }
 
 struct Registry {
@@ -72,7 +41,7 @@ pub fn changes() -> usize {
 pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
     let Ok(()) = configure_after(|| {
         set_up();
-        Ok::<_, Infallible>([Step::new(set_up)])
+        Ok::<_, Infallible>([step(set_up)])
     });
 }
 

@@ -95,6 +95,12 @@ pub fn resolve(mode: Mode, needs: Needs) -> Result<Selection, Error> {
         Backend::Auto => (from_environment()?, Reason::Variable),
         backend => (backend, Reason::Asked),
     };
+    if !matches!(mode.host_access, HostAccess::ReadOnly | HostAccess::None) {
+        return Err(unsupported(
+            "no protected domain may write the host",
+            "use `HostAccess::ReadOnly`",
+        ));
+    }
     // What follows takes keys and changes the process for good, which a refusal must not.
     if mode.hardened || mode.private || needs.reaches_kernel {
         check_combination(mode, asked, needs)?;

@@ -1,16 +1,13 @@
 //! Host or domain: the address of a socket.
 
 use std::net::SocketAddr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
-use crate::paths;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Address {
     /// An IPv4-mapped address is given as IPv4, and without flow label.
     Internet(SocketAddr),
-    /// Resolved, as the paths in [`AccessRequest`](crate::AccessRequest) are.
+    /// Resolved, as the paths in a request are.
     Unix(PathBuf),
     Abstract(Vec<u8>),
 }
@@ -25,18 +22,9 @@ impl Address {
     }
 
     pub(super) fn unix(name: &Path) -> Address {
-        match name.as_os_str().as_bytes() {
+        match name.as_os_str().as_encoded_bytes() {
             [b'@', name @ ..] => Address::Abstract(name.into()),
             _ => Address::Unix(name.into()),
-        }
-    }
-
-    /// The form in which rules hold it.
-    pub(super) fn portable(&self) -> Address {
-        match self {
-            Address::Internet(address) => Address::internet(*address),
-            Address::Unix(path) => Address::Unix(paths::portable(path).into()),
-            Address::Abstract(_) => self.clone(),
         }
     }
 }

@@ -58,7 +58,7 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
 
     match terms.errno {
         Some(errno) => {
-            let name = spelling::errno_name(errno).map_or(errno.to_string(), str::to_owned);
+            let name = crate::errno::name(errno).map_or(errno.to_string(), str::to_owned);
             write!(f, "A system call that lacks a rule fails with errno {name}.")?;
         }
         None => f.write_str("A system call that lacks a rule rewinds with SyscallDenied.")?,

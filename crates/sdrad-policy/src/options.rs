@@ -1,14 +1,11 @@
-//! Host or domain: the options of a domain, and how a parent sends those of its child.
+//! Host or domain: the options of a domain.
 
 use std::num::NonZero;
 use std::time::Duration;
 
-use sdrad_abi::mode::{Backend, HostAccess, Mode};
-use sdrad_abi::transfer::{self, Origin};
-use sdrad_base::{Error, ErrorKind};
+use sdrad_abi::mode::Mode;
 
 use crate::policy::Policy;
-use crate::wire::TermsWire;
 
 sdrad_abi::record! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,21 +68,6 @@ pub struct Options {
     pub key_group: Option<NonZero<u64>>,
 }
 
-sdrad_abi::record! {
-    pub struct OptionsWire {
-        pub backend: Backend,
-        pub hardened: bool,
-        pub private: bool,
-        pub host_access: HostAccess,
-        pub stack_size: usize,
-        pub limits: Limits,
-        pub policy: Option<TermsWire>,
-        pub rewind_limit: Option<u64>,
-        pub rewind_depth: usize,
-        pub forwards_logs: Option<bool>,
-    }
-}
-
 impl Options {
     pub const MIN_STACK: usize = 64 << 10;
 
@@ -100,64 +82,4 @@ impl Options {
         streams: [Stdio::Inherit; 2],
         key_group: None,
     };
-
-    /// In a parent: the options as the monitor takes them.
-    pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        let Options {
-            mode: Mode { backend, hardened, private, host_access },
-            stack_size,
-            limits,
-            rewind_limit,
-            rewind_depth,
-            forwards_logs,
-            ..
-        } = *self;
-        if self.streams != [Stdio::Inherit; 2] {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a child cannot have streams of its own",
-            )
-            .help("capture or discard those of the outermost domain"));
-        }
-        if self.key_group.is_some() {
-            return Err(Error::new(ErrorKind::Unsupported, "children cannot share a key")
-                .help("make that pool in the host"));
-        }
-        let policy = self.policy.as_ref().map(|it| TermsWire::new(it.terms())).transpose()?;
-        let wire = OptionsWire {
-            backend,
-            hardened,
-            private,
-            host_access,
-            stack_size,
-            limits,
-            policy,
-            rewind_limit,
-            rewind_depth,
-            forwards_logs,
-        };
-        transfer::to_bytes(&wire).map_err(Error::invalid_input)
-    }
-
-    /// In the monitor: the options that the domain `origin` has sent, or `None` if they are malformed.
-    pub fn from_bytes(bytes: &[u8], origin: &dyn Origin) -> Option<Options> {
-        let wire: OptionsWire = transfer::from_bytes(bytes, Some(origin)).ok()?;
-        let OptionsWire { backend, hardened, private, host_access, limits, rewind_limit, .. } =
-            wire;
-        let policy = match wire.policy {
-            Some(terms) => Some(Policy::with_terms(terms.into_terms()?)),
-            None => None,
-        };
-        Some(Options {
-            mode: Mode { backend, hardened, private, host_access },
-            stack_size: wire.stack_size.max(Options::MIN_STACK),
-            limits,
-            policy,
-            rewind_limit,
-            rewind_depth: wire.rewind_depth.max(1),
-            forwards_logs: wire.forwards_logs,
-            streams: [Stdio::Inherit; 2],
-            key_group: None,
-        })
-    }
 }

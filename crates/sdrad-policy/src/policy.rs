@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -12,10 +11,9 @@ use sdrad_base::Error;
 use crate::address::Address;
 use crate::record::Record;
 use crate::rule::{Access, Rule};
-use crate::rules::Rules;
 use crate::syscall::Syscall;
 use crate::terms::{Base, Lent, Terms};
-use crate::{explain, learn};
+use crate::{AsDescriptor, Rules, explain, least_rules, number_of};
 
 /// What a domain may ask of the kernel: which files, addresses and system calls.
 ///
@@ -99,7 +97,7 @@ impl Policy {
         Policy::deny_all().edit(|terms| {
             terms.errno = self.0.terms.errno;
             if let Base::Learning(record) = &self.0.terms.base {
-                terms.rules = learn::least_rules(record);
+                terms.rules = least_rules(record);
             }
         })
     }
@@ -239,14 +237,14 @@ impl Policy {
     ///
     /// The policy and its domains keep `descriptor` alive. To go on using it in the host,
     /// lend it in an [`Arc`].
-    pub fn lend(self, descriptor: impl AsFd + Send + Sync + 'static) -> Policy {
-        let number = descriptor.as_fd().as_raw_fd();
+    pub fn lend(self, descriptor: impl AsDescriptor + Send + Sync + 'static) -> Policy {
+        let number = number_of(&descriptor);
         let lent = Lent { number, _owner: Arc::new(AssertUnwindSafe(Box::new(descriptor))) };
         self.edit(|terms| terms.lent.push(lent))
     }
 
-    /// Makes a system call that lacks a rule fail with `errno`, from 1 to 4095, so that the
-    /// library goes on and the domain keeps its state.
+    /// Makes a system call that lacks a rule fail with `errno`, so that the library goes on and the
+    /// domain keeps its state. It is one of Linux's numbers, from 1 to 4095.
     pub fn deny_with_errno(self, errno: i32) -> Policy {
         self.edit(|terms| terms.errno = Some(errno))
     }
@@ -257,6 +255,7 @@ impl Policy {
     /// # Errors
     ///
     /// [`InvalidValue`](sdrad_base::ErrorKind::InvalidValue), naming a bad rule.
+    /// [`Unsupported`](sdrad_base::ErrorKind::Unsupported) on a target with no back end.
     pub fn check(&self) -> Result<(), Error> {
         self.compile().map(drop)
     }
@@ -273,6 +272,7 @@ impl Policy {
 
     /// The rules of a child: what both this policy and its parent's rules allow.
     #[doc(hidden)]
+    #[cfg(has_back_end)]
     pub fn within(&self, outer: Option<Arc<Rules>>) -> Result<Rules, Error> {
         Rules::new(&self.0.terms, Some(outer.unwrap_or_default()))
     }

@@ -2,8 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+
+use sdrad_abi::transfer::os_string;
 
 use super::{Address, Syscall};
 use crate::flaw::Flaw;
@@ -73,7 +74,7 @@ impl Rule {
             Rule::Connect(address) | Rule::Listen(address) => Some(match address {
                 Address::Internet(address) => address.to_string().into(),
                 Address::Unix(path) => path.into(),
-                Address::Abstract(name) => OsString::from_vec([b"@", &name[..]].concat()),
+                Address::Abstract(name) => os_string([b"@", &name[..]].concat()).ok()?,
             }),
             Rule::Threads | Rule::Syscall(_) | Rule::Devices | Rule::IoUring => None,
         }
@@ -81,7 +82,7 @@ impl Rule {
 
     /// Finds what is wrong on any machine.
     pub fn validate(&self) -> Result<(), Flaw> {
-        match (self, self.path().map(Path::as_os_str).map(OsStr::as_bytes)) {
+        match (self, self.path().map(Path::as_os_str).map(OsStr::as_encoded_bytes)) {
             (_, Some([])) => Err(Flaw::new("the path is empty", "name a file or folder")),
             (_, Some(path)) if path.contains(&0) => {
                 Err(Flaw::new("the path holds a NUL, as no file's does", "remove the NUL"))
@@ -89,7 +90,7 @@ impl Rule {
             (Rule::Connect(Address::Internet(address)), _) if address.port() == 0 => {
                 Err(Flaw::new("port 0 is no wildcard, and takes no connections", "name each port"))
             }
-            (Rule::Syscall(call), _) => call.pattern().map(drop),
+            (Rule::Syscall(call), _) => call.validate(),
             _ => Ok(()),
         }
     }

@@ -49,7 +49,3 @@ pub fn quoted(text: &OsStr) -> String {
 pub fn is_hidden(c: char) -> bool {
     !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1
 }
-
-pub fn errno_name(errno: i32) -> Option<&'static str> {
-    syscalls::Errno::new(errno).name()
-}

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::os::fd::{AsFd, RawFd};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -29,8 +28,8 @@ pub enum Base {
 /// The owner is only ever dropped, so no panic can show it half changed.
 #[derive(Clone)]
 pub struct Lent {
-    pub number: RawFd,
-    pub _owner: Arc<AssertUnwindSafe<Box<dyn AsFd + Send + Sync>>>,
+    pub number: i32,
+    pub _owner: Arc<AssertUnwindSafe<Box<dyn Send + Sync>>>,
 }
 
 impl PartialEq for Lent {

@@ -1,18 +1,21 @@
-//! Host or domain: a child's policy as it crosses from its parent to the monitor.
+//! Host or domain: a child's options and policy as they cross from its parent to the monitor.
 //!
-//! It crosses as numbers and bytes, so no parser in the host sees what a domain wrote. The monitor
+//! They cross as numbers and bytes, so no parser in the host sees what a domain wrote. The monitor
 //! then validates the rules as it does the host's.
 
 use std::ffi::OsString;
 use std::net::{SocketAddr, SocketAddrV6};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use sdrad_abi::mode::{Backend, HostAccess, Mode};
+use sdrad_abi::transfer::{self, Origin};
 use sdrad_base::{Error, ErrorKind};
 
 use crate::address::Address;
 use crate::rule::{Access, Rule};
 use crate::syscall::{Syscall, Test};
 use crate::terms::{Base, Terms};
+use crate::{Limits, Options, Policy, Stdio};
 
 sdrad_abi::record! {
     pub struct TermsWire {
@@ -169,6 +172,83 @@ impl TermsWire {
             rules: rules.into_iter().collect(),
             lent: Vec::new(),
             errno: self.errno,
+        })
+    }
+}
+
+sdrad_abi::record! {
+    pub struct OptionsWire {
+        pub backend: Backend,
+        pub hardened: bool,
+        pub private: bool,
+        pub host_access: HostAccess,
+        pub stack_size: usize,
+        pub limits: Limits,
+        pub policy: Option<TermsWire>,
+        pub rewind_limit: Option<u64>,
+        pub rewind_depth: usize,
+        pub forwards_logs: Option<bool>,
+    }
+}
+
+impl Options {
+    /// In a parent: the options as the monitor takes them.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
+        let Options {
+            mode: Mode { backend, hardened, private, host_access },
+            stack_size,
+            limits,
+            rewind_limit,
+            rewind_depth,
+            forwards_logs,
+            ..
+        } = *self;
+        if self.streams != [Stdio::Inherit; 2] {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a child cannot have streams of its own",
+            )
+            .help("capture or discard those of the outermost domain"));
+        }
+        if self.key_group.is_some() {
+            return Err(Error::new(ErrorKind::Unsupported, "children cannot share a key")
+                .help("make that pool in the host"));
+        }
+        let policy = self.policy.as_ref().map(|it| TermsWire::new(it.terms())).transpose()?;
+        let wire = OptionsWire {
+            backend,
+            hardened,
+            private,
+            host_access,
+            stack_size,
+            limits,
+            policy,
+            rewind_limit,
+            rewind_depth,
+            forwards_logs,
+        };
+        transfer::to_bytes(&wire).map_err(Error::invalid_input)
+    }
+
+    /// In the monitor: the options that the domain `origin` has sent, or `None` if they are malformed.
+    pub fn from_bytes(bytes: &[u8], origin: &dyn Origin) -> Option<Options> {
+        let wire: OptionsWire = transfer::from_bytes(bytes, Some(origin)).ok()?;
+        let OptionsWire { backend, hardened, private, host_access, limits, rewind_limit, .. } =
+            wire;
+        let policy = match wire.policy {
+            Some(terms) => Some(Policy::with_terms(terms.into_terms()?)),
+            None => None,
+        };
+        Some(Options {
+            mode: Mode { backend, hardened, private, host_access },
+            stack_size: wire.stack_size.max(Options::MIN_STACK),
+            limits,
+            policy,
+            rewind_limit,
+            rewind_depth: wire.rewind_depth.max(1),
+            forwards_logs: wire.forwards_logs,
+            streams: [Stdio::Inherit; 2],
+            key_group: None,
         })
     }
 }

@@ -105,7 +105,7 @@ impl<A: Transfer, R: Transfer> Callback<A, R> {
     /// Outside a domain.
     #[inline]
     pub fn call(self, argument: A) -> R {
-        sdrad_guest::call_host(self.id, &argument, R::decode)
+        crate::native::call_host(self.id, &argument, R::decode)
     }
 
     /// The ticket as the `void *` that C passes back to its callbacks. It points at nothing.

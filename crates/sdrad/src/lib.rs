@@ -1,4 +1,4 @@
-//! Runs unsafe C and C++ libraries behind x86 protection keys, and returns `Err`
+//! Runs unsafe C and C++ libraries behind protection keys, or in a process, and returns `Err`
 //! when they crash.
 //!
 //! ```
@@ -31,6 +31,7 @@ mod data_domain;
 mod domain;
 #[cfg(feature = "macros")]
 mod macros;
+mod native;
 mod pool;
 mod secret;
 #[cfg(feature = "serde")]
@@ -58,18 +59,42 @@ pub use sdrad_policy::{Policy, Stdio, Syscall};
 pub use secret::{Capability, Revoker, Secret};
 pub use setup::{allow_difference, configure};
 
+/// Whether this target has a back end that contains crashes: x86-64 or AArch64 Linux with glibc.
+///
+/// The crate builds on every other target too, and a call gives [`ErrorKind::Unsupported`] there. A
+/// program that is developed on such a machine can choose [`Backend::unprotected`] for it:
+///
+/// ```
+/// use sdrad::{Backend, Domain};
+///
+/// let is_for_development = !sdrad::CAN_ISOLATE && cfg!(debug_assertions);
+/// // SAFETY: developers feed it only input of their own.
+/// let backend = if is_for_development { unsafe { Backend::unprotected() } } else { Backend::Auto };
+/// assert_eq!(Domain::builder().backend(backend).build()?.call(|| 6 * 7)?, 42);
+/// # Ok::<(), sdrad::Error>(())
+/// ```
+pub const CAN_ISOLATE: bool = cfg!(has_back_end);
+
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub use sdrad_abi::__transfer_sized;
 
 /// What the C API needs. Not part of the API.
+#[cfg(has_back_end)]
 #[doc(hidden)]
 pub mod __capi {
-    pub use sdrad_guest::setup::{Step, configure_after};
+    pub use sdrad_guest::setup::{configure_after, step};
+    use sdrad_platform::program::Root;
     pub use sdrad_platform::program::{foreign_bindings, include_host};
 
     pub use crate::data_domain::{grant_from_parts, grant_id};
-    pub use crate::setup::{add_step, has_executable};
+    pub use crate::setup::add_step;
+
+    /// Whether domains have a copy of what the loader takes for the executable on this side.
+    pub fn has_executable() -> Result<bool, crate::Error> {
+        let root = || sdrad_platform::runtime::get().map(|it| &it.program.root);
+        Ok(sdrad_abi::in_domain() || !matches!(root()?, Root::Library(_)))
+    }
 
     /// Resets the domain as after a failed call, and gives `error` back.
     pub fn rewind(domain: &mut crate::Domain, error: crate::Error) -> crate::Error {

@@ -1,10 +1,7 @@
 //! Host or domain: set-up that each domain must repeat.
 
-use sdrad_base::Error;
-use sdrad_guest::setup::Step;
-use sdrad_platform::program::Root;
-
 use crate::domain::Domain;
+use crate::native;
 
 /// Runs `set_up` now, and in every domain, old or new, before its next call.
 ///
@@ -30,7 +27,7 @@ use crate::domain::Domain;
 /// `set_up` seeds a secure random generator, or leaves a file open or a thread running, it runs
 /// again after each reset.
 pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
-    sdrad_guest::setup::configure(set_up);
+    native::configure(set_up);
 }
 
 /// Says that the host and its domains are meant to differ in `name`, so that no call fails with
@@ -50,16 +47,10 @@ pub fn configure(set_up: impl Fn() + Send + Sync + 'static) {
 /// # Ok::<(), sdrad::Error>(())
 /// ```
 pub fn allow_difference(name: &str) {
-    sdrad_guest::setup::allow_difference(name);
+    native::allow_difference(name);
 }
 
 /// Makes `step` a part of the domain's set-up.
 pub fn add_step(domain: &mut Domain, step: impl Fn() + Send + Sync + 'static) {
-    domain.core().engine.add_step(Step::new(step));
-}
-
-/// Whether domains have a copy of what the loader takes for the executable on this side.
-pub fn has_executable() -> Result<bool, Error> {
-    let root = || sdrad_platform::runtime::get().map(|it| &it.program.root);
-    Ok(sdrad_abi::in_domain() || !matches!(root()?, Root::Library(_)))
+    domain.core().engine.add_step(native::step(step));
 }

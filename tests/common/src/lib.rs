@@ -56,6 +56,9 @@ pub fn hardenings() -> Vec<bool> {
     if can_harden(Backend::Auto) { vec![false, true] } else { vec![false] }
 }
 
+/// A multiple of every size that a page has on this CPU.
+pub const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
+
 pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

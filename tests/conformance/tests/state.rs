@@ -240,7 +240,7 @@ fn output_is_written_though_a_thread_was_stopped_inside_stdio() {
 
 #[test]
 fn scattered_writes_are_tracked_by_the_page_until_that_takes_too_many_mappings() {
-    const PAGE: usize = 4096;
+    const PAGE: usize = common::PAGE;
     let size = 32 << 20;
     let writable = |heap: usize| -> Vec<usize> {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

@@ -81,6 +81,35 @@ pub fn with_scope<A: Transfer, R: Transfer, T>(
     scope()
 }
 
+/// The scopes that a thread had when it began a call with no protection.
+#[derive(Clone, Copy)]
+pub(super) struct Scopes(Option<NonNull<Scope<'static>>>);
+
+// SAFETY: only `enter` gives a thread the use of them, and its caller vouches for that.
+unsafe impl Send for Scopes {}
+
+impl Scopes {
+    pub const NONE: Scopes = Scopes(None);
+
+    /// Makes them this thread's, and returns those that it had.
+    ///
+    /// # Safety
+    /// They are live, no other thread has them, and their closures may run on this one. The thread gets
+    /// the result back in the same way, before any of either has ended.
+    pub unsafe fn enter(self) -> Scopes {
+        Scopes(INNERMOST.replace(self.0))
+    }
+
+    /// The numbers of this thread's callbacks.
+    pub fn ids() -> Vec<usize> {
+        // SAFETY: a scope is listed only while its frame is live.
+        let first = INNERMOST.get().map(|scope| unsafe { scope.as_ref() });
+        // SAFETY: as above.
+        let outer = |scope: &&Scope<'static>| scope.outer.get().map(|it| unsafe { it.as_ref() });
+        std::iter::successors(first, outer).map(|scope| scope.id).collect()
+    }
+}
+
 /// Runs the callback that `callee` has asked for.
 #[inline(always)]
 pub(super) fn answer(
@@ -106,7 +135,7 @@ pub(super) fn answer(
 }
 
 #[cold]
-fn unknown() -> Error {
+pub(super) fn unknown() -> Error {
     let help = match crate::in_domain() {
         true => "a child has only its parent's callbacks; relay the host's through one of those",
         false => {

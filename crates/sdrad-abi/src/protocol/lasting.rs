@@ -45,7 +45,7 @@ impl Lasting {
     }
 
     /// Set in the number of each, and of no other callback.
-    pub const MARK: usize = 1 << 62;
+    pub const MARK: usize = 1 << (usize::BITS - 2);
 
     pub fn new<A: Transfer, R: Transfer>(
         mut closure: impl FnMut(A) -> R + Send + 'static,

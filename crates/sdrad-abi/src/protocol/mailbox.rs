@@ -43,7 +43,7 @@ pub struct Mailbox {
     pub inline: [u8; INLINE],
 }
 
-pub const INLINE: usize = SMALLEST_PAGE - 48;
+pub const INLINE: usize = SMALLEST_PAGE - 6 * size_of::<usize>();
 
 const _: () = assert!(offset_of!(Mailbox, inline) + INLINE == SMALLEST_PAGE);
 
@@ -82,7 +82,11 @@ impl Request {
     ) -> Result<T, Invalid> {
         // SAFETY: passed on to the caller. The host writes the static before the instance runs.
         let reader = unsafe {
-            let start = if self.start == 0 { sdrad_sys::sdrad_instance.inbox } else { self.start };
+            let start = match self.start {
+                #[cfg(has_back_end)]
+                0 => sdrad_sys::sdrad_instance.inbox,
+                start => start,
+            };
             Reader::new(ptr::with_exposed_provenance(start), self.length, None)
         };
         reader.borrowing(self.borrows != 0).read_all(decode)

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 pub mod callbacks;
+pub mod direct;
 mod lasting;
 mod mailbox;
 

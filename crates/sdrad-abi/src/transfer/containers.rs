@@ -24,7 +24,7 @@ fn decode_vec<T: Transfer>(reader: &mut Reader<'_>) -> Result<Vec<T>, Invalid> {
 }
 
 /// Set in the word before a length that gives the capacity, where that is kept.
-const CAPACITY: usize = 1 << 63;
+const CAPACITY: usize = 1 << (usize::BITS - 1);
 
 #[inline]
 fn encode_growable<T: Transfer>(

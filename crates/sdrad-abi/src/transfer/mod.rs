@@ -30,6 +30,7 @@ pub use functions::{FunctionPointer, RoundTrip, translate};
 pub use reader::{Origin, Reader, from_bytes};
 pub use sdrad_base::Invalid;
 pub use stack::drop_stack;
+pub use system::os_string;
 pub use vtables::translate_dyn;
 pub(crate) use writer::{WireBuffer, with_writer_in};
 pub use writer::{Writer, to_bytes, with_wiped_wire, with_wire};

@@ -8,7 +8,11 @@ use std::ops::{
     Bound, ControlFlow, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo,
     RangeToInclusive,
 };
+#[cfg(unix)]
 use std::os::unix::process::ExitStatusExt;
+#[cfg(windows)]
+use std::os::windows::process::ExitStatusExt;
+#[cfg(any(unix, windows))]
 use std::process::{ExitStatus, Output};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -58,7 +62,16 @@ by_parts! {
     SocketAddrV6 as (Ipv6Addr, u16, u32, u32):
         |it| (*it.ip(), it.port(), it.flowinfo(), it.scope_id()),
         |(ip, port, flow, scope)| Some(Self::new(ip, port, flow, scope));
+}
+
+#[cfg(unix)]
+by_parts! {
     ExitStatus as i32: |it| it.into_raw(), |status| Some(Self::from_raw(status));
+}
+
+#[cfg(windows)]
+by_parts! {
+    ExitStatus as Option<i32>: |it| it.code(), |code| code.map(|it| Self::from_raw(it as u32));
 }
 
 /// A struct whose fields are all public.
@@ -92,6 +105,10 @@ structs! {
     [T] Wrapping<T> { 0: T }
     [T] Saturating<T> { 0: T }
     [T] Reverse<T> { 0: T }
+}
+
+#[cfg(any(unix, windows))]
+structs! {
     [] Output { status: ExitStatus, stdout: Vec<u8>, stderr: Vec<u8> }
 }
 

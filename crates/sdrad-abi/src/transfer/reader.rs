@@ -29,6 +29,10 @@ pub unsafe trait Origin {
     fn holds(&self, range: &Range<usize>) -> bool;
     /// No honest value takes more memory than this.
     fn size(&self) -> usize;
+    /// Whether it could do anything to the receiver anyway.
+    fn is_trusted(&self) -> bool {
+        false
+    }
 
     /// Copies what it holds. Returns `false` if that faults.
     ///
@@ -224,6 +228,11 @@ impl<'a> Reader<'a> {
     /// Whether the wire is the host's, and so the reader is in a domain.
     pub(crate) fn is_inbound(&self) -> bool {
         self.origin.is_none()
+    }
+
+    #[cfg(feature = "serde")]
+    pub(super) fn trusts_sender(&self) -> bool {
+        self.origin.is_none_or(Origin::is_trusted)
     }
 
     /// Reads what `Writer::temporary` wrote.

@@ -161,7 +161,10 @@ tuples! {
 // SAFETY: each element is decoded by its own type, and an array adds no padding.
 unsafe impl<T: Transfer, const N: usize> Transfer for [T; N] {
     // A long plain array goes by address.
-    const LEAST_WIRE: usize = if T::PLAIN && N * T::LEAST_WIRE > 8 { 8 } else { N * T::LEAST_WIRE };
+    const LEAST_WIRE: usize = match N * T::LEAST_WIRE {
+        whole if T::PLAIN && whole > usize::LEAST_WIRE => usize::LEAST_WIRE,
+        whole => whole,
+    };
     const PLAIN: bool = T::PLAIN;
     const DROP_STACK: usize = drop_stack(&[drop_stack(&[T::DROP_STACK])]);
 

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -96,6 +95,6 @@ macro_rules! unsized_strings {
 }
 unsized_strings! {
     CStr in CString: |it| it.to_bytes_with_nul();
-    OsStr in OsString: |it| it.as_bytes();
-    Path in PathBuf: |it| it.as_os_str().as_bytes();
+    OsStr in OsString: |it| it.as_encoded_bytes();
+    Path in PathBuf: |it| it.as_os_str().as_encoded_bytes();
 }

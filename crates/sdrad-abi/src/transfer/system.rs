@@ -4,7 +4,6 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,20 +11,28 @@ use super::containers::check_capacity;
 use super::{Invalid, Reader, Transfer, Writer};
 use crate::__transfer_sized;
 
+/// The reverse of `OsStr::as_encoded_bytes`.
+pub fn os_string(bytes: Vec<u8>) -> Result<OsString, Invalid> {
+    cfg_select! {
+        unix => { Ok(std::os::unix::ffi::OsStringExt::from_vec(bytes)) }
+        _ => { String::from_utf8(bytes).map(Into::into).or(Err(Invalid("a name is not Unicode"))) }
+    }
+}
+
 macro_rules! system_strings {
     ($($type:ty),*) => {$(
-        // SAFETY: any bytes are a valid string of the system's.
+        // SAFETY: safe code builds the string.
         unsafe impl Transfer for $type {
             const LEAST_WIRE: usize = size_of::<usize>();
             __transfer_sized!();
 
             fn encode(&self, writer: &mut Writer) -> Result<(), Invalid> {
                 check_capacity(self.as_os_str().len(), self.capacity())?;
-                writer.owned(self.as_os_str().as_bytes())
+                writer.owned(self.as_os_str().as_encoded_bytes())
             }
 
             fn decode(reader: &mut Reader<'_>) -> Result<Self, Invalid> {
-                Vec::decode(reader).map(|bytes| OsString::from_vec(bytes).into())
+                Vec::decode(reader).and_then(os_string).map(Self::from)
             }
         }
     )*};
@@ -49,7 +56,7 @@ const KINDS: [ErrorKind; 39] = {
 
 /// Every kind. Those with no stable name are reached through an errno that has them.
 fn kinds() -> impl Iterator<Item = ErrorKind> {
-    KINDS.into_iter().chain((0..=libc::EHWPOISON).map(|it| io::Error::from_raw_os_error(it).kind()))
+    KINDS.into_iter().chain((0..200).map(|it| io::Error::from_raw_os_error(it).kind()))
 }
 
 super::plain::by_parts! {

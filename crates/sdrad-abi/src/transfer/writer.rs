@@ -4,7 +4,7 @@ use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::{ptr, slice};
 
-use sdrad_base::{os, reserved};
+use sdrad_base::os;
 
 use super::stack::{self, Stack, TOO_DEEP};
 use super::{BY_ADDRESS, Invalid, MAX_DEPTH, NOT_LENT, Transfer, UNCHECKED_DEPTH};
@@ -180,7 +180,7 @@ impl Writer {
     fn wipe(&mut self) {
         if sdrad_base::arch::is_sealed_key_open() {
             // SAFETY: the first `length` bytes are the writer's.
-            unsafe { libc::explicit_bzero(self.start.cast(), self.length) };
+            unsafe { os::wipe(self.start, self.length) };
         }
     }
 
@@ -247,8 +247,7 @@ impl Writer {
         }
         if self.may_lend && size_of_val(values) >= BY_ADDRESS {
             let range = os::span(os::address_of(values), size_of_val(values));
-            // No domain can read a secret, a view of a data domain, or another domain's buffer.
-            if crate::in_domain() || !reserved::touches(&range) {
+            if can_be_lent(&range) {
                 self.lends = true;
                 return range.start.encode(self);
             }
@@ -257,5 +256,14 @@ impl Writer {
         // SAFETY: a plain type has no padding.
         self.bytes(unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });
         Ok(())
+    }
+}
+
+/// No domain can read a secret, a view of a data domain, or another domain's buffer.
+#[inline]
+fn can_be_lent(range: &Range<usize>) -> bool {
+    cfg_select! {
+        has_back_end => { crate::in_domain() || !sdrad_base::reserved::touches(range) }
+        _ => { !range.is_empty() }
     }
 }

@@ -215,6 +215,17 @@ impl Error {
         self
     }
 
+    /// The target is none that a back end is written for.
+    pub fn no_back_end(action: &str) -> Error {
+        use std::env::consts::{ARCH, OS};
+        let libc = if cfg!(target_env = "musl") { " with musl" } else { "" };
+        let what = format!("cannot {action}: sdrad has no back end for {ARCH} {OS}{libc}");
+        Error::new(ErrorKind::Unsupported, what).help(
+            "it contains crashes on 64-bit x86 and Arm Linux with glibc; to develop elsewhere, with no \
+             protection, see `Backend::unprotected`",
+        )
+    }
+
     pub fn cancelled() -> Error {
         Error::new(ErrorKind::Cancelled, "the call was cancelled")
     }

@@ -25,8 +25,9 @@ impl Error {
                 (Cause::Access(_), None) => f.write_str("domain made a bad access"),
                 (Cause::HostPanic(_), _) => f.write_str("the host panicked during a call"),
                 (Cause::Exit(status), _) => write!(f, "domain exited with status {status}"),
-                (Cause::Panic { location, .. }, _) if location.is_empty() => {
-                    f.write_str("domain panicked")
+                (Cause::Panic { message, location }, _) if location.is_empty() => {
+                    let colon = if message.is_empty() { "" } else { ": " };
+                    write!(f, "domain panicked{colon}{message}")
                 }
                 (Cause::Panic { message, location }, _) => {
                     write!(f, "domain panicked at {location}: {message}")

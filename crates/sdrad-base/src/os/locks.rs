@@ -130,8 +130,10 @@ thread_local! {
 pub fn hold_locks_across_fork() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.swap(true, Relaxed) {
+        #[cfg(unix)]
         // SAFETY: the handlers are plain functions that live as long as the program.
-        unsafe { libc::pthread_atfork(Some(take_all), Some(release_all), Some(release_all)) };
+        let _ =
+            unsafe { libc::pthread_atfork(Some(take_all), Some(release_all), Some(release_all)) };
     }
 }
 
@@ -139,6 +141,7 @@ extern "C" fn take_all() {
     HELD.with(|held| held.set(Some(SLOTS.each_ref().map(|slot| lock(&slot.0)))));
 }
 
+#[cfg(unix)]
 extern "C" fn release_all() {
     HELD.with(|held| held.take());
 }

@@ -1,12 +1,9 @@
 //! Host: the calls that were in progress when a domain stopped.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use super::code::Code;
-use super::unwind::Walk;
-use super::{Capture, Location};
+use super::Location;
 
 /// The calls that were in progress when a domain stopped. See
 /// `Error::backtrace`.
@@ -14,17 +11,17 @@ use super::{Capture, Location};
 /// It ends where the call entered the domain, or where the stack stops making sense.
 #[derive(Clone)]
 pub struct Backtrace {
-    frames: Vec<Frame>,
-    complete: bool,
+    pub(super) frames: Vec<Frame>,
+    pub(super) complete: bool,
 }
 
 /// One call in a [`Backtrace`]. An inlined call has a frame of its own, at the
 /// same location as its caller's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
-    address: usize,
-    location: Option<Location>,
-    line: Line,
+    pub(super) address: usize,
+    pub(super) location: Option<Location>,
+    pub(super) line: Line,
 }
 
 impl Backtrace {
@@ -32,57 +29,9 @@ impl Backtrace {
     pub fn frames(&self) -> &[Frame] {
         &self.frames
     }
-
-    pub(super) fn of(capture: &Capture) -> Backtrace {
-        let mut code = Code::new(capture);
-        let mut walk = Walk::new(&mut code);
-        let addresses: Vec<usize> = walk.by_ref().collect();
-        let complete = walk.complete;
-
-        let lines = find_lines(&mut code, &addresses);
-        let mut frames = Vec::new();
-        for address in addresses {
-            let mut calls = lines.get(&address).cloned().unwrap_or_default();
-            let mut outermost = calls.pop().unwrap_or_default();
-            // The symbol has the full name even where DWARF holds only line tables.
-            outermost.function = code.function(address).or(outermost.function);
-            let frame = |line: Line| Frame { address, location: capture.locate(address), line };
-            frames.extend(calls.into_iter().chain([outermost]).map(frame));
-        }
-        Backtrace { frames, complete }
-    }
-}
-
-#[cfg(not(feature = "backtrace"))]
-fn find_lines(_: &mut Code<'_>, _: &[usize]) -> BTreeMap<usize, Vec<Line>> {
-    BTreeMap::new()
-}
-
-/// Takes one file at a time, because the cache may not hold them all.
-#[cfg(feature = "backtrace")]
-fn find_lines(code: &mut Code<'_>, addresses: &[usize]) -> BTreeMap<usize, Vec<Line>> {
-    let known: Vec<_> = std::collections::BTreeSet::from_iter(addresses)
-        .into_iter()
-        .filter_map(|address| Some((*address, code.module(*address)?)))
-        .collect();
-    let mut found = BTreeMap::new();
-    for group in known.chunk_by(|(_, a), (_, b)| a.base == b.base) {
-        let module = &group[0].1;
-        let offsets: Vec<u64> = group.iter().map(|(address, _)| module.offset(*address)).collect();
-        let lines = super::lines::Lines::of(module.debug_source())
-            .map_or(Vec::new(), |all| all.find(&offsets));
-        found.extend(group.iter().map(|(address, _)| *address).zip(lines));
-    }
-    found
 }
 
 impl Frame {
-    /// A frame with what the symbol table alone says.
-    pub(super) fn brief(code: &mut Code<'_>, address: usize) -> Frame {
-        let line = Line { function: code.function(address), ..Line::default() };
-        Frame { address, location: code.capture.locate(address), line }
-    }
-
     /// The instruction, if it is in a program or library. For a caller this is the
     /// last byte of the call, so that `addr2line` gives the line of the call.
     pub fn location(&self) -> Option<&Location> {

@@ -22,7 +22,7 @@ pub use library::host_symbol_at;
 pub use start_up::StartUp;
 
 /// Room for the frames of `main`, which stay below the arguments.
-const MAIN_FRAMES: usize = 2 * os::LARGEST_PAGE;
+const MAIN_FRAMES: usize = 8 << 10;
 
 /// Keeps a write that runs off the stack's top away from the program.
 const GAP: usize = 1 << 20;
@@ -35,7 +35,8 @@ pub fn reserve(
 ) -> Result<Arc<Instance>, Error> {
     let arena =
         Arena::reserve(shape.address_space, shape.stack_size, shape.isolation.platform.annex())?;
-    let stack_size = os::page_up(shape.stack_size) + MAIN_FRAMES + os::page_up(start_up.size());
+    let stack_size: usize =
+        [shape.stack_size, MAIN_FRAMES, start_up.size()].map(os::page_up).iter().sum();
     let stack = os::span(arena.usable.start, stack_size);
     let base = (stack.end + GAP).next_multiple_of(program.executable.alignment());
     let space =

@@ -248,7 +248,16 @@ impl Call<'_> {
         self.write(self.args[2], list[0] as c_int).map(|()| 0)
     }
 
-    /// `poll`, on descriptors that stay open meanwhile.
+    /// Waits for the monitor's own sake, on descriptors that stay open meanwhile.
+    pub fn watch(&mut self, entries: &mut [libc::pollfd], limit: Option<Duration>) -> Reply {
+        let mut time = limit.map(|it| [it.as_secs(), it.subsec_nanos().into()]);
+        let time = time.as_mut().map_or(0, os::address_of_mut);
+        let args = [os::address_of_mut(entries), entries.len(), time, 0, 0, 0];
+        // SAFETY: both are the monitor's.
+        unsafe { self.wait(libc::SYS_ppoll, args) }
+    }
+
+    /// The domain's `poll`, on descriptors that stay open meanwhile.
     pub fn poll(&mut self, entries: &mut [libc::pollfd], milliseconds: c_int) -> Reply {
         // SAFETY: the array is the monitor's.
         unsafe {
@@ -369,7 +378,7 @@ impl Call<'_> {
             return Err(FAULT);
         }
         let sends_from_host =
-            self.reads_host.get() && self.row.has(SENDS) && number != numbers::SYS_poll;
+            self.reads_host.get() && self.row.has(SENDS) && number != libc::SYS_ppoll;
         let pointers = if sends_from_host { Pointers::CheckedInHost } else { Pointers::Checked };
         // As in a direct call, a signal of the host's that the library has blocked must wait.
         let _blocked = os::BlockedSignals::new(self.task.blocked_in_host());

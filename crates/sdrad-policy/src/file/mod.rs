@@ -7,6 +7,7 @@ mod write;
 
 use std::fs::File;
 use std::io::{self, Read};
+#[cfg(unix)]
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -28,9 +29,11 @@ pub(super) fn load(path: &Path) -> Result<Terms, PolicyError> {
 }
 
 fn bytes(path: &Path) -> Result<Vec<u8>, PolicyError> {
+    let mut options = File::options();
     // Opening a FIFO would wait for a writer.
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = File::options().read(true).custom_flags(flags).open(path).map_err(unreadable)?;
+    #[cfg(unix)]
+    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    let file = options.read(true).open(path).map_err(unreadable)?;
     let found = file.metadata().map_err(unreadable)?;
     if !found.is_file() {
         return Err(PolicyError::new("it is not a regular file", "name a TOML file"));

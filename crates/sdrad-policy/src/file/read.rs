@@ -10,7 +10,6 @@ use super::value::{Value, entries};
 use super::{PolicyError, VERSION, check_size};
 use crate::flaw::nearest;
 use crate::rule::{Access, Rule, validate_errno};
-use crate::spelling::errno_name;
 use crate::syscall::Test;
 use crate::terms::{Base, Terms};
 use crate::{Address, Syscall};
@@ -97,10 +96,7 @@ fn errno(entry: Value<'_>) -> Result<i32, PolicyError> {
         let errno = entry.integer()?;
         return validate_errno(errno).map(|()| errno).map_err(|flaw| entry.flawed(flaw));
     };
-    let known: Vec<(&str, i32)> = (1..=libc::EHWPOISON)
-        .filter_map(|errno| Some((errno_name(errno)?, errno)))
-        .chain([("ENOTSUP", libc::ENOTSUP), ("EWOULDBLOCK", libc::EWOULDBLOCK)])
-        .collect();
+    let known: Vec<(&str, i32)> = crate::errno::names().collect();
     known.iter().find(|(known, _)| *known == name).map(|(_, errno)| *errno).ok_or_else(|| {
         match nearest(name, known.iter().map(|(name, _)| *name)) {
             Some(guess) => entry.unknown("errno", name, &[guess]),
@@ -155,11 +151,11 @@ fn syscall(item: Value<'_>) -> Result<Syscall, PolicyError> {
     }
     let name = name.ok_or_else(|| item.error("this rule names no call", "add `name = \"...\"`"))?;
     let bare = Syscall::named(name.string()?);
-    bare.pattern().map_err(|flaw| name.flawed(flaw))?;
+    bare.validate().map_err(|flaw| name.flawed(flaw))?;
     tests.into_iter().try_fold(bare.clone(), |call, item| {
         let (argument, test) = test(item)?;
         // Trying it alone gives the error this test's own line.
-        bare.clone().with(argument, test.clone()).pattern().map_err(|flaw| item.flawed(flaw))?;
+        bare.clone().with(argument, test.clone()).validate().map_err(|flaw| item.flawed(flaw))?;
         Ok(call.with(argument, test))
     })
 }

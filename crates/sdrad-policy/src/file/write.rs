@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{PolicyError, VERSION, check_size};
 use crate::flaw::Flaw;
 use crate::rule::{Rule, validate_errno};
-use crate::spelling::{errno_name, line, quoted, test};
+use crate::spelling::{line, quoted, test};
 use crate::syscall::Test;
 use crate::terms::{Base, Terms};
 
@@ -27,8 +27,7 @@ pub(crate) fn write(terms: &Terms) -> Result<String, PolicyError> {
     let mut text = format!("version = {VERSION}\nbase = \"{base}\"\n");
     if let Some(errno) = terms.errno {
         validate_errno(errno).map_err(PolicyError::flawed)?;
-        // The kernel's private errors have names too, which a file does not take.
-        text += &match errno_name(errno).filter(|_| errno <= libc::EHWPOISON) {
+        text += &match crate::errno::name(errno) {
             Some(name) => format!("errno = \"{name}\"\n"),
             None => format!("errno = {errno}\n"),
         };

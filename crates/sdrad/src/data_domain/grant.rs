@@ -53,7 +53,7 @@ impl Grant {
         unsafe {
             os::copy(os::address_of_mut(bytes), self.locate(offset, bytes.len())?, bytes.len())
         };
-        sdrad_guest::catch_up();
+        crate::native::catch_up();
         Ok(())
     }
 
@@ -136,8 +136,7 @@ impl Grant {
     /// # Errors
     /// As for [`DataDomain::grant`](crate::DataDomain::grant).
     pub fn pass_on(self, child: &mut Domain, access: Access) -> Result<Grant, Error> {
-        let (id, address) =
-            child.core().engine.child().ok_or_else(in_host)?.grant(self.id, access)?;
+        let (id, address) = child.core().engine.pass_on(self.id, access).ok_or_else(in_host)??;
         Ok(Grant { id, address, ..self })
     }
 
@@ -157,6 +156,7 @@ impl Grant {
 }
 
 /// The number by which the monitor knows `grant`.
+#[cfg(has_back_end)]
 pub fn grant_id(grant: Grant) -> u64 {
     grant.id
 }
@@ -165,6 +165,7 @@ pub fn grant_id(grant: Grant) -> u64 {
 ///
 /// # Safety
 /// The parts are those of a grant, or its `read` and `write` are never used.
+#[cfg(has_back_end)]
 pub unsafe fn grant_from_parts(id: u64, address: usize, size: usize) -> Grant {
     Grant { id, address, size }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use sdrad_abi::hypercall::DataRequest;
-use sdrad_monitor::data::Region;
 
 use super::Grant;
+use crate::native::Region;
 
 /// A lock of a data domain, from [`Grant::lock`] or [`DataDomain::lock`](crate::DataDomain::lock).
 /// Dropping it releases the lock.

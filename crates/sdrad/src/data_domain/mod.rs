@@ -12,10 +12,12 @@ use std::{fmt, ptr, slice};
 use sdrad_abi::data;
 use sdrad_abi::mode::Access;
 use sdrad_base::{Error, os};
-use sdrad_monitor::data::Region;
 
 use crate::domain::{Domain, only_in_host};
-pub use grant::{Grant, grant_from_parts, grant_id};
+use crate::native::Region;
+pub use grant::Grant;
+#[cfg(has_back_end)]
+pub use grant::{grant_from_parts, grant_id};
 pub use lock::DataLock;
 
 /// Memory that its owner, the host, shares with chosen domains.
@@ -71,7 +73,7 @@ impl DataDomain {
     pub fn grant(&self, domain: &mut Domain, access: Access) -> Result<Grant, Error> {
         let core = &mut *domain.core();
         core.get_ready()?;
-        let (id, range) = self.0.grant(core.engine.for_sharing()?.grantee()?, access, None)?;
+        let (id, range) = core.engine.grant(&self.0, access)?;
         Ok(Grant::new(id, &range))
     }
 

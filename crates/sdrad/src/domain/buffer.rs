@@ -12,13 +12,13 @@ use std::{fmt, ptr, slice};
 
 use sdrad_abi::transfer::{Invalid, Reader, Transfer};
 use sdrad_base::Error;
-use sdrad_platform::OwnedPages;
 
 use super::Handle;
 use super::arguments::{Arguments, Inside, Lend};
 use super::core::Core;
 use crate::domain::Domain;
 use crate::domain::drops::{DropQueue, Dropped};
+use crate::domain::engine::Pages;
 
 /// Bytes that a [`Domain`] writes and the host reads in place, from [`Domain::buffer`].
 ///
@@ -26,7 +26,7 @@ use crate::domain::drops::{DropQueue, Dropped};
 /// may hold partial output. Like all of the host's memory, other domains can read it.
 pub struct Buffer {
     drops: Arc<DropQueue>,
-    in_host: OwnedPages,
+    in_host: Pages,
     in_domain: Range<usize>,
     length: usize,
 }
@@ -108,7 +108,7 @@ impl Domain {
     pub fn buffer(&mut self, length: usize) -> Result<Buffer, Error> {
         let mut core = self.core();
         core.get_ready()?;
-        let (in_host, in_domain) = core.engine.for_sharing()?.attach_buffer(length)?;
+        let (in_host, in_domain) = core.engine.attach_buffer(length)?;
         Ok(Buffer { drops: core.drop_queue(), in_host, in_domain, length })
     }
 
@@ -179,10 +179,10 @@ impl Core {
     fn quiet_start(&mut self, buffer: &Buffer) -> Result<*mut u8, Error> {
         self.check_owner(&buffer.drops, "buffer")?;
         self.is_viewed = true;
-        if self.engine.for_sharing()?.may_change()? {
+        if self.engine.may_change()? {
             self.freeze_viewed_buffers()?;
-            self.engine.for_sharing()?.check_frozen()?;
+            self.engine.check_frozen()?;
         }
-        Ok(ptr::with_exposed_provenance_mut(buffer.in_host.start))
+        Ok(ptr::with_exposed_provenance_mut(buffer.in_host.start()))
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use sdrad_abi::mode::{Backend, HostAccess};
+use sdrad_abi::step::Step;
 use sdrad_base::Error;
-use sdrad_guest::setup::Step;
 use sdrad_policy::{Options, Policy};
 
 use crate::domain::{Domain, PoolOptions};
+use crate::native;
 
 /// Sets the limits and the policy of a [`Domain`].
 ///
@@ -31,6 +32,11 @@ pub struct Builder {
 impl Builder {
     pub(crate) const DEFAULT: Builder =
         Builder { options: Options::DEFAULT, init: Vec::new(), pool: PoolOptions::DEFAULT };
+
+    #[inline]
+    pub(crate) fn is_unprotected(&self) -> bool {
+        matches!(self.options.mode.backend, Backend::Unprotected { .. })
+    }
 
     /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.
     ///
@@ -234,7 +240,7 @@ impl Builder {
     /// # Ok::<(), sdrad::Error>(())
     /// ```
     pub fn init(mut self, set_up: impl Fn() + Send + Sync + 'static) -> Builder {
-        self.init.push(Step::new(set_up));
+        self.init.push(native::step(set_up));
         self
     }
 

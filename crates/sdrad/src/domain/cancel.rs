@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::domain::Domain;
-use crate::domain::engine::Engine;
+use crate::domain::engine::Flag;
 
 /// Ends the calls of a [`Domain`] from any thread, from [`Domain::canceller`].
 #[derive(Clone)]
@@ -15,9 +15,12 @@ pub struct Canceller {
 }
 
 #[derive(Clone)]
-enum Brake {
+pub enum Brake {
+    #[cfg(has_back_end)]
     Host(Arc<sdrad_monitor::Brake>),
+    #[cfg(has_back_end)]
     Parent(Arc<sdrad_guest::Brake>),
+    Direct(Arc<Flag>),
 }
 
 impl Canceller {
@@ -25,11 +28,15 @@ impl Canceller {
     /// is running or waiting. It does not wait for that.
     ///
     /// With no call in progress it does nothing, so a late cancel never hits the next call. A
-    /// callback that is running in the host gets to finish first.
+    /// callback that is running in the host gets to finish first, and so does a call with
+    /// [no protection](crate::Backend::unprotected).
     pub fn cancel(&self) {
         match &self.brake {
+            #[cfg(has_back_end)]
             Brake::Host(brake) => brake.cancel(self.for_good),
+            #[cfg(has_back_end)]
             Brake::Parent(brake) => brake.cancel(self.for_good),
+            Brake::Direct(flag) => flag.cancel(self.for_good),
         }
     }
 }
@@ -64,11 +71,7 @@ impl Domain {
     }
 
     fn canceller_of(&self, for_good: bool) -> Canceller {
-        let brake = match &mut self.core().engine {
-            Engine::Host(sandbox) => Brake::Host(sandbox.brake(for_good)),
-            Engine::Parent(child) => Brake::Parent(child.brake()),
-        };
-        Canceller { brake, for_good }
+        Canceller { brake: self.core().engine.brake(for_good), for_good }
     }
 
     /// Disarms a borrower's cancellers, and drops its captured output.

@@ -1,8 +1,7 @@
 //! Host or parent domain: copies data into a domain and out of it.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 
-use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
 use sdrad_base::arch::untagged;
 use sdrad_base::os::{self, page_size};
@@ -95,6 +94,11 @@ impl Domain {
         let refuse = || not_its_own("C string", pointer.addr());
         let core = self.core();
         let memory = core.engine.memory()?.ok_or_else(refuse)?;
+        if memory.is_trusted() && !pointer.is_null() {
+            let start = std::ptr::with_exposed_provenance(pointer.expose_provenance());
+            // SAFETY: whoever chose to have no protection vouches for the pointer.
+            return Ok(unsafe { CStr::from_ptr(start) }.into());
+        }
         let mut text = Vec::new();
         loop {
             // The string may end just before an unmapped page.
@@ -138,8 +142,9 @@ impl Domain {
             ));
         }
         // Only the domain can take the values apart, since they may be invalid.
-        let slice = std::ptr::slice_from_raw_parts(pointer, count);
-        core.invoke(sdrad_guest::send_slice::<T> as *const (), Input::of(&slice))
+        core.get_ready()?;
+        // SAFETY: the slice has passed both checks.
+        unsafe { core.engine.copy_slice(std::ptr::slice_from_raw_parts(pointer, count)) }
     }
 
     /// Copies one value out of the domain's memory, as [`Domain::read_slice`] does.

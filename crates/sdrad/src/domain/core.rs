@@ -1,8 +1,8 @@
 //! Host or parent domain: what a [`Domain`](super::Domain) keeps behind its lock, and the way into a call.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
 use sdrad_base::Error;
 
@@ -32,7 +32,7 @@ impl Core {
     #[inline]
     pub(super) fn new(builder: Builder, lock: Weak<Biased<Core>>) -> Core {
         Core {
-            engine: Engine::new(builder.options, builder.init),
+            engine: Engine::new(builder),
             has_chores: true,
             is_viewed: false,
             has_frozen_buffers: false,
@@ -45,18 +45,18 @@ impl Core {
 
     #[inline(always)]
     pub(super) fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
-        self.invoke(sdrad_guest::entry_for(&f), Input::of(&f))
+        self.invoke(&f, &(0..0))
     }
 
-    /// Runs one of the functions of `sdrad_guest` that send an `R`.
+    /// Runs `f`, which reads `wire` if that is not empty.
     #[inline(always)]
     pub(super) fn invoke<R: Transfer>(
         &mut self,
-        function: *const (),
-        input: Input,
+        f: &impl Fn() -> R,
+        wire: &Range<usize>,
     ) -> Result<R, Error> {
         self.get_ready()?;
-        self.engine.call(function, input)
+        self.engine.call(f, wire)
     }
 
     /// Call this before the owner runs the domain.

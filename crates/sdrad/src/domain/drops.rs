@@ -8,12 +8,11 @@ use std::sync::{Arc, Mutex, Weak};
 use sdrad_abi::in_domain;
 use sdrad_abi::protocol::Lasting;
 use sdrad_base::{Error, os};
-use sdrad_monitor::Sandbox;
-use sdrad_platform::thread;
 
 use super::core::Core;
 use crate::domain::Biased;
 use crate::domain::lock::Tidy;
+use crate::native;
 
 /// What a dropped handle or buffer leaves for its domain to release.
 pub enum Dropped {
@@ -73,7 +72,7 @@ impl Core {
         let all = mem::take(&mut *os::lock(&queue.pending));
         for dropped in all {
             // In the child of a `fork`, the state of an orphan is the parent's to end.
-            if !self.owns(&queue) || self.engine.sandbox().is_some_and(|it| it.is_orphaned()) {
+            if !self.owns(&queue) || self.engine.is_orphaned() {
                 break;
             }
             match dropped {
@@ -82,9 +81,7 @@ impl Core {
                     let failure = object.and_then(|object| self.engine.destroy(object).err());
                     self.unreported = self.unreported.take().or(failure);
                 }
-                Dropped::Buffer(range) => {
-                    _ = self.engine.sandbox().inspect(|it| it.detach_buffer(&range))
-                }
+                Dropped::Buffer(range) => self.engine.detach_buffer(&range),
             }
         }
     }
@@ -100,7 +97,7 @@ impl Core {
     pub(super) fn freeze_viewed_buffers(&mut self) -> Result<(), Error> {
         if self.is_viewed && !self.has_frozen_buffers {
             (self.has_frozen_buffers, self.has_chores) = (true, true);
-            self.engine.sandbox().map_or(Ok(()), Sandbox::freeze_buffers)?;
+            self.engine.freeze_buffers()?;
         }
         Ok(())
     }
@@ -109,7 +106,7 @@ impl Core {
     pub(super) fn thaw_buffers(&mut self) -> Result<(), Error> {
         self.is_viewed = false;
         if self.has_frozen_buffers {
-            self.engine.sandbox().map_or(Ok(()), |sandbox| sandbox.thaw_buffers())?;
+            self.engine.thaw_buffers()?;
             self.has_frozen_buffers = false;
         }
         Ok(())
@@ -120,7 +117,9 @@ impl Tidy for Core {
     fn tidy(&mut self) {
         // A thread that cannot call a domain leaves the work to the owner's next call.
         let can_call = in_domain()
-            || self.drops.is_some() && !Lasting::is_running() && thread::armed().is_ok();
+            || self.drops.is_some()
+                && !Lasting::is_running()
+                && (self.engine.is_direct() || native::arm_thread());
         match can_call.then(|| self.freeze_viewed_buffers()) {
             Some(Ok(())) => self.release_dropped(),
             Some(Err(error)) => self.unreported = Some(error),

@@ -8,11 +8,11 @@ use std::sync::Weak;
 
 use sdrad_base::Error;
 use sdrad_base::os::{ForkLock, Rank};
-use sdrad_platform::runtime::stack;
 
 use super::core::Core;
 use crate::domain::Biased;
 use crate::domain::engine::Engine;
+use crate::native::on_any_thread;
 
 /// Each domain that has been used, oldest first, and some that are gone. `None` before the first.
 static LIVE: ForkLock<Option<Vec<Weak<Biased<Core>>>>> = ForkLock::new(Rank::LiveDomains, None);
@@ -31,7 +31,7 @@ extern "C" fn at_exit() {
         // A destructor may use a callback, which may panic.
         let _ = panic::catch_unwind(AssertUnwindSafe(|| {
             domain.visit(|core| {
-                complain("at exit", stack::on_any_thread(|| core.end_at_exit()));
+                complain("at exit", on_any_thread(|| core.end_at_exit()));
             })
         }));
     }
@@ -80,7 +80,7 @@ impl Core {
 
     /// Other threads and later exit handlers may go on using the domain, so it is only reset.
     fn end_at_exit(&mut self) -> Result<(), Error> {
-        if self.engine.sandbox().is_some_and(|sandbox| sandbox.is_inherited()) {
+        if self.engine.is_inherited() {
             return Ok(());
         }
         self.freeze_viewed_buffers()?;

@@ -10,12 +10,12 @@ use sdrad_abi::objects::Object;
 use sdrad_abi::protocol::Lasting;
 use sdrad_abi::transfer::{Invalid, Reader, Transfer};
 use sdrad_base::Error;
-use sdrad_platform::runtime::fork;
 
 use super::arguments::{Arguments, Inside, Lend};
 use super::core::Core;
 use crate::domain::Domain;
 use crate::domain::drops::{DropQueue, Dropped};
+use crate::native;
 
 /// Names a `T` that lives in a [`Domain`], from [`Domain::create`].
 ///
@@ -187,12 +187,12 @@ impl Domain {
 impl Core {
     fn handle_for<T>(&mut self, address: *mut T) -> Handle<T> {
         let address = address.expose_provenance();
-        let destructor = (sdrad_guest::destroy::<T> as *const ()).expose_provenance();
+        let destructor = self.engine.destructor::<T>();
         let serial = self.engine.objects().issue(Object {
             serial: 0,
             address,
             destructor,
-            generation: fork::generation(),
+            generation: native::generation(),
         });
         Handle { drops: self.drop_queue(), serial, address, object: PhantomData }
     }
@@ -200,8 +200,7 @@ impl Core {
     /// Keeps `callback` for as long as the object that `handle` names.
     pub(crate) fn tie<T>(&mut self, handle: &Handle<T>, callback: Lasting) -> Result<(), Error> {
         self.address_of(handle)?;
-        let help = "use `sdrad::with_callback` around each call";
-        self.engine.in_host("give a child a lasting callback", help)?.tie(handle.serial, callback)
+        self.engine.tie(handle.serial, callback)
     }
 
     #[inline]

@@ -13,10 +13,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence, fence};
 
 use sdrad_base::arch::thread_pointer as this_thread;
-use sdrad_base::os;
-use sdrad_platform::interrupt::POLL;
-use sdrad_platform::machine;
-use sdrad_platform::runtime::fork;
+
+use crate::native::{self, POLL};
 
 /// What a visitor does on behalf of [`Biased::request`].
 pub trait Tidy {
@@ -53,7 +51,7 @@ enum Taken {
 }
 
 fn own_bias() -> usize {
-    if machine::has_barrier() { this_thread() } else { 0 }
+    if native::has_barrier() { this_thread() } else { 0 }
 }
 
 /// Releases `holder`.
@@ -73,18 +71,18 @@ impl<T: Tidy> Biased<T> {
     }
 
     fn try_hold(&self) -> Result<Held<'_>, Taken> {
-        const FORKS: u32 = 48;
+        const FORKS: u32 = usize::BITS / 4 * 3;
         let take = |expected: usize| {
-            let own = thread_number() | (fork::generation() as usize) << FORKS;
+            let own = thread_number() | (native::generation() as usize) << FORKS;
             self.holder.compare_exchange(expected, own, SeqCst, SeqCst).map(|_| Held(&self.holder))
         };
         take(0).or_else(|other| {
             if other & ((1 << FORKS) - 1) == thread_number() {
                 return Err(Taken::ByThisThread);
             }
-            let _ = fork::catch_up_if_started();
+            let _ = native::catch_up_if_started();
             // A thread of the process that this one was forked from never lets go.
-            let is_gone = other >> FORKS != usize::from(fork::generation() as u16);
+            let is_gone = other >> FORKS != usize::from(native::generation() as u16);
             take(if is_gone { other } else { 0 }).map_err(|_| Taken::ByAnother)
         })
     }
@@ -145,8 +143,7 @@ impl<T: Tidy> Biased<T> {
     fn visit_once(&self, body: impl FnOnce(&mut T)) -> bool {
         let Ok(_held) = self.try_hold() else { return false };
         let bias = self.bias.swap(0, SeqCst);
-        let sees_owner = [0, this_thread()].contains(&bias)
-            || os::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_ok();
+        let sees_owner = [0, this_thread()].contains(&bias) || native::barrier();
         if !sees_owner {
             // The next visitor must not take the owner for one that has no bias.
             self.bias.store(usize::MAX, Relaxed);

@@ -26,13 +26,12 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use sdrad_abi::nesting::Counters;
-use sdrad_abi::protocol::Input;
 use sdrad_abi::transfer::Transfer;
 use sdrad_base::Error;
-use sdrad_platform::runtime::stack;
 
 use self::core::Core;
 use self::lock::{Biased, Owned};
+use crate::native::{self, on_any_thread};
 #[cfg(feature = "macros")]
 pub use arguments::Moved;
 pub use arguments::{Arguments, HostStream, Inside, Stream};
@@ -121,8 +120,11 @@ impl Domain {
     /// As [`Domain::core`], for a call of the user's `closure`.
     #[inline(always)]
     fn core_for<F>(&mut self, _closure: &F) -> Owned<'_, Core> {
-        sdrad_monitor::note_caller(std::any::type_name::<F>());
-        self.core()
+        let core = self.core();
+        if !core.engine.is_direct() {
+            native::note_caller(std::any::type_name::<F>());
+        }
+        core
     }
 
     /// Runs `f` inside the domain, and returns a checked copy of its result.
@@ -156,7 +158,7 @@ impl Domain {
     #[inline]
     pub fn call<R: Transfer>(&mut self, f: impl Fn() -> R) -> Result<R, Error> {
         // A move of `f` would read its fields back in one piece, which stalls the CPU.
-        self.core_for(&f).invoke(sdrad_guest::entry_for(&f), Input::of(&f))
+        self.core_for(&f).invoke(&f, &(0..0))
     }
 
     /// Ends the domain's state in order, and returns it to that of a new one, or to its
@@ -197,7 +199,7 @@ impl Domain {
     /// reported yet.
     pub fn close(self) -> Result<(), Error> {
         let core = &mut *self.core();
-        stack::on_any_thread(|| core.close())
+        on_any_thread(|| core.close())
     }
 
     /// Makes the present state the one that a reset returns to, so that costly set-up
@@ -228,11 +230,7 @@ impl Domain {
     /// # Errors
     /// If this machine or program cannot run such a domain at all, and inside a domain.
     pub fn protection(&self) -> Result<Protection, Error> {
-        let core = &mut *self.core();
-        core.engine
-            .in_host("ask what a child enforces", "ask in the host")?
-            .protection()
-            .map(Protection::of)
+        self.core().engine.protection()
     }
 
     /// The domain's counters.
@@ -252,7 +250,7 @@ impl Default for Domain {
 impl Drop for Domain {
     fn drop(&mut self) {
         let core = &mut *self.core();
-        end::complain("while dropping a domain", stack::on_any_thread(|| core.close()));
+        end::complain("while dropping a domain", on_any_thread(|| core.close()));
     }
 }
 

@@ -1,10 +1,10 @@
 //! Host or parent domain: a deadline or a descriptor for one call.
 
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, AsRawFd};
 use std::time::Instant;
 
 use sdrad_base::Error;
+use sdrad_policy::{AsDescriptor, number_of};
 
 use crate::domain::Domain;
 
@@ -68,10 +68,8 @@ impl Domain {
     /// # Errors
     /// [`Unsupported`](crate::ErrorKind::Unsupported) for a child domain. The call gives
     /// [`Busy`](crate::ErrorKind::Busy) if the domain has another descriptor at that number.
-    pub fn lend<'a>(&'a mut self, descriptor: &'a impl AsFd) -> Result<OneCall<'a>, Error> {
-        let before = (self.core().engine)
-            .in_host("lend a descriptor to a child", "give it a `Stream`")?
-            .lend(descriptor.as_fd().as_raw_fd())?;
+    pub fn lend<'a>(&'a mut self, descriptor: &'a impl AsDescriptor) -> Result<OneCall<'a>, Error> {
+        let before = self.core().engine.lend(number_of(descriptor))?;
         Ok(OneCall { domain: self, before: Before::Loans(before) })
     }
 }
@@ -95,7 +93,7 @@ impl Drop for OneCall<'_> {
         let engine = &mut self.domain.core().engine;
         match self.before {
             Before::Deadline(before) => engine.set_deadline(before),
-            Before::Loans(kept) => engine.sandbox().into_iter().for_each(|it| it.end_loans(kept)),
+            Before::Loans(kept) => engine.end_loans(kept),
         }
     }
 }

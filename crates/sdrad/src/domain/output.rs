@@ -7,9 +7,9 @@ use std::{fmt, ptr, slice};
 
 use sdrad_base::Error;
 use sdrad_base::os::{self, page_size};
-use sdrad_platform::OwnedPages;
 
 use super::Handle;
+use super::engine::Pages;
 use crate::domain::Domain;
 
 /// Bytes that a domain made and the host now owns, from [`Domain::take_over`].
@@ -17,7 +17,7 @@ use crate::domain::Domain;
 /// It is independent of the domain, which can no longer write it.
 pub struct Output {
     /// `None` if there are no bytes.
-    _pages: Option<OwnedPages>,
+    _pages: Option<Pages>,
     bytes: Range<usize>,
 }
 
@@ -42,21 +42,19 @@ impl Domain {
     /// taken over. [`InvalidValue`](crate::ErrorKind::InvalidValue) if the bytes are not the domain's.
     /// [`Unsupported`](crate::ErrorKind::Unsupported) for a child domain. Otherwise as for [`Domain::call`].
     pub fn take_over<T: AsMut<[u8]>>(&mut self, handle: Handle<T>) -> Result<Output, Error> {
-        const ACTION: &str = "take over a child's output";
-        const HELP: &str = "return it from a call, as a copy";
         let mut core = self.core();
-        core.engine.in_host(ACTION, HELP)?;
+        core.engine.check_taking_over()?;
         let (start, length) = core.call_using(&handle, |object| {
             let bytes = object.as_mut();
             (os::address_of_mut(bytes), bytes.len())
         })?;
         let pages = match length {
             0 => return Ok(Output { _pages: None, bytes: 1..1 }),
-            _ => core.engine.in_host(ACTION, HELP)?.hand_over(&os::span(start, length))?,
+            _ => core.engine.hand_over(&os::span(start, length))?,
         };
         drop(handle);
         let output = Output {
-            bytes: os::span(pages.start + start % page_size(), length),
+            bytes: os::span(pages.start() + start % page_size(), length),
             _pages: Some(pages),
         };
         // A destructor that crashes is a sign of damage.

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use sdrad_base::Error;
-use sdrad_monitor::MemoryGauge;
-use sdrad_platform::runtime::stack;
 
 use super::core::Core;
 use super::end::complain;
-use super::engine::Engine;
 use crate::domain::Domain;
+use crate::native::{MemoryGauge, on_any_thread};
 
 /// The part of a `Builder` that only a pool reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,23 +45,12 @@ impl Core {
     fn destroy_objects(&mut self) -> Result<(), Error> {
         let mut outcome = self.collect();
         while let Some(object) = self.engine.objects().take_newest(false) {
-            if !self.is_orphaned() {
+            if !self.engine.is_orphaned() {
                 outcome = outcome.and(self.engine.destroy(object));
             }
         }
         self.engine.objects().reset();
         outcome
-    }
-
-    fn is_orphaned(&mut self) -> bool {
-        self.engine.sandbox().is_some_and(|sandbox| sandbox.is_orphaned())
-    }
-
-    fn keeps_stray_threads(&self) -> bool {
-        match &self.engine {
-            Engine::Host(sandbox) => sandbox.keeps_stray_threads(),
-            Engine::Parent(child) => child.status().has_stray_threads,
-        }
     }
 }
 
@@ -72,29 +59,27 @@ impl Domain {
     pub(crate) fn prepare_for_borrower(&mut self) {
         let core = &mut *self.core();
         // What keeps it from starting will also fail the borrower's call, which reports that.
-        if core.is_orphaned() {
+        if core.engine.is_orphaned() {
             let _ = core.reset();
-        } else if core.engine.sandbox().is_some_and(|sandbox| sandbox.has_failed_thread()) {
+        } else if core.engine.has_failed_thread() {
             complain("in an idle domain of a pool", core.reset());
             core.engine.clear_terms();
         }
-        if let Some(sandbox) = core.engine.sandbox() {
-            let _ = sandbox.start();
-        }
+        core.engine.prepare();
     }
 
     /// Whether it has a grant or a buffer.
     pub(crate) fn shares_memory(&self) -> bool {
-        self.core().engine.sandbox().is_some_and(|sandbox| sandbox.shares_memory())
+        self.core().engine.shares_memory()
     }
 
     /// Ends whatever a borrower has left that could fail the next one's call.
     pub(crate) fn clear_after_borrower(&mut self, must_reset: bool) {
         let core = &mut *self.core();
-        let outcome = stack::on_any_thread(|| {
+        let outcome = on_any_thread(|| {
             // A destructor may join threads, so the objects go first.
             let destroyed = core.destroy_objects();
-            let needs_reset = must_reset || core.keeps_stray_threads();
+            let needs_reset = must_reset || core.engine.keeps_stray_threads();
             destroyed.and(if needs_reset { core.reset() } else { Ok(()) })
         });
         complain("while returning a domain to its pool", outcome);
@@ -103,15 +88,15 @@ impl Domain {
     /// Drops the domain, and leaves no spare instance behind. A child's is the monitor's to keep.
     pub(crate) fn close_and_unmap(self) {
         let core = &mut *self.core();
-        let outcome = stack::on_any_thread(|| {
+        let outcome = on_any_thread(|| {
             let collected = core.collect();
-            collected.and(core.engine.sandbox().map_or(Ok(()), |it| it.close_and_unmap()))
+            collected.and(core.engine.close_and_unmap())
         });
         complain("while closing a domain of a pool", outcome);
     }
 
     /// A gauge for its present instance, unless `old` is one. A child has none.
     pub(crate) fn newer_gauge(&self, old: &MemoryGauge) -> Option<MemoryGauge> {
-        self.core().engine.sandbox()?.newer_gauge(old)
+        self.core().engine.newer_gauge(old)
     }
 }

@@ -22,7 +22,7 @@ pub struct Protection {
     /// What the domain may do with the host's memory.
     pub host_access: HostAccess,
     /// How many domains of its kind, private or not, can run at the same instant. More take turns. With
-    /// [`Backend::Process`] it is 0, and there is no such bound.
+    /// any back end but [`Backend::Pku`] it is 0, and there is no such bound.
     pub keys: usize,
     /// Whether the host's stacks that take signals are out of every domain's reach.
     pub private_signal_stacks: bool,
@@ -35,6 +35,22 @@ pub struct Protection {
 }
 
 impl Protection {
+    pub(super) fn none() -> Protection {
+        Protection {
+            // SAFETY: only a domain that has been given this value reports it.
+            backend: unsafe { Backend::unprotected() },
+            backend_reason: "the program has asked for that".into(),
+            hardened: false,
+            private: false,
+            host_access: HostAccess::__UNRESTRICTED,
+            keys: 0,
+            private_signal_stacks: false,
+            weaknesses: vec![Weakness::Unprotected],
+            unfixed_code: Vec::new(),
+        }
+    }
+
+    #[cfg(has_back_end)]
     pub(super) fn of(found: sdrad_monitor::Protection) -> Protection {
         let sdrad_monitor::Protection { selection, strength, mode, unfixed_code } = found;
         Protection {
@@ -58,9 +74,12 @@ impl fmt::Display for Protection {
             Backend::Pku => {
                 write!(f, "memory is guarded by protection keys ({} for domains)", self.keys)?
             }
-            other => write!(f, "the back end is {other:?}")?,
+            _ => f.write_str("nothing is contained: each call runs directly")?,
         }
-        write!(f, ", because {}; code and system calls are checked", self.backend_reason)?;
+        write!(f, ", because {}", self.backend_reason)?;
+        if !self.weaknesses.contains(&Weakness::Unprotected) {
+            f.write_str("; code and system calls are checked")?;
+        }
         if self.hardened {
             f.write_str(match self.backend {
                 Backend::Process => "; hardened, so its threads have a filter of their own",

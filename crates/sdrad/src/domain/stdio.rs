@@ -33,7 +33,7 @@ impl Domain {
     /// # Errors
     /// [`Unsupported`](crate::ErrorKind::Unsupported) without [`Stdio::Capture`].
     pub fn take_stdout(&mut self) -> Result<Vec<u8>, Error> {
-        self.take_output(0)
+        self.core().engine.take_output(0)
     }
 
     /// As [`Domain::take_stdout`], for standard error.
@@ -41,11 +41,6 @@ impl Domain {
     /// # Errors
     /// As for [`Domain::take_stdout`].
     pub fn take_stderr(&mut self) -> Result<Vec<u8>, Error> {
-        self.take_output(1)
-    }
-
-    fn take_output(&mut self, index: usize) -> Result<Vec<u8>, Error> {
-        let help = "capture that of the outermost domain";
-        self.core().engine.in_host("capture a child's output", help)?.take_output(index)
+        self.core().engine.take_output(1)
     }
 }

@@ -5,14 +5,18 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_void};
+use std::collections::BTreeMap;
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use sdrad_abi::in_domain;
-use sdrad_base::{Error, ErrorKind};
+use sdrad_abi::protocol::direct;
+use sdrad_base::{Error, ErrorKind, os};
+
+use super::loader;
 
 #[repr(transparent)]
 struct Address(NonNull<c_void>);
@@ -64,56 +68,28 @@ impl Symbol {
     fn look_up(&self) -> Result<&Address, String> {
         // bindgen puts this byte before a name that the compiler must not decorate.
         let (file, name) = (self.file, self.name.trim_start_matches('\u{1}'));
-        if !in_domain() {
-            return Err(format!(
+        if in_domain() {
+            let address = loader::find(file, name)?;
+            return Ok(self.address.get_or_init(|| Address(address)));
+        }
+        let found = os::lock(&UNPROTECTED).get(file).map(|all| all.get(name).copied());
+        match found {
+            Some(Some(address)) => Ok(address),
+            None if !direct::is_in_call() => Err(format!(
                 "`{name}` is in `{file}`, which only domains load; use the method of the \
                  library's struct, or use it inside `Domain::call`"
-            ));
+            )),
+            _ => {
+                let address = Box::leak(Box::new(Address(loader::find(file, name)?)));
+                Ok(os::lock(&UNPROTECTED).entry(file).or_default().entry(name).or_insert(address))
+            }
         }
-        // SAFETY: errno is always mapped.
-        let errno = unsafe { *libc::__errno_location() };
-        let address = search(open(file)?, name)
-            .map_err(|reason| format!("`{file}` has no symbol `{name}`: {reason}"))?;
-        // SAFETY: as above. The caller may have cleared it for the function that it calls next.
-        unsafe { *libc::__errno_location() = errno };
-        Ok(self.address.get_or_init(|| Address(address)))
     }
 }
 
-fn open(file: &str) -> Result<NonNull<c_void>, String> {
-    // SAFETY: the name is a C string, and the domain contains the constructors.
-    let open = |name: CString| checked(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) });
-    c_string(file).and_then(open).map_err(|reason| format!("cannot load `{file}`: {reason}"))
-}
-
-/// `name` may end in `@` and a version.
-fn search(library: NonNull<c_void>, name: &str) -> Result<NonNull<c_void>, String> {
-    let (name, version) = name.split_once('@').map_or((name, None), |(a, b)| (a, Some(b)));
-    let version = version.map(|it| c_string(it.trim_start_matches('@'))).transpose()?;
-    let name = c_string(name)?;
-    // SAFETY: `open` has made the handle, and the names are C strings.
-    checked(unsafe {
-        match &version {
-            Some(version) => libc::dlvsym(library.as_ptr(), name.as_ptr(), version.as_ptr()),
-            None => libc::dlsym(library.as_ptr(), name.as_ptr()),
-        }
-    })
-}
-
-/// To `dlopen`, an empty name means the program itself.
-fn c_string(name: &str) -> Result<CString, String> {
-    let name = CString::new(name).ok().filter(|name| !name.is_empty());
-    name.ok_or_else(|| "the name is empty, or holds a NUL".into())
-}
-
-/// What the loader has just returned, or its reason for returning null.
-fn checked(address: *mut c_void) -> Result<NonNull<c_void>, String> {
-    NonNull::new(address).ok_or_else(|| {
-        // SAFETY: the loader gives null, or a C string that lasts until this thread's next request.
-        let reason = unsafe { NonNull::new(libc::dlerror()).map(|it| CStr::from_ptr(it.as_ptr())) };
-        reason.map_or("its address is null".into(), |it| it.to_string_lossy().into_owned())
-    })
-}
+/// The libraries that domains with no protection have loaded into the host, with their symbols so far.
+/// A `Symbol` stays as it is, or protected domains would differ from the host in it.
+static UNPROTECTED: Mutex<BTreeMap<&str, BTreeMap<&str, &Address>>> = Mutex::new(BTreeMap::new());
 
 /// Stands for a variadic function, which Rust cannot define. A call goes through `Deref`.
 pub struct Variadic<F>(Symbol, PhantomData<F>);
@@ -157,7 +133,7 @@ impl<T> Variable<T> {
 
 /// Inside a domain, loads the library. A failure is left for the first use of a symbol to report.
 pub fn load(file: &str) {
-    let _ = open(file);
+    let _ = loader::open(file);
 }
 
 /// The result of a method. The inner error comes from [`Symbol::find`].

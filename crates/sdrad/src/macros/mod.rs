@@ -1,5 +1,7 @@
 //! Compiler: the macros. They are documented here, where their examples can run.
 
+#[cfg_attr(not(has_back_end), path = "portable_loader.rs")]
+mod loader;
 pub mod loading;
 pub mod support;
 

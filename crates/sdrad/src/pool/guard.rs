@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::member::{NOBODY, thread_number};
-use super::shared::{Shared, notice_fork_as_caller};
+use super::shared::Shared;
 use super::state::Place;
 use crate::domain::Domain;
 
@@ -79,7 +79,7 @@ macro_rules! guard {
         impl Drop for $guard {
             fn drop(&mut self) {
                 if let Some(mut place) = self.place.take() {
-                    notice_fork_as_caller();
+                    self.shared.notice_fork_as_caller();
                     self.shared.vacate(&mut place);
                     self.shared.release(place, None);
                 }

@@ -11,11 +11,11 @@ use std::{mem, thread};
 
 use sdrad_abi::in_domain;
 use sdrad_base::Error;
-use sdrad_platform::worker::Worker;
 
 use super::member::{Member, NOBODY, thread_number};
 use super::shared::{Shared, notice_fork};
 use super::state::{Assignment, Place, Seat, Waiter};
+use crate::native::Worker;
 
 /// How long a worker waits for another job.
 const WORKER_LINGER: Duration = Duration::from_secs(2);

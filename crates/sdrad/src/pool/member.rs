@@ -4,9 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use sdrad_monitor::MemoryGauge;
-
 use crate::domain::{Builder, Domain, Stats};
+use crate::native::MemoryGauge;
 
 /// In `holder`: the domain is idle, or its guard belongs to no particular thread.
 pub const NOBODY: usize = 0;

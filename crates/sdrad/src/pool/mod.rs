@@ -16,10 +16,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sdrad_base::Error;
-use sdrad_monitor::MemoryGauge;
 
 use self::shared::Shared;
 use crate::domain::Builder;
+use crate::native::MemoryGauge;
 pub use future::PoolFuture;
 pub use guard::{OwnedPoolGuard, PoolGuard};
 

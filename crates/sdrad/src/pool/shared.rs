@@ -9,12 +9,12 @@ use std::time::Duration;
 use sdrad_abi::in_domain;
 use sdrad_base::os::{self, ForkGuard, ForkLock, Rank};
 use sdrad_base::{Error, ErrorKind};
-use sdrad_platform::runtime::fork;
 
 use super::member::thread_number;
 use super::state::{Place, State, Waiter};
 use super::surplus::{self, Surplus};
 use crate::domain::Builder;
+use crate::native;
 
 /// How often a blocked caller looks for a deadlock. It must find one twice in a row, because a guard
 /// that has just gone to another thread still counts as the first thread's.
@@ -33,17 +33,10 @@ pub struct Shared {
 impl UnwindSafe for Shared {}
 impl RefUnwindSafe for Shared {}
 
-/// Brings the count of forks up to date. That is cheap on a thread that calls domains.
-pub fn notice_fork_as_caller() {
-    if !in_domain() && sdrad_platform::thread::armed().is_err() {
-        notice_fork();
-    }
-}
-
 /// Brings the count of forks up to date, and leaves the thread as it is.
 pub fn notice_fork() {
     // A failure here also fails the next call, which reports it.
-    let _ = fork::catch_up_if_started();
+    let _ = native::catch_up_if_started();
 }
 
 fn deadlock() -> Error {
@@ -66,10 +59,17 @@ impl Shared {
         Arc::new(Shared { builder, surplus, state, closed: Condvar::new() })
     }
 
+    /// Brings the count of forks up to date. That is cheap on a thread that calls protected domains.
+    pub fn notice_fork_as_caller(&self) {
+        if !in_domain() && (self.builder.is_unprotected() || !native::arm_thread()) {
+            notice_fork();
+        }
+    }
+
     pub fn lock(&self) -> ForkGuard<'_, State> {
         let mut state = self.state.lock();
-        if state.generation != fork::generation() {
-            state.catch_up_with_fork(fork::generation());
+        if state.generation != native::generation() {
+            state.catch_up_with_fork(native::generation());
         }
         state
     }
@@ -81,7 +81,7 @@ impl Shared {
 
     /// Gives up after `limit`, or without one in a deadlock.
     pub fn wait(&self, limit: Option<Duration>) -> Option<Place> {
-        notice_fork_as_caller();
+        self.notice_fork_as_caller();
         let mut state = self.lock();
         let place = state.take(&self.builder.pool);
         if place.is_some() || limit == Some(Duration::ZERO) {

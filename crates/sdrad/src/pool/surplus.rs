@@ -4,7 +4,7 @@
 //! asked for that, and otherwise the surplus runs in processes.
 
 use std::num::NonZero;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
@@ -16,8 +16,8 @@ use crate::domain::{Builder, Domain};
 
 /// Gives the domains of `builder` a key of their own to share, if it asks for that.
 pub fn group(mut builder: Builder) -> Builder {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    let next = || NonZero::new(LAST.fetch_add(1, Relaxed) + 1);
+    static LAST: AtomicUsize = AtomicUsize::new(0);
+    let next = || NonZero::new(LAST.fetch_add(1, Relaxed) as u64 + 1);
     builder.options.key_group = builder.pool.shares_key.then(next).flatten();
     builder
 }
@@ -63,11 +63,7 @@ impl Surplus {
         }
         // A `fork` must not find the cell half set, so the question is asked outside it.
         self.keys.get().copied().unwrap_or_else(|| {
-            let keys = Domain::unstarted(builder.clone())
-                .core()
-                .engine
-                .sandbox()
-                .map_or(0, |it| it.keys_of_choice());
+            let keys = Domain::unstarted(builder.clone()).core().engine.keys_of_choice();
             *self.keys.get_or_init(|| if keys == 0 { usize::MAX } else { keys })
         })
     }

@@ -4,16 +4,17 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use sdrad_base::arch::thread_pointer as this_thread;
 use sdrad_base::{Error, ErrorKind};
-use sdrad_platform::secret::{Mode, Vault};
 
 use super::Secret;
+use crate::native::{Mode, Vault};
 
 /// In [`Grant::state`], whose other bits count the open scopes.
-const REVOKED: u64 = 1 << 63;
+const REVOKED: usize = 1 << (usize::BITS - 1);
 
 /// The right to open scopes of a [`Secret`], for the thread that it is passed to.
 ///
@@ -55,21 +56,16 @@ pub struct Revoker(Arc<Grant>);
 #[repr(align(128))]
 struct Grant {
     vault: Arc<Vault>,
-    state: AtomicU64,
+    state: AtomicUsize,
     /// The thread that opened the latest scope.
-    user: AtomicU64,
+    user: AtomicUsize,
 }
 
 /// An open scope, as [`Revoker::revoke`] counts it.
 struct Use<'a>(&'a Grant);
 
-fn this_thread() -> u64 {
-    // SAFETY: the call takes nothing, and cannot fail.
-    unsafe { libc::pthread_self() }
-}
-
 impl Grant {
-    fn check(state: u64) -> Result<(), Error> {
+    fn check(state: usize) -> Result<(), Error> {
         if state & REVOKED == 0 {
             return Ok(());
         }

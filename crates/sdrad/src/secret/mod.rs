@@ -11,8 +11,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use sdrad_base::{Error, os};
-use sdrad_platform::secret::{Mode, Vault, no_room};
 
+use crate::native::{Mode, Vault, no_room};
 pub use capability::{Capability, Revoker};
 
 /// A value in pages of its own, which only a thread inside one of its scopes can reach.
@@ -97,7 +97,7 @@ impl<T: Copy> Secret<T> {
             unsafe { ptr::copy_nonoverlapping(value.as_ptr(), place.cast().as_ptr(), 1) }
         });
         // SAFETY: `value` is ours, and is not read again.
-        unsafe { libc::explicit_bzero(value.as_mut_ptr().cast(), size_of::<T>()) };
+        unsafe { os::wipe(value.as_mut_ptr().cast(), size_of::<T>()) };
         made.map(|(vault, place)| Secret { vault, value: place.cast().as_ptr() })
     }
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use sdrad_abi::transfer::Invalid;
 use sdrad_abi::transfer::serde::{Allowance, Stage, Trial};
-use sdrad_base::{Error, ErrorKind, os};
+use sdrad_base::{Error, ErrorKind};
 use sdrad_policy::Stdio;
 use serde::de::DeserializeOwned;
 
 use crate::domain::Domain;
+use crate::native::cpu_time;
 
 /// The receiver must then find as much stack, so the small one comes first.
 const SMALL_STACK: usize = 256 << 10;
@@ -45,9 +46,8 @@ impl Throwaway {
     ) -> Result<(Option<u8>, Duration), Error> {
         let (mut domain, size) = (self.domain.take().map_or_else(|| self.start(), Ok)?, self.stack);
         let outcome = domain.call_with(items, move |items| {
-            let now = || os::clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
-            let start = now();
-            (trial.run::<T>(items, size), now().saturating_sub(start))
+            let start = cpu_time();
+            (trial.run::<T>(items, size), cpu_time().saturating_sub(start))
         })?;
         self.domain = Some(domain);
         Ok(outcome)

@@ -82,7 +82,7 @@ fn call_on_addresses_that_nobody_has_is_harmless() {
         let errors = as_the_kernel(|| calls_on(address, length));
         assert_eq!(errors, [0, ENOMEM, ENOMEM, ENOMEM, EFAULT]);
     }
-    assert_eq!(as_the_kernel(|| calls_on(1 << 62, PAGE))[..2], [EINVAL, ENOMEM]);
+    assert_eq!(as_the_kernel(|| calls_on(1 << 62 | 1 << 54, PAGE))[..2], [EINVAL, ENOMEM]);
 }
 
 #[test]

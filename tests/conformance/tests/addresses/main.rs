@@ -16,7 +16,7 @@ use sdrad::ErrorKind::*;
 use sdrad::{Domain, HostAccess, Transfer};
 use sdrad_fixtures::in_child;
 
-const PAGE: usize = 4096;
+const PAGE: usize = common::PAGE;
 const GIB: usize = 1 << 30;
 const TIB: usize = 1 << 40;
 const WRITABLE: c_int = PROT_READ | PROT_WRITE;

@@ -217,8 +217,8 @@ fn own_limit_gives_emfile_and_has_no_effect() {
             outcome(libc::pipe([0; 2].as_mut_ptr())),
         ];
         let beyond = outcome(dup2(1, 12));
+        let is_full = (0..12).all(|fd| fcntl(fd, F_GETFD) >= 0);
         close(opened[0]);
-        let is_full = opened.iter().max() == Some(&11);
         (is_full, failures, beyond, fs::exists("a").unwrap(), dup(1) == opened[0])
     });
 }

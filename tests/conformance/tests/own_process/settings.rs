@@ -186,7 +186,7 @@ fn limit_on_memory_makes_malloc_fail() {
 fn harmless_requests_get_the_kernels_answer() {
     same([0, 0, 0, error(EINVAL), error(ESRCH), error(EINVAL), error(EINVAL)], || unsafe {
         [
-            outcome(prctl(PR_GET_TSC, &mut 0)),
+            if cfg!(target_arch = "x86_64") { outcome(prctl(PR_GET_TSC, &mut 0)) } else { 0 },
             outcome(setuid(getuid())),
             outcome(setresgid(!0, getgid(), !0)),
             outcome(prctl(9999, 0, 0, 0, 0)),
@@ -214,10 +214,10 @@ fn limit_on_file_sizes_allows_shrinking_and_survives_any_offset() {
 fn rule_for_a_relative_path_does_not_follow_the_directory() {
     let scratch = Scratch::new();
     fs::write(scratch.join("lock"), "").unwrap();
-    let rule = sdrad::Syscall::named("unlink").text(0, "lock");
+    let rule = sdrad::Syscall::named("unlinkat").text(1, "lock");
     let policy = Policy::deny_all().allow_read(scratch.join("")).allow_syscall(rule);
     let mut domain = Domain::builder().policy(policy).build().unwrap();
-    let remove = || outcome(unsafe { unlink(c"lock".as_ptr()) });
+    let remove = || outcome(unsafe { unlinkat(AT_FDCWD, c"lock".as_ptr(), 0) });
     assert_eq!(domain.call(remove).unwrap(), remove());
     fails_in(&mut domain, ErrorKind::SyscallDenied, || {
         (set_current_dir(scratch.join("")).is_ok(), remove())

@@ -20,7 +20,7 @@ use sdrad::{Backend, Builder, Domain, with_callback};
 use sdrad_fixtures::process::Scratch;
 use sdrad_fixtures::{fx_count, fx_load, fx_store, in_child};
 
-const PAGE: usize = 4096;
+const PAGE: usize = common::PAGE;
 
 fn builder() -> Builder {
     Domain::builder().backend(Backend::Process)

@@ -70,7 +70,7 @@ fn build<T: DeserializeOwned, S: Stage>(
     levels: u32,
     reader: &mut Reader<'_>,
 ) -> Result<T, Invalid> {
-    if reader.is_inbound() {
+    if reader.trusts_sender() {
         return decoder::decode(items, levels, reader, Buffering::Reserved);
     }
     if reader.unrehearsed < MAX_UNREHEARSED {

@@ -95,7 +95,7 @@ fn prepare_flush(call: &mut Call<'_>, fd: c_int) -> Result<(), Stop> {
 
 /// `fd` is a real descriptor, which stays open meanwhile.
 pub fn wait_for_room(call: &mut Call<'_>, fd: c_int) -> Result<(), Stop> {
-    match call.poll(&mut [libc::pollfd { fd, events: libc::POLLOUT, revents: 0 }], -1) {
+    match call.watch(&mut [libc::pollfd { fd, events: libc::POLLOUT, revents: 0 }], None) {
         Err(Stop::Errno(libc::EINTR)) => Err(Stop::Restart),
         reply => reply.map(drop),
     }

@@ -6,12 +6,13 @@ mod copies;
 mod streams;
 mod tuples;
 
-use sdrad_abi::protocol::{Input, Request};
+use sdrad_abi::protocol::Request;
 use sdrad_abi::transfer::{self, Invalid, Reader, RoundTrip, Transfer, Writer};
 use sdrad_base::{Error, ErrorKind};
 
 use super::core::Core;
 use crate::domain::Domain;
+use crate::native::read;
 #[cfg(feature = "macros")]
 pub use copies::Moved;
 pub use streams::{HostStream, Stream};
@@ -209,9 +210,8 @@ impl Core {
             let request =
                 if copies { Request::in_inbox(wire.len()) } else { Request::in_place(&wire) };
             // SAFETY: the wire stays in place, or in the inbox, for all of the call.
-            let closure =
-                move || f(unsafe { sdrad_guest::read(&request, |reader| A::decode(Some(reader))) });
-            self.invoke(sdrad_guest::entry_for(&closure), Input::of(&closure).with_wire(&wire))
+            let closure = move || f(unsafe { read(&request, |reader| A::decode(Some(reader))) });
+            self.invoke(&closure, &wire)
         })
         .map_err(Error::invalid_input)?
     }

@@ -175,7 +175,7 @@ pub struct HostStream {
 
 impl HostStream {
     fn ask(&self, request: Operation<&[u8]>, buffer: &mut [u8]) -> io::Result<u64> {
-        sdrad_guest::call_host(self.id, &request, |reader| {
+        crate::native::call_host(self.id, &request, |reader| {
             let result = Transfer::decode(reader)?;
             reader.fill(buffer).map(|_| result)
         })

@@ -1,6 +1,7 @@
 //! Host: `wait4` and `waitid`, which see only the processes that the domain has started.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
 use libc::{WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WSTOPPED, pollfd};
 
@@ -10,7 +11,7 @@ use crate::task::{Call, INVALID, Reply, Stop};
 /// These flags choose among threads and clones, and a domain's processes are all alike.
 const IGNORED: c_int = libc::__WALL | libc::__WNOTHREAD;
 /// How often to look for what no pidfd announces: a stop, or another thread's new process.
-const LOOK_EVERY_MS: c_int = 20;
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 pub fn wait(call: &mut Call<'_>) -> Reply {
     if call.number() == libc::SYS_wait4 { wait4(call) } else { waitid(call) }
@@ -77,9 +78,8 @@ fn next_change(
             .collect();
         let is_announced = options & (WSTOPPED | WCONTINUED) == 0
             && (matches!(selection, Selection::One(_)) || !call.instance().threads.any_live());
-        let timeout = if is_announced { -1 } else { LOOK_EVERY_MS };
         // `handles` keeps the descriptors open.
-        match call.poll(&mut entries, timeout) {
+        match call.watch(&mut entries, (!is_announced).then_some(LOOK_EVERY)) {
             // Unlike `poll`, a wait goes on after a handler with `SA_RESTART`.
             Err(Stop::Errno(libc::EINTR)) => return Err(Stop::Interrupted),
             reply => reply?,

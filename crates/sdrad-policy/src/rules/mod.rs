@@ -1,5 +1,12 @@
 //! Host or domain: a policy, made ready for look-ups in constant time.
 
+mod calls;
+mod learn;
+pub(crate) mod paths;
+mod pattern;
+mod request;
+mod syscall;
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::{c_int, c_long};
 use std::os::fd::RawFd;
@@ -9,12 +16,14 @@ use std::sync::Arc;
 
 use sdrad_base::Error;
 
-use super::calls::Calls;
-use super::paths::{self, Grant, Resolved, Tree, before_dots, portable};
-use super::rule::{Access, Rule, validate_errno};
-use super::{AccessRequest, Address, Syscall};
+use self::calls::Calls;
+pub use self::learn::least_rules;
+use self::paths::{Grant, Resolved, Tree, before_dots, portable};
+pub use self::request::AccessRequest;
 use crate::flaw::Flaw;
+use crate::rule::{Access, Rule, validate_errno};
 use crate::terms::{Base, Lent, Terms};
+use crate::{Address, Syscall};
 
 /// glibc reads these by itself, to count arenas and to trim them.
 const READ_FOR_THREADS: [&str; 3] = [

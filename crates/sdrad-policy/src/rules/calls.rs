@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_long};
 
-use super::Syscall;
+use super::pattern::{Pattern, Shape, Values};
+use crate::Syscall;
 use crate::flaw::Flaw;
-use crate::pattern::{Pattern, Shape, Values};
 
 const MAX_SHAPES: usize = 16;
 

@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_int, c_long};
 use std::path::Path;
 
-use super::rule::{Access, Rule};
-use super::{Syscall, paths};
+use super::paths;
+use crate::Syscall;
 use crate::address::Address;
+use crate::rule::{Access, Rule};
 use crate::spelling;
 
 /// Each path is absolute, and resolved by the kernel as far as it exists.

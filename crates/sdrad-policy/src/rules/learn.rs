@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::paths::{resolve, spelt, unspelt};
-use super::rule::{Access, Rule};
-use super::rules::is_plain_socket;
-use super::{AccessRequest, Address, Rules};
+use super::{AccessRequest, Rules, is_plain_socket};
+use crate::Address;
 use crate::record::Record;
+use crate::rule::{Access, Rule};
 
 /// Goes from the widest rules to the narrowest, and takes each that adds something.
 pub fn least_rules(record: &Record) -> BTreeSet<Rule> {

@@ -6,6 +6,8 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use crate::Address;
+
 /// The kernel's limit on the links in one path.
 const MAX_LINKS: usize = 40;
 const THREAD_SELF: &str = "/proc/thread-self";
@@ -137,5 +139,16 @@ impl Tree {
     pub fn covers(&self, path: &Path, test: impl Fn(&Grant) -> bool) -> bool {
         !path.components().any(|name| name == Component::ParentDir)
             && path.ancestors().filter_map(|path| self.0.get(path)).any(test)
+    }
+}
+
+impl Address {
+    /// The form in which rules hold it.
+    pub(super) fn portable(&self) -> Address {
+        match self {
+            Address::Internet(address) => Address::internet(*address),
+            Address::Unix(path) => Address::Unix(portable(path).into()),
+            Address::Abstract(_) => self.clone(),
+        }
     }
 }

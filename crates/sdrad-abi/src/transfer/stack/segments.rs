@@ -1,7 +1,4 @@
-//! Host or domain: the stack on which a deep value is written, read and dropped.
-//!
-//! Writing and reading recurse, and go on to further *segments* when the thread's stack runs low.
-//! Dropping recurses too, and nobody can move that, so it is what limits the depth of a result.
+//! Host or domain: further stacks, for when the thread's own runs low.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -10,37 +7,14 @@ use std::ptr;
 
 use sdrad_base::os::{self, page_size};
 
-use super::Invalid;
+use super::{Invalid, SPARE, TOO_DEEP};
 
-/// What one function of the compiler's drop glue takes at most, with no optimisation.
-pub const FRAME: usize = 64;
-/// The stack that stays unused.
-const SPARE: usize = 64 << 10;
 /// What is assumed of a coroutine's stack, and of a domain's.
 const UNKNOWN: usize = 256 << 10;
 const UNKNOWN_IN_DOMAIN: usize = 2 << 20;
-/// A result may move to another thread, so it must be fit to drop on one of Rust's usual 2 MiB.
-const DROP_BUDGET: Range<usize> = 8 << 10..1792 << 10;
 /// The room of a segment, beyond what its first level asks for.
 const SEGMENT: usize = 2 << 20;
 const ALL_SEGMENTS: usize = 96 << 20;
-
-pub const TOO_DEEP: Invalid = Invalid("it is nested too deeply, or has a cycle");
-
-/// The stack that the functions of one level may take, which hold a few copies of a `T`.
-pub const fn frames_for<T>() -> usize {
-    size_of::<T>().saturating_mul(if cfg!(debug_assertions) { 16 } else { 8 })
-}
-
-/// [`Transfer::DROP_STACK`](super::Transfer::DROP_STACK) of a type with such fields.
-pub const fn drop_stack(mut fields: &[usize]) -> usize {
-    let mut most = 0;
-    while let [first, rest @ ..] = fields {
-        most = if *first > most { *first } else { most };
-        fields = rest;
-    }
-    FRAME + most
-}
 
 /// The stacks of one reader or writer.
 #[derive(Default)]
@@ -101,7 +75,7 @@ impl Stack {
     }
 
     /// The bytes that are left, beside the spare ones.
-    fn room(&mut self) -> usize {
+    pub(super) fn room(&mut self) -> usize {
         let here = os::address_of(&black_box(0_u8));
         if self.floor == 0 {
             self.floor = match (!crate::in_domain()).then(os::own_stack) {
@@ -111,12 +85,6 @@ impl Stack {
             };
         }
         here.saturating_sub(self.floor).saturating_sub(SPARE)
-    }
-
-    /// How much stack the drop of a result may take. The rest lets most results be read with no
-    /// segment.
-    pub fn drop_budget(&mut self) -> usize {
-        (self.room() / 8 * 7).clamp(DROP_BUDGET.start, DROP_BUDGET.end)
     }
 }
 

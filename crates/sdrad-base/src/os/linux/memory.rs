@@ -136,6 +136,16 @@ pub unsafe fn copy(to: usize, from: usize, length: usize) -> bool {
     unsafe { sdrad_sys::sdrad_copy(to, from, length) }
 }
 
+/// Writes zeros that the compiler may not leave out.
+///
+/// # Safety
+/// The bytes are the caller's to write.
+#[inline]
+pub unsafe fn wipe(start: *mut u8, length: usize) {
+    // SAFETY: passed on to the caller.
+    unsafe { libc::explicit_bzero(start.cast(), length) };
+}
+
 /// Wakes up to `count` threads that wait on the futex at `address`, in any process.
 pub fn wake_futex(address: usize, count: c_int) {
     // SAFETY: waking has no effect on memory.
