@@ -38,6 +38,30 @@ tags_of() {
         " \(.["\($package)/tests/\($name)"] // .[$package] // [] | join(" ")) "'
 }
 
+# Prints an option of Cargo's for each package that has one of these tags, itself or in a suite.
+packages_tagged() {
+    # shellcheck disable=SC2016
+    metadata '.workspace_root as $root | .metadata.suites as $suites | .packages[] |
+        (.manifest_path | ltrimstr($root + "/") | rtrimstr("/Cargo.toml")) as $folder |
+        select($suites | to_entries | any((.key | split("/tests/")[0]) == $folder and
+            any(.value[]; IN($ARGS.positional[])))) | "--package=\(.name)"' --args "$@"
+}
+
+# Turns Cargo's JSON into a line for each test executable: its package's folder, a tab, and its path.
+executables() {
+    jq -r 'select(.executable and .profile.test) |
+        [(.manifest_path | rtrimstr("/Cargo.toml")), .executable] | @tsv' | sort
+}
+
+# Passes on those lines of `executables` whose suite has the tag $1.
+tagged() {
+    local folder executable tags
+    while IFS=$'\t' read -r folder executable; do
+        tags=$(tags_of "$folder" "$executable")
+        [[ $tags != *" $1 "* ]] || printf '%s\t%s\n' "$folder" "$executable"
+    done
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
@@ -121,4 +145,18 @@ unpack_debian() {
     ln -sf gcc "$root/usr/bin/cc"
     echo '127.0.0.1 localhost' >"$root/etc/hosts"
     echo 'hosts: files' >"$root/etc/nsswitch.conf"
+}
+
+# Lets this shell's Cargo build for the target $1. Where rustup cannot get that target's standard
+# library, Cargo builds it from conda-forge's copy of the source.
+use_target() {
+    [[ ! -d $(rustc --print target-libdir --target "$1") ]] || return 0
+    if timeout 120 rustup target add "$1"; then return; fi
+    local version source
+    version=$(rustc --version | cut -d' ' -f2)
+    source=$target/rust-src-$version
+    [[ -d $source/lib/rustlib/src ]] ||
+        micromamba create --quiet --yes --no-deps --prefix "$source" --channel conda-forge "rust-src=$version"
+    export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind
+    export __CARGO_TESTS_ONLY_SRC_ROOT=$source/lib/rustlib/src/rust/library
 }

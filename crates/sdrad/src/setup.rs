@@ -51,6 +51,7 @@ pub fn allow_difference(name: &str) {
 }
 
 /// Makes `step` a part of the domain's set-up.
+#[cfg_attr(not(has_back_end), allow(dead_code, reason = "only the macros use it there"))]
 pub fn add_step(domain: &mut Domain, step: impl Fn() + Send + Sync + 'static) {
     domain.core().engine.add_step(native::step(step));
 }

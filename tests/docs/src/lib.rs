@@ -37,3 +37,7 @@ struct Compartments;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/debugging.md")]
 struct Debugging;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/platforms.md")]
+struct Platforms;

@@ -103,9 +103,11 @@ fn further_addresses_serve_for_buffers_stacks_code_and_results() {
         assert_eq!(pthread_create(&mut thread, &attributes, double, 21 as _), 0);
         assert_eq!(pthread_join(thread, &mut doubled), 0);
 
-        // mov eax, 5; ret
         let code = start + 2 * GIB;
-        (code as *mut [u8; 6]).write([0xb8, 5, 0, 0, 0, 0xc3]);
+        (code as *mut u64).write(cfg_select! {
+            target_arch = "x86_64" => { 0xc300_0000_05b8 } // mov eax, 5; ret
+            _ => { 0xd65f_03c0_5280_00a0 } // mov w0, 5; ret
+        });
         assert_eq!(raw(SYS_mprotect, [code, PAGE, (PROT_READ | PROT_EXEC) as usize]), 0);
         let function = std::mem::transmute::<usize, extern "C" fn() -> u32>(code);
         let seen = (load(start + 3), load(start + 2 * PAGE), doubled as usize);

@@ -312,8 +312,21 @@ fn thread_with_too_little_stack_for_a_call_still_ends_a_domain_in_order() {
         assert_eq!(domain.call(|| ()).unwrap_err().kind(), ErrorKind::ResourceLimit);
         drop((handle, domain));
     };
-    std::thread::Builder::new().stack_size(16 << 10).spawn(end).unwrap().join().unwrap();
+    std::thread::spawn(|| with_stack_left(16 << 10, Box::new(end))).join().unwrap();
     assert_eq!(log.text(), "a");
+}
+
+/// No thread's whole stack is that small on AArch64.
+fn with_stack_left(most: usize, body: Box<dyn FnOnce()>) {
+    let (filler, mut floor) = (std::hint::black_box([0_u8; 512]), std::ptr::null_mut());
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_getattr_np(libc::pthread_self(), &mut attributes);
+        libc::pthread_attr_getstack(&attributes, &mut floor, &mut 0);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    if filler.as_ptr().addr() - floor.addr() > most { with_stack_left(most, body) } else { body() }
+    std::hint::black_box(&filler);
 }
 
 #[test]

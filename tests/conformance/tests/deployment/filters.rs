@@ -46,12 +46,19 @@ fn a_system_service_that_allows_keys_keeps_its_back_end() {
     outcome.assert_finished();
 }
 
+/// Without Syscall User Dispatch, the host's filter sees a library's call before the monitor does.
+const BY_THE_FILTER: Option<ErrorKind> =
+    if cfg!(target_arch = "aarch64") { Some(ErrorKind::Killed) } else { None };
+
 #[test]
 fn a_librarys_mincore_does_not_kill_the_host() {
     let outcome = in_child(|| {
         Filter::system_service(KILL, KEYS).install();
         let ask = || failure(unsafe { libc::mincore(map_private(1) as *mut _, 1, &mut 0) });
-        assert_eq!(inside(ask), ENOSYS);
+        match Domain::new().call(ask) {
+            Err(error) => assert_eq!(Some(error.kind()), BY_THE_FILTER),
+            Ok(errno) => assert_eq!((errno, BY_THE_FILTER), (ENOSYS, None)),
+        }
     });
     outcome.assert_finished();
 }
@@ -99,7 +106,8 @@ fn a_filter_that_kills_a_domains_process_is_named() {
 fn a_librarys_forbidden_call_is_rewound_under_a_filter_that_kills() {
     let outcome = in_child(|| {
         Filter::system_service(KILL, KEYS).install();
-        common::fails(ErrorKind::SyscallDenied, || unsafe { libc::syscall(libc::SYS_ptrace, -1) });
+        let kind = BY_THE_FILTER.unwrap_or(ErrorKind::SyscallDenied);
+        common::fails(kind, || unsafe { libc::syscall(libc::SYS_ptrace, -1) });
     });
     outcome.assert_finished();
 }
