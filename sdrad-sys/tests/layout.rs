@@ -1,21 +1,22 @@
 //! Host: no offset in `layout.h` lacks its assertion.
 
-const HEADERS: [&str; 2] =
-    [include_str!("../csrc/layout.h"), include_str!("../csrc/arch/x86_64/layout.h")];
-const C: [&str; 3] = [
-    include_str!("../csrc/arch/x86_64/checks.c"),
-    include_str!("../csrc/arch/x86_64/child.c"),
-    include_str!("../csrc/peers.c"),
-];
-const RUST: [&str; 3] = [
-    include_str!("../src/lib.rs"),
-    include_str!("../src/arch/x86_64/mod.rs"),
-    include_str!("../src/arch/x86_64/child.rs"),
-];
+use std::env::consts::ARCH;
+use std::fs;
+
+/// The files in `folder` whose names end so, with those for this CPU.
+fn sources(folder: &str, ending: &str) -> String {
+    let folders = [folder.into(), format!("{folder}/arch/{ARCH}")];
+    let paths = folders
+        .iter()
+        .flat_map(|it: &String| fs::read_dir(it).unwrap())
+        .map(|it| it.unwrap().path());
+    let chosen = paths.filter(|path| path.to_string_lossy().ends_with(ending));
+    chosen.map(|path| fs::read_to_string(path).unwrap() + "\n").collect()
+}
 
 /// The names that are defined in the paragraphs whose comment starts with "Offsets in".
-fn offsets() -> Vec<&'static str> {
-    let paragraphs = HEADERS.iter().flat_map(|header| header.split("\n\n"));
+fn offsets(headers: &str) -> Vec<&str> {
+    let paragraphs = headers.split("\n\n");
     let lines = paragraphs.filter(|it| it.starts_with("/* Offsets in")).flat_map(str::lines);
     lines.filter_map(|line| line.strip_prefix("#define ")?.split(' ').next()).collect()
 }
@@ -26,10 +27,11 @@ fn has_prefix(name: &str, prefixes: &[&str]) -> bool {
 
 #[test]
 fn every_offset_is_asserted_against_its_structs() {
-    let (c, rust) = (C.concat(), RUST.concat());
+    let (c, rust) = (sources("csrc", ".c"), sources("src", ".rs"));
+    let headers = sources("csrc", "layout.h");
     let mentions = |line: &str, name| line.split([' ', ',', ')', ':']).any(|word| word == name);
-    assert!(!offsets().is_empty());
-    for name in offsets() {
+    assert!(!offsets(&headers).is_empty());
+    for name in offsets(&headers) {
         let in_c = (c.lines())
             .any(|line| has_prefix(line, &["AT(", "SAME(", "_Static"]) && mentions(line, name));
         let in_rust = rust.contains(&format!(": {name},"))
@@ -50,6 +52,7 @@ fn every_offset_is_asserted_against_its_structs() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn gate_range_holds_the_patched_call_and_not_the_hosts_helpers() {
     let (gate, patched_call) = (sdrad_sys::gate_range(), sdrad_sys::patched_call_range());

@@ -41,13 +41,16 @@ impl Backend {
     /// [`Unsupported`](ErrorKind::Unsupported). `docs/platforms.md` lists what differs.
     ///
     /// # Safety
-    /// The safe methods of a domain with this back end rely on its code as on any other in the program:
+    /// Domains with this back end rely on what follows, and so do any that are made from their
+    /// `Protection::backend`:
     ///
-    /// - Each function that it runs is sound to call so, the safe methods of `#[library]` too.
+    /// - Each function that they run is sound to call so, the safe methods of `#[library]` too. All of them share a
+    ///   library's globals, also the domains of a pool that run at the same time.
     /// - Each pointer that is given to `read`, `read_slice` or `read_c_str` is valid.
-    /// - No thread of a library writes a `Buffer` between calls.
-    /// - The closure of a `with_callback`, or a `Stream`, that a library's thread uses is fit to run on
-    ///   that thread.
+    /// - No thread or destructor writes a `Buffer` between calls, or after its drop.
+    /// - Each ticket is called with the signature of its closure.
+    /// - The object of a `Handle`, the closure of a `with_callback` and a `Stream` are fit for each thread that
+    ///   uses or drops them, although they need not be `Send`.
     pub const unsafe fn unprotected() -> Backend {
         Backend::Unprotected
     }

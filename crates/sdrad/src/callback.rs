@@ -114,7 +114,7 @@ impl<A: Transfer, R: Transfer> Callback<A, R> {
     }
 
     /// The ticket that [`Callback::user_data`] was made from. A wrong value or signature
-    /// fails the domain's call, and harms nothing.
+    /// fails a protected domain's call, and harms nothing.
     pub fn from_user_data(data: *mut c_void) -> Callback<A, R> {
         Callback { id: data.addr(), signature: PhantomData }
     }

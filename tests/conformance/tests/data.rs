@@ -193,11 +193,11 @@ fn checked_reads_stay_within_the_domain_and_do_not_reset_it() {
     let others = Domain::new().call(|| c"other".as_ptr()).map(|p| p as usize).unwrap();
     let (text, edge) = domain
         .call(|| unsafe {
-            let pages = map_private(3 * 4096) as *mut c_char;
-            pages.write_bytes(b'x', 2 * 4096);
+            let pages = map_private(3 * common::PAGE) as *mut c_char;
+            pages.write_bytes(b'x', 2 * common::PAGE);
             pages.add(5000).write(0);
-            libc::munmap(pages.add(2 * 4096).cast(), 4096);
-            (pages, pages.add(2 * 4096 - 4))
+            libc::munmap(pages.add(2 * common::PAGE).cast(), common::PAGE);
+            (pages, pages.add(2 * common::PAGE - 4))
         })
         .unwrap();
     domain.call(|| unsafe { fx_count() }).unwrap();

@@ -78,7 +78,7 @@ unsafe impl std::alloc::GlobalAlloc for Counting {
 #[test]
 fn memory_limit_ends_runaway_allocation() {
     static mut LARGE: [u8; 16 << 20] = [0; 16 << 20];
-    let mut domain = Domain::builder().memory_limit(4 << 20).build().unwrap();
+    let mut domain = Domain::builder().memory_limit(8 << 20).build().unwrap();
     for size in [100, 1 << 20, 1 << 46] {
         fails_in(&mut domain, OutOfMemory, || {
             loop {
@@ -88,7 +88,7 @@ fn memory_limit_ends_runaway_allocation() {
     }
     fails_in(&mut domain, OutOfMemory, || unsafe { black_box(&raw mut LARGE).write_bytes(1, 1) });
     for _ in 0..20 {
-        assert_eq!(domain.call(|| black_box(vec![1_u8; 3 << 20]).len()).unwrap(), 3 << 20);
+        assert_eq!(domain.call(|| black_box(vec![1_u8; 5 << 20]).len()).unwrap(), 5 << 20);
     }
 }
 
@@ -159,14 +159,18 @@ fn running_out_of_mappings_is_a_clear_error_and_passes() {
         // Uses up the mappings, by making every other page of a range readable.
         let most: usize =
             std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+        let page = common::page_size();
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let range = unsafe { libc::mmap(std::ptr::null_mut(), most * 4096, 0, flags, -1, 0) };
+        let range = unsafe { libc::mmap(std::ptr::null_mut(), most * page, 0, flags, -1, 0) };
         for pair in 0..(most - usage().mappings - 20) / 2 {
-            assert_eq!(unsafe { libc::mprotect(range.add(pair * 8192), 4096, libc::PROT_READ) }, 0);
+            assert_eq!(
+                unsafe { libc::mprotect(range.add(pair * 2 * page), page, libc::PROT_READ) },
+                0
+            );
         }
         let mut domain = Domain::new();
         let error = domain.call(|| ()).unwrap_err();
-        unsafe { libc::munmap(range, most * 4096) };
+        unsafe { libc::munmap(range, most * page) };
         assert!(
             error.kind() == ResourceLimit && error.to_string().contains("vm.max_map_count"),
             "{error}"

@@ -253,7 +253,8 @@ fn any_stack_gives_a_bounded_backtrace() {
         let error = domain.call::<()>(scramble).unwrap_err();
         assert_eq!(names(&error)[0], "fx_store");
         let mut places: Vec<_> = frames(&error).iter().map(Frame::location).collect();
-        assert!(seed != 1 || places.len() == 256);
+        // On AArch64 a leaf returns through a register, so it cannot seem to have called itself.
+        assert!(seed != 1 || (places.len() == 256) == cfg!(target_arch = "x86_64"));
         places.dedup();
         assert!(places.len() <= 256);
     }

@@ -240,13 +240,13 @@ fn output_is_written_though_a_thread_was_stopped_inside_stdio() {
 
 #[test]
 fn scattered_writes_are_tracked_by_the_page_until_that_takes_too_many_mappings() {
-    const PAGE: usize = common::PAGE;
-    let size = 32 << 20;
+    let page = common::page_size();
+    let size = 8192 * page;
     let writable = |heap: usize| -> Vec<usize> {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let ranges = maps.lines().filter_map(|line| line.split_once(" rw")?.0.split_once('-'));
         let ranges = ranges.map(|(a, b)| [a, b].map(|it| usize::from_str_radix(it, 16).unwrap()));
-        ranges.filter(|[a, b]| *b > heap && *a < heap + size).map(|[a, b]| (b - a) / PAGE).collect()
+        ranges.filter(|[a, b]| *b > heap && *a < heap + size).map(|[a, b]| (b - a) / page).collect()
     };
     sdrad_fixtures::in_child(|| {
         let mut domain = Domain::new();

@@ -23,6 +23,8 @@ struct Scope<'a> {
     id: usize,
     answer: RefCell<Answer<'a>>,
     outer: Next,
+    /// How many calls with no protection hold a pointer to it.
+    offers: AtomicUsize,
 }
 
 type Next = Cell<Option<NonNull<Scope<'static>>>>;
@@ -51,9 +53,12 @@ impl Drop for Listed<'_, '_> {
                 link = &next.outer;
             }
         };
-        // Either would leave another stack with a pointer into this frame.
-        if INNERMOST.with(unlink).is_none() || self.entry.answer.try_borrow_mut().is_err() {
-            eprintln!("sdrad: `with_callback` ended on another thread, or while its closure ran");
+        // Each would leave another stack with a pointer into this frame.
+        if self.entry.offers.load(Relaxed) != 0
+            || INNERMOST.with(unlink).is_none()
+            || self.entry.answer.try_borrow_mut().is_err()
+        {
+            eprintln!("sdrad: `with_callback` ended on another thread, or while it was in use");
             std::process::abort();
         }
     }
@@ -75,7 +80,8 @@ pub fn with_scope<A: Transfer, R: Transfer, T>(
     let answer: Answer<'_> = &mut |callee, link, status, buffer| {
         super::respond(callee, link, status, buffer, &mut closure)
     };
-    let entry = Scope { id, answer: RefCell::new(answer), outer: Cell::new(INNERMOST.get()) };
+    let (outer, offers) = (Cell::new(INNERMOST.get()), AtomicUsize::new(0));
+    let entry = Scope { id, answer: RefCell::new(answer), outer, offers };
     INNERMOST.set(Some(NonNull::from(&entry).cast()));
     let _listed = Listed { entry: &entry };
     scope()
@@ -100,13 +106,29 @@ impl Scopes {
         Scopes(INNERMOST.replace(self.0))
     }
 
-    /// The numbers of this thread's callbacks.
-    pub fn ids() -> Vec<usize> {
-        // SAFETY: a scope is listed only while its frame is live.
-        let first = INNERMOST.get().map(|scope| unsafe { scope.as_ref() });
-        // SAFETY: as above.
-        let outer = |scope: &&Scope<'static>| scope.outer.get().map(|it| unsafe { it.as_ref() });
-        std::iter::successors(first, outer).map(|scope| scope.id).collect()
+    /// Keeps them from ending until [`Scopes::release`]. Returns the number of each, and whether it is idle.
+    ///
+    /// # Safety
+    /// They are live, and no other thread has them.
+    pub unsafe fn hold(self) -> Vec<(usize, bool)> {
+        // SAFETY: passed on to the caller.
+        let held = unsafe { self.each() }.inspect(|it| _ = it.offers.fetch_add(1, Relaxed));
+        held.map(|scope| (scope.id, scope.answer.try_borrow().is_ok())).collect()
+    }
+
+    /// # Safety
+    /// As for [`Scopes::hold`].
+    pub unsafe fn release(self) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.each() }.for_each(|scope| _ = scope.offers.fetch_sub(1, Relaxed));
+    }
+
+    /// # Safety
+    /// They stay live while the result does.
+    unsafe fn each(self) -> impl Iterator<Item = &'static Scope<'static>> {
+        // SAFETY: passed on to the caller.
+        let follow = |link: Option<NonNull<Scope<'static>>>| link.map(|it| unsafe { it.as_ref() });
+        std::iter::successors(follow(self.0), move |scope| follow(scope.outer.get()))
     }
 }
 

@@ -74,8 +74,10 @@ pub fn copy<T: Transfer + ?Sized, R>(
 struct Offer {
     /// The thread that has made the call.
     caller: usize,
-    ids: Vec<usize>,
-    scopes: Mutex<Scopes>,
+    /// Each with whether it was idle then. If not, the call is nested in it.
+    ids: Vec<(usize, bool)>,
+    /// `None` once the call has ended.
+    scopes: Mutex<Option<Scopes>>,
     /// Why one has failed on a thread of the library's.
     failure: Mutex<Option<Error>>,
 }
@@ -107,12 +109,13 @@ pub fn is_in_call() -> bool {
 /// Runs `f` as a call, whose code reaches this thread's callbacks by [`call_host`]. An error may
 /// carry a panic of the host's.
 pub fn run<R>(f: &mut dyn FnMut() -> R) -> Result<R, Error> {
-    let ids = Scopes::ids();
     // SAFETY: there are none, and the thread gets its own back below.
     let scopes = unsafe { Scopes::NONE.enter() };
+    // SAFETY: they were this thread's.
+    let ids = unsafe { scopes.hold() };
     let offer = (!ids.is_empty()).then(|| {
         let (caller, failure) = (thread_pointer(), Mutex::new(None));
-        Arc::new(Offer { caller, ids, scopes: scopes.into(), failure })
+        Arc::new(Offer { caller, ids, scopes: Some(scopes).into(), failure })
     });
     offer.iter().for_each(|offer| os::lock(&OFFERS).push(Arc::clone(offer)));
     let (side, outer) = (SIDE.replace(Side::Call), take_failure());
@@ -122,11 +125,14 @@ pub fn run<R>(f: &mut dyn FnMut() -> R) -> Result<R, Error> {
     outer.into_iter().for_each(keep_failure);
     if let Some(offer) = offer {
         os::lock(&OFFERS).retain(|it| !Arc::ptr_eq(it, &offer));
-        *os::lock(&offer.scopes) = Scopes::NONE;
+        *os::lock(&offer.scopes) = None;
         failure = failure.or(os::lock(&offer.failure).take());
     }
     // SAFETY: they are this thread's own, and no other has them any more.
-    unsafe { scopes.enter() };
+    unsafe {
+        scopes.release();
+        scopes.enter();
+    }
     failure.map_or(Ok(()), Err)?;
     outcome.map_err(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
@@ -189,10 +195,7 @@ pub fn call_host<A: Transfer, R>(
 ) -> R {
     let lasting = os::lock(&LASTING).get(&id).cloned();
     let side = SIDE.get();
-    let is_within_reach = |offer: &&Arc<Offer>| {
-        offer.ids.contains(&id) && (side != Side::Call || offer.caller == thread_pointer())
-    };
-    let offer = os::lock(&OFFERS).iter().rev().find(is_within_reach).cloned();
+    let mut offer = offer_of(id, side);
     let is_known = lasting.is_some() || offer.is_some();
     assert!(
         side == Side::Call || side == Side::Unknown && is_known,
@@ -207,10 +210,18 @@ pub fn call_host<A: Transfer, R>(
     };
     let outcome = post(argument, |wire| {
         SIDE.set(Side::Callback);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| match (&lasting, &offer) {
-            (Some(lasting), _) => answer_lasting(lasting, wire, &mut read),
-            (_, Some(offer)) => answer_scoped(offer, id, wire, &mut read),
-            _ => Err(callbacks::unknown()),
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            if let Some(lasting) = &lasting {
+                return answer_lasting(lasting, wire, &mut read);
+            }
+            loop {
+                let found = offer.clone().ok_or_else(callbacks::unknown)?;
+                match *os::lock(&found.scopes) {
+                    // SAFETY: the call does not end, and no other thread has them, while the lock is held.
+                    Some(scopes) => return unsafe { answer_scoped(scopes, id, wire, &mut read) },
+                    None => offer = offer_of(id, side),
+                }
+            }
         }));
         SIDE.set(side);
         outcome.unwrap_or_else(|payload| Err(Error::host_panic(payload)))
@@ -238,8 +249,19 @@ fn answer_lasting(
     Ok(())
 }
 
-fn answer_scoped(
-    offer: &Offer,
+/// A call reaches only its own callbacks. A library's thread waits for one that is running.
+fn offer_of(id: usize, side: Side) -> Option<Arc<Offer>> {
+    let is_within_reach = |offer: &&Arc<Offer>| match side {
+        Side::Call => offer.caller == thread_pointer() && offer.ids.iter().any(|it| it.0 == id),
+        _ => offer.ids.contains(&(id, true)),
+    };
+    os::lock(&OFFERS).iter().rev().find(is_within_reach).cloned()
+}
+
+/// # Safety
+/// `scopes` stay live, and no other thread has them.
+unsafe fn answer_scoped(
+    scopes: Scopes,
     id: usize,
     wire: Range<usize>,
     read: &mut dyn FnMut(&Request),
@@ -259,9 +281,7 @@ fn answer_scoped(
     unsafe { (&raw mut (*mailbox.as_mut_ptr()).wire).write(wire.start) };
     let mailbox = mailbox.as_ptr();
     let link = Link { mailbox, copies_input: false, opens_keys: false, has_callbacks: true };
-    let scopes = os::lock(&offer.scopes);
-    // SAFETY: the call does not end, and no other thread has them, while the lock is held. Whoever
-    // chose the back end vouches that they may run here.
+    // SAFETY: passed on to the caller. Whoever chose the back end vouches that they may run here.
     let _own = Own(unsafe { scopes.enter() });
     let status = wire.len() << status::BITS | status::CALLBACK;
     answer_one(&mut Asker { link, read }, &link, id, status, &mut WireBuffer::uninit()).map(drop)

@@ -232,8 +232,11 @@ impl ChildSpace {
         range: &Range<usize>,
         executes: bool,
     ) -> Option<Piece> {
+        let end = self.child.window.start + pages.size;
+        // The host cleans the instruction cache at the copy's address, and the cache may go by its low bits.
+        pages.size += if executes { range.start.wrapping_sub(end) % os::LARGEST_PAGE } else { 0 };
         let copy = self.child.window.start + pages.size;
-        // SAFETY: the window has room for `MAX_AHEAD` more.
+        // SAFETY: the window has room for `MAX_AHEAD` more, and code takes far less.
         let range = os::span(range.start, unsafe { copy_pages(range, copy) });
         // The addresses may have become a secret's, or an extent of the instance's own, meanwhile.
         let piece = self.is_open(&range).then_some(Piece { range, copy })?;
@@ -346,6 +349,10 @@ impl ChildSpace {
             again.try_for_each(|piece| self.map_run(pages, piece))?;
             renewed
         };
+        features::publish_code(|| {
+            let code = pages.runs.values().filter(|run| run.executes && run.is_shown);
+            code.map(|run| os::span(run.piece.copy, run.piece.range.len())).collect()
+        });
         let pause = RENEWAL.max(RENEWAL_FOR_PAGE * pages.shown_pages as u32);
         pages.due = Some(Instant::now() + pause);
         renewed.map_or_else(|_| self.drop_pages(pages), Ok).map(|()| renewed)

@@ -104,7 +104,7 @@ impl<T: Tidy> Biased<T> {
 
     #[cold]
     fn own_slowly(&self) {
-        self.busy.store(false, Relaxed);
+        self.busy.store(false, Release);
         let held = loop {
             match self.try_hold() {
                 Ok(held) => break held,

@@ -132,8 +132,10 @@ impl<T> Variable<T> {
 }
 
 /// Inside a domain, loads the library. A failure is left for the first use of a symbol to report.
-pub fn load(file: &str) {
-    let _ = loader::open(file);
+pub fn load(file: &'static str) {
+    if loader::open(file).is_ok() && !in_domain() {
+        os::lock(&UNPROTECTED).entry(file).or_default();
+    }
 }
 
 /// The result of a method. The inner error comes from [`Symbol::find`].

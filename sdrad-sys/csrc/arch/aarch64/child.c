@@ -26,7 +26,7 @@ struct frame {
     char records[CHANNEL_SIZE - CHANNEL_RECORDS];
 };
 
-/* src/arch/aarch64/child.rs mirrors and documents this struct. */
+/* src/arch/aarch64/channel.rs mirrors and documents this struct. */
 struct channel {
     atomic_uint turn;
     uint32_t spin;

@@ -14,7 +14,7 @@
 #include <linux/audit.h>
 #include <stdatomic.h>
 
-/* src/arch/x86_64/child.rs mirrors and documents this struct. */
+/* src/arch/x86_64/channel.rs mirrors and documents this struct. */
 struct channel {
     atomic_uint turn;
     uint32_t spin;

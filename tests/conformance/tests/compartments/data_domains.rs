@@ -31,7 +31,7 @@ fn first_byte(data: &DataDomain) -> u8 {
 #[test]
 fn each_domain_has_just_the_access_that_it_was_granted() {
     let data = DataDomain::new(5000).unwrap();
-    assert_eq!(data.size(), 8192);
+    assert_eq!(data.size(), 5000_usize.next_multiple_of(common::page_size()));
     let mut writer = Domain::builder().host_access(HostAccess::None).build().unwrap();
     let mut reader = Domain::builder().backend(Backend::Process).build().unwrap();
     let (mut refused, mut stranger) = (Domain::new(), Domain::new());
@@ -331,7 +331,7 @@ fn frozen_it_can_only_be_read_and_stashed_not_at_all() {
     violates(&mut late, store(late_grant, 2));
     assert_eq!(data.write(0, &[2]).unwrap_err().kind(), Busy);
     assert_eq!(data.stash().unwrap_err().kind(), Busy);
-    assert_eq!(domain.call_with(&*view, |copy| (copy.len(), copy[0])).unwrap(), (4096, 1));
+    assert_eq!(domain.call_with(&*view, |copy| (copy.len(), copy[0])).unwrap(), (data.size(), 1));
     assert_eq!(view[0], 1);
     drop(view);
     late.call(store(late_grant, 3)).unwrap();
@@ -461,29 +461,30 @@ fn view_works_on_a_thread_that_is_older_than_the_runtime() {
 
 #[test]
 fn host_and_domains_share_one_allocator_and_bad_input_is_refused() {
-    let (data, mut domain) = (DataDomain::new(4096).unwrap(), Domain::new());
+    use common::PAGE;
+    let (data, mut domain) = (DataDomain::new(PAGE).unwrap(), Domain::new());
     let grant = data.grant(&mut domain, Access::Write).unwrap();
-    let ours = data.alloc(4000).unwrap();
+    let ours = data.alloc(PAGE - 96).unwrap();
     let theirs = domain.call(move || {
         let kinds = [
             grant.alloc(100).unwrap_err().kind() == OutOfMemory,
             grant.alloc(usize::MAX).unwrap_err().kind() == OutOfMemory,
             grant.free(ours + 16).unwrap_err().kind() == InvalidValue,
-            grant.write(4095, &[0; 2]).unwrap_err().kind() == InvalidValue,
+            grant.write(PAGE - 1, &[0; 2]).unwrap_err().kind() == InvalidValue,
             grant.read(usize::MAX, &mut [0; 2]).unwrap_err().kind() == InvalidValue,
-            grant.lock(4096).unwrap_err().kind() == InvalidValue,
+            grant.lock(PAGE).unwrap_err().kind() == InvalidValue,
             DataDomain::new(1).unwrap_err().kind() == Unsupported,
         ];
         assert_eq!(kinds, [true; 7]);
         // Its records are out of reach.
-        unsafe { grant.as_mut_ptr().write_bytes(0xff, 4096) };
+        unsafe { grant.as_mut_ptr().write_bytes(0xff, PAGE) };
         grant.free(ours).unwrap();
-        grant.alloc(4096).unwrap()
+        grant.alloc(PAGE).unwrap()
     });
     assert_eq!(data.alloc(1).unwrap_err().kind(), OutOfMemory);
     data.free(theirs.unwrap()).unwrap();
     assert_eq!(data.free(0).unwrap_err().kind(), InvalidValue);
-    assert_eq!(data.write(4096, &[0]).unwrap_err().kind(), InvalidValue);
+    assert_eq!(data.write(PAGE, &[0]).unwrap_err().kind(), InvalidValue);
     assert_eq!(grant.read(0, &mut [0]).unwrap_err().kind(), Unsupported);
     assert_eq!(DataDomain::new(usize::MAX).unwrap_err().kind(), sdrad::ErrorKind::ResourceLimit);
 }

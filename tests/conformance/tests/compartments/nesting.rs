@@ -234,17 +234,17 @@ fn child_reads_the_host_only_if_its_parent_does() {
 
 #[test]
 fn family_shares_the_memory_limit_and_has_the_other_limits() {
-    let limited = Domain::builder().memory_limit(24 << 20).thread_limit(0).descriptor_limit(1);
+    let limited = Domain::builder().memory_limit(96 << 20).thread_limit(0).descriptor_limit(1);
     let mut parent = limited.build().unwrap();
     let checks = || {
         let greedy =
             || child(Domain::builder().memory_limit(1 << 40).thread_limit(9).descriptor_limit(9));
-        let take = || map_private(10 << 20) != 0;
+        let take = || map_private(40 << 20) != 0;
         let (mut first, mut second) = (greedy(), greedy());
-        let own = map_private(10 << 20);
+        let own = map_private(40 << 20);
         first.call(take).unwrap();
-        assert_fails(second.call(take), OutOfMemory, "25165824");
-        unsafe { libc::munmap(own as _, 10 << 20) };
+        assert_fails(second.call(take), OutOfMemory, "100663296");
+        unsafe { libc::munmap(own as _, 40 << 20) };
         second.call(take).unwrap();
         drop(first);
         second.call(take).unwrap();

@@ -325,7 +325,11 @@ fn with_stack_left(most: usize, body: Box<dyn FnOnce()>) {
         libc::pthread_attr_getstack(&attributes, &mut floor, &mut 0);
         libc::pthread_attr_destroy(&mut attributes);
     }
-    if filler.as_ptr().addr() - floor.addr() > most { with_stack_left(most, body) } else { body() }
+    if filler.as_ptr().addr() - floor.addr() > most {
+        with_stack_left(most, body)
+    } else {
+        body()
+    }
     std::hint::black_box(&filler);
 }
 

@@ -75,7 +75,8 @@ fn stalled_peer_does_not_hang_the_call() {
     let stall = || unsafe {
         let mut ends = [0; 2];
         libc::pipe(ends.as_mut_ptr());
-        libc::write(ends[1], [0_u8; 65536].as_ptr().cast(), 65536);
+        let room = 16 * common::page_size();
+        libc::write(ends[1], vec![0_u8; room].as_ptr().cast(), room);
         libc::fputs(c"x".as_ptr(), libc::fdopen(ends[1], c"w".as_ptr()))
     };
     let mut domain = Domain::new();

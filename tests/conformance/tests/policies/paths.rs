@@ -344,7 +344,8 @@ fn relative_paths_start_at_the_working_directory() {
 fn library_loads_from_an_allowed_folder_and_stays_unwritable() {
     let w = World::new();
     for name in ["work/a.so", "secret/a.so"] {
-        fs::copy("/lib/x86_64-linux-gnu/libdl.so.2", w.at(name)).unwrap();
+        fs::copy(format!("/lib/{}-linux-gnu/libdl.so.2", std::env::consts::ARCH), w.at(name))
+            .unwrap();
     }
     let load = |name| unsafe { !dlopen(w.c(name).as_ptr(), RTLD_NOW).is_null() };
     assert!(denial(w.policy(), || load("secret/a.so")).contains("secret/a.so"));

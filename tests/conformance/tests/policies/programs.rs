@@ -158,7 +158,8 @@ fn failed_exec_gives_its_errno_and_path_search_goes_on() {
         for forks in [false, true] {
             let results = domain.call(|| {
                 let run = |name| spawn_errno(&mut by(forks, Command::new(scratch.join(name))));
-                let huge = spawn_errno(by(forks, shell("")).arg("x".repeat(200_000)));
+                let huge =
+                    spawn_errno(by(forks, shell("")).arg("x".repeat(50 * common::page_size())));
                 let astray = spawn_errno(by(forks, shell("")).current_dir("/nowhere"));
                 [run("missing"), run("sh"), huge, astray]
             });

@@ -97,7 +97,7 @@ fn orders_of_the_servants_cannot_be_written_and_the_hosts_descriptors_are_absent
     let mut domain = hardened();
     // The caller's slot is the third, and the orders follow the last.
     let orders = domain.call(|| gadget.channel()).unwrap() + 1023 * 0x10000;
-    for page in [orders, orders + PAGE] {
+    for page in [orders, orders + page_size()] {
         assert!(domain.call(|| unsafe { (page as *const u32).read_volatile() }).unwrap() > 0);
         fails_in(&mut domain, AccessViolation, || unsafe { fx_store(page, 0) });
     }
@@ -111,9 +111,10 @@ fn orders_of_the_servants_cannot_be_written_and_the_hosts_descriptors_are_absent
 /// Tells the host that the call has returned, and goes on to run `then` for ever.
 fn feign_return(gadget: Gadget, then: impl Fn()) {
     let channel = gadget.channel();
+    let (signal, result) = if cfg!(target_arch = "x86_64") { (16, 56) } else { (12, 48) };
     unsafe {
-        ((channel + 16) as *mut i32).write_volatile(-1);
-        ((channel + 56) as *mut usize).write_volatile(0);
+        ((channel + signal) as *mut i32).write_volatile(-1);
+        ((channel + result) as *mut usize).write_volatile(0);
         (channel as *mut u32).write_volatile(0);
     }
     gadget.call(libc::SYS_futex, &[channel, libc::FUTEX_WAKE as usize, 1]);

@@ -71,7 +71,9 @@ fn descriptors_that_take_turns_bypass_the_monitor() {
             [all[0], *partner].map(|fd| libc::pollfd { fd, events: libc::POLLOUT, revents: 0 });
         (0..500).all(|n| {
             let entry = &mut entries[n % 2];
-            libc::poll(entry, 1, 0) == 1 && libc::eventfd_write(entry.fd, 1) == 0
+            // AArch64 has only `ppoll`, which the monitor makes.
+            let is_ready = cfg!(target_arch = "aarch64") || libc::poll(entry, 1, 0) == 1;
+            is_ready && libc::eventfd_write(entry.fd, 1) == 0
         })
     };
     let mut domain = start();

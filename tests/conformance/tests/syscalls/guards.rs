@@ -297,7 +297,8 @@ fn memory_file_is_denied_by_any_path() {
 fn loaded_library_cannot_be_opened_for_writing() {
     let scratch = Scratch::new();
     let mut domain = Domain::new();
-    let original = fs::read("/lib/x86_64-linux-gnu/libdl.so.2").unwrap();
+    let original =
+        fs::read(format!("/lib/{}-linux-gnu/libdl.so.2", std::env::consts::ARCH)).unwrap();
     let load =
         |path: &std::path::Path| unsafe { !dlopen(c_path(path).as_ptr(), RTLD_NOW).is_null() };
     let (by_host, by_domain) = (scratch.join("host.so"), scratch.join("domain.so"));

@@ -123,3 +123,20 @@ fn streams_are_read_written_and_sought() {
         assert!(output == input[5..]);
     });
 }
+
+#[test]
+fn thread_waits_for_a_callback_that_is_in_a_nested_call() {
+    as_usual(|domain| {
+        let mut count = 0;
+        let nested = |(): ()| {
+            count += direct().call(thread::yield_now).map_or(0, |()| 1);
+        };
+        with_callback(nested, |ticket| {
+            let work = move || (0..100).for_each(|_| ticket.call(()));
+            domain
+                .call(|| thread::scope(|scope| [(); 3].map(|()| scope.spawn(work)).len()))
+                .unwrap()
+        });
+        assert_eq!(count, 300);
+    });
+}

@@ -43,6 +43,8 @@ fn library_is_loaded_by_name() {
             pub fn cbrt(number: f64) -> f64;
         }
     }
-    assert_eq!(maths::Maths::from(direct()).cbrt(8.0).unwrap(), 2.0);
+    let mut library = maths::Maths::from(direct());
+    let on_a_thread = || std::thread::spawn(|| unsafe { maths::cbrt(8.0) }).join().unwrap();
+    assert_eq!((library.call(on_a_thread).unwrap(), library.cbrt(8.0).unwrap()), (2.0, 2.0));
     crate::as_usual(|domain| assert_eq!(domain.call(|| unsafe { maths::cbrt(8.0) }).unwrap(), 2.0));
 }

@@ -130,6 +130,8 @@ impl Fork {
                 Err(Stop::Errno(ENOMEM))
             }
 
+            // It is `pause` where the CPU has no such call.
+            SYS_ppoll if call.args[1] == 0 => authorise_and_perform(call),
             _ if call.row.has(FORKED) => authorise_and_perform(call),
             _ => Err(refuse(call.row)),
         }
