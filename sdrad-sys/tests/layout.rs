@@ -36,6 +36,7 @@ fn every_offset_is_asserted_against_its_structs() {
             .any(|line| has_prefix(line, &["AT(", "SAME(", "_Static"]) && mentions(line, name));
         let in_rust = rust.contains(&format!(": {name},"))
             || rust.contains(&format!(": {name} }}"))
+            || rust.contains(&format!(": {name}\n}}"))
             || rust.lines().any(|line| line.contains("assert!") && mentions(line, name));
         let is_register = c.contains(&format!("], {name})"));
         assert!(

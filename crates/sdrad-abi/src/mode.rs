@@ -93,6 +93,11 @@ impl Mode {
         host_access: HostAccess::ReadOnly,
     };
 
+    #[inline]
+    pub fn is_unprotected(self) -> bool {
+        self.backend == Backend::Unprotected
+    }
+
     /// Fails unless the caller of such a domain may copy out of its memory.
     pub fn check_readable(self) -> Result<(), Error> {
         if !self.private {

@@ -93,7 +93,7 @@ impl fmt::Display for Weakness {
             ),
             Weakness::Unprotected => f.write_str(
                 "a crash ends the process, a stray write damages it, and no reset restores a global; \
-                 do without `Backend::unprotected` in production",
+                 choose another back end for production",
             ),
             Weakness::UnscannedLoads => f.write_str(
                 "what a static program loads with `dlopen` is not scanned; link it dynamically",

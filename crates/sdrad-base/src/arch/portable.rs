@@ -12,7 +12,7 @@ pub const fn untagged(pointer: usize) -> usize {
 /// It differs between any two threads that are alive.
 pub fn thread_pointer() -> usize {
     thread_local!(static OWN: u8 = const { 0 });
-    OWN.with(crate::os::address_of)
+    OWN.with(|own| std::ptr::from_ref(own).addr())
 }
 
 pub fn is_sealed_key_open() -> bool {

@@ -35,7 +35,7 @@ impl Builder {
 
     #[inline]
     pub(crate) fn is_unprotected(&self) -> bool {
-        matches!(self.options.mode.backend, Backend::Unprotected { .. })
+        self.options.mode.is_unprotected()
     }
 
     /// The stack that calls run on: 8 MiB by default, and at least 64 KiB.

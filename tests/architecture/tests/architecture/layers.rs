@@ -14,12 +14,13 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("macros", &[]),
     ("base", &["sys", "scan"]),
     ("abi", &["sys", "base"]),
-    ("policy", &["base", "abi"]),
+    // Of `sys`, this and `sdrad` use only its word that the target has a back end.
+    ("policy", &["sys", "base", "abi"]),
     // What runs inside a domain cannot name the platform or the monitor.
     ("guest", &["sys", "base", "abi", "policy"]),
     ("platform", &["sys", "scan", "base", "abi"]),
     ("monitor", &["sys", "scan", "base", "abi", "policy", "guest", "platform"]),
-    ("sdrad", &["macros", "base", "abi", "policy", "guest", "platform", "monitor"]),
+    ("sdrad", &["sys", "macros", "base", "abi", "policy", "guest", "platform", "monitor"]),
     ("capi", &["base", "sdrad"]),
     ("cli", &["scan", "base", "sdrad"]),
 ];
@@ -35,9 +36,11 @@ fn crates_depend_only_on_what_is_allowed() {
         let place = place.unwrap_or_else(|| panic!("{name} has no row"));
         let text = fs::read_to_string(folder.join("Cargo.toml")).unwrap();
         let manifest = DeTable::parse(&text).unwrap().into_inner();
-        let table = manifest.get("dependencies").and_then(|it| it.get_ref().as_table());
-        let own = table
-            .into_iter()
+        let targets = manifest.get("target").and_then(|it| it.get_ref().as_table());
+        let targets =
+            targets.into_iter().flat_map(|it| it.values()).filter_map(|it| it.get_ref().as_table());
+        let own = (targets.chain([&manifest]))
+            .filter_map(|part| part.get("dependencies")?.get_ref().as_table())
             .flat_map(|table| table.keys())
             .map(|key| &**key.get_ref())
             .filter(|it| it.starts_with("sdrad"));

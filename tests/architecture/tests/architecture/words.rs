@@ -24,11 +24,13 @@ fn what_is_specific_to_a_cpu_lies_under_arch() {
 #[test]
 fn only_the_platform_knows_which_back_end_it_has() {
     // The others state the default, choose one for a pool's surplus, and describe the choice to the user.
+    // The base's errors name the one that every target has.
     fence(
         &["Backend::"],
         &[
             "sdrad-platform/",
             "sdrad-abi/mode.rs",
+            "sdrad-base/error/mod.rs",
             "sdrad/domain/protection.rs",
             "sdrad/pool/surplus.rs",
             "sdrad-capi/",
