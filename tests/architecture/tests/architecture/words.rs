@@ -37,7 +37,7 @@ fn only_the_platform_knows_which_back_end_it_has() {
             "sdrad-cli/doctor/",
         ],
     );
-    fence(&["Pkru", "pkru"], &["sdrad-platform/", "/arch/", "sdrad-sys/"]);
+    fence(&["Pkru", "pkru"], &["sdrad-platform/", "/arch/", "sdrad-sys/", "sdrad-scan/site.rs"]);
 }
 
 #[test]
