@@ -10,7 +10,10 @@
 
 mod audit;
 #[forbid(unsafe_code)]
+mod authorise;
+#[forbid(unsafe_code)]
 mod budget;
+pub mod confine;
 pub mod data;
 #[forbid(unsafe_code)]
 mod faults;

@@ -83,6 +83,8 @@ fn unsupported(what: impl Into<Cow<'static, str>>, help: &'static str) -> Error 
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
     /// It allows `exec`.
+    pub frees_programs: bool,
+    /// It allows `exec`, or a confined program.
     pub starts_programs: bool,
     /// It allows system calls that the monitor cannot check.
     pub reaches_kernel: bool,
@@ -162,9 +164,13 @@ fn check_combination(mode: Mode, backend: Backend, needs: Needs) -> Result<(), E
             "the process back end has no private domains, since the host maps their memory",
             "use `Backend::Pku` on a machine with protection keys, for a parent or its pool too, or do without `private`",
         )),
-        Some(kind) if needs.starts_programs => Err(unsupported(
-            format!("a {kind} domain cannot start programs"),
-            "they would run outside the monitor; remove `allow_exec`, and start them from the host",
+        _ if mode.private && needs.starts_programs => Err(unsupported(
+            "a private domain cannot start programs",
+            "remove `allow_exec` and `allow_confined`, and start them from the host",
+        )),
+        Some(kind) if needs.frees_programs => Err(unsupported(
+            format!("a {kind} domain cannot start programs outside its policy"),
+            "use `allow_confined` in place of `allow_exec`",
         )),
         Some(kind) if needs.reaches_kernel => Err(unsupported(
             format!("a {kind} domain cannot use devices or io_uring"),

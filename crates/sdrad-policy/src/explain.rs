@@ -26,11 +26,17 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
             Some(target) => writeln!(f, " (that is {target:?})")?,
             None => writeln!(f)?,
         }
+        if let Rule::ConfinedTo(_, narrower) = rule {
+            let inner = fmt::from_fn(|f| explain(&Terms::of(narrower), None, f)).to_string();
+            let inner = inner.replacen("A domain", "By that one, it", 1);
+            inner.lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+        }
         let warning = match rule {
             Rule::Path(Access::Exec, _) => Some(
-                "the program runs outside the policy, with any arguments; a hardened domain \
-                 refuses this rule",
+                "a domain's program runs outside the policy, with any arguments, and a hardened domain \
+                 refuses this rule; see `confined`",
             ),
+            Rule::Path(Access::Confined, _) | Rule::ConfinedTo(..) => None,
             _ if terms.base == Base::Standard => Some("the standard base allows this anyway"),
             _ => breadth(rule, target),
         };
@@ -53,7 +59,7 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
         }
         writeln!(f, "  make {} system call that needs a rule of its own", other(&["syscall"]))?;
     }
-    writeln!(f, "  start {} program", other(&["exec"]))?;
+    writeln!(f, "  start {} program", other(&["exec", "confined", "confined_to"]))?;
     f.write_str("  make the system calls that no policy allows, such as ptrace\n")?;
 
     match terms.errno {
@@ -77,6 +83,10 @@ fn describe(rule: &Rule, target: Option<&Path>) -> String {
         Rule::Path(Access::Read, _) => format!("read {subject}{below}"),
         Rule::Path(Access::Write, _) => format!("read, create, change and remove {subject}{below}"),
         Rule::Path(Access::Exec, _) => format!("start the program {subject}"),
+        Rule::Path(Access::Confined, _) => format!("start {subject}{below}, under this policy"),
+        Rule::ConfinedTo(..) => {
+            format!("start {subject}{below}, under this policy and a narrower one")
+        }
         Rule::Connect(Address::Internet(address)) => format!("connect to {address}"),
         Rule::Connect(_) => format!("connect to the Unix socket {subject}"),
         Rule::Listen(Address::Internet(address)) => format!("listen on {address}"),

@@ -41,5 +41,5 @@ pub use policy::Policy;
 #[cfg(has_back_end)]
 use rules::least_rules;
 #[cfg(has_back_end)]
-pub use rules::{AccessRequest, Rules};
+pub use rules::{AccessRequest, Making, Rules};
 pub use syscall::Syscall;

@@ -92,7 +92,7 @@ impl Policy {
     ///
     /// Call it while the run's files are still in place. Listing a folder becomes a rule to
     /// read it. Making a link, or renaming a file, becomes a rule to write to its folder.
-    /// The errno is kept. Lent descriptors are left out, and so is connecting to port 0.
+    /// So does making a file with a random name. The errno is kept. Lent descriptors are left out, and so is connecting to port 0.
     pub fn learned(&self) -> Policy {
         Policy::deny_all().edit(|terms| {
             terms.errno = self.0.terms.errno;
@@ -169,9 +169,33 @@ impl Policy {
     /// is not searched.
     ///
     /// The program runs outside the policy, with all the rights of the process, so a
-    /// [hardened](struct.Builder.html#method.hardened) domain refuses this rule.
+    /// [hardened](struct.Builder.html#method.hardened) domain refuses this rule. See
+    /// [`allow_confined`](Policy::allow_confined) for one that stays under it.
     pub fn allow_exec(self, program: impl AsRef<Path>) -> Policy {
         self.with(Rule::Path(Access::Exec, program.as_ref().into()))
+    }
+
+    /// Lets the domain start one program, or any below a folder, under this policy. All that the program
+    /// starts in turn stays under it too, and ends with the program. Hardened domains accept this rule.
+    ///
+    /// ```
+    /// use std::process::Command;
+    /// use sdrad::{Domain, Policy};
+    ///
+    /// let policy = Policy::deny_all().allow_read("/dev/null").deny_with_errno(libc::EACCES);
+    /// let mut domain = Domain::builder().policy(policy.allow_confined("/bin/cat")).build()?;
+    /// let can_read = |file: &str| Command::new("/bin/cat").arg(file).status().unwrap().success();
+    /// assert_eq!(domain.call(|| ["/dev/null", "/etc/passwd"].map(can_read))?, [true, false]);
+    /// # Ok::<(), sdrad::Error>(())
+    /// ```
+    pub fn allow_confined(self, program: impl AsRef<Path>) -> Policy {
+        self.with(Rule::Path(Access::Confined, program.as_ref().into()))
+    }
+
+    /// As [`allow_confined`](Policy::allow_confined), but the program may do only what both this policy and
+    /// `narrower` allow. That holds whatever other rules name the program.
+    pub fn allow_confined_to(self, program: impl AsRef<Path>, narrower: Policy) -> Policy {
+        self.with(Rule::ConfinedTo(program.as_ref().into(), narrower.terms().to_narrower()))
     }
 
     /// Lets the domain connect, or send datagrams, to exactly this address and port. The

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::rule::Rule;
@@ -17,11 +17,34 @@ pub struct Record(Arc<Mutex<Notes>>);
 struct Notes {
     /// With each, whether its path was a link at first, and so may be one in the next run.
     rules: BTreeMap<Rule, bool>,
+    /// The files and folders that domains have made.
+    made: BTreeMap<PathBuf, Lifetime>,
     bytes: usize,
     overflowed: bool,
 }
 
+/// Whether a name that a run has made will differ in the next run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lifetime {
+    Fixed,
+    /// It will if it is gone when the run ends.
+    RandomIfGone,
+    Random,
+}
+
 impl Record {
+    pub fn note_made(&self, path: &Path, lifetime: Lifetime) {
+        let mut notes = self.lock();
+        if notes.bytes <= MAX_BYTES && notes.made.insert(path.into(), lifetime).is_none() {
+            notes.bytes += path.as_os_str().len();
+            notes.overflowed = notes.bytes > MAX_BYTES;
+        }
+    }
+
+    pub fn made(&self) -> BTreeMap<PathBuf, Lifetime> {
+        self.lock().made.clone()
+    }
+
     pub fn note(&self, rule: Rule) {
         {
             let notes = self.lock();

@@ -1,5 +1,6 @@
 //! Host or domain: one rule as its author gave it.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ pub enum Access {
     Read,
     Write,
     Exec,
+    /// To start a program under the policy.
+    Confined,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,6 +29,18 @@ pub enum Rule {
     Syscall(Syscall),
     Devices,
     IoUring,
+    /// As [`Access::Confined`], and under a second policy too.
+    ConfinedTo(PathBuf, Narrower),
+}
+
+/// The policy of a [`Rule::ConfinedTo`].
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Narrower {
+    pub denies_all: bool,
+    pub rules: BTreeSet<Rule>,
+    pub errno: Option<i32>,
+    /// Whether it neither learns nor lends.
+    pub is_plain: bool,
 }
 
 impl Rule {
@@ -44,12 +59,15 @@ impl Rule {
             Rule::Syscall(_) => "syscall",
             Rule::Devices => "devices",
             Rule::IoUring => "io_uring",
+            Rule::Path(Access::Confined, _) => "confined",
+            Rule::ConfinedTo(..) => "confined_to",
         }
     }
 
     pub fn path(&self) -> Option<&Path> {
         match self {
             Rule::Path(_, path)
+            | Rule::ConfinedTo(path, _)
             | Rule::Connect(Address::Unix(path))
             | Rule::Listen(Address::Unix(path)) => Some(path),
             _ => None,
@@ -59,6 +77,7 @@ impl Rule {
     /// The same rule, with its path changed if it has one.
     pub fn map_path(mut self, change: impl FnOnce(&Path) -> PathBuf) -> Rule {
         if let Rule::Path(_, path)
+        | Rule::ConfinedTo(path, _)
         | Rule::Connect(Address::Unix(path))
         | Rule::Listen(Address::Unix(path)) = &mut self
         {
@@ -70,7 +89,7 @@ impl Rule {
     /// Its path or address, as a file spells it.
     pub fn subject(&self) -> Option<OsString> {
         match self {
-            Rule::Path(_, path) => Some(path.into()),
+            Rule::Path(_, path) | Rule::ConfinedTo(path, _) => Some(path.into()),
             Rule::Connect(address) | Rule::Listen(address) => Some(match address {
                 Address::Internet(address) => address.to_string().into(),
                 Address::Unix(path) => path.into(),
@@ -91,6 +110,10 @@ impl Rule {
                 Err(Flaw::new("port 0 is no wildcard, and takes no connections", "name each port"))
             }
             (Rule::Syscall(call), _) => call.validate(),
+            (Rule::ConfinedTo(_, Narrower { is_plain: false, .. }), _) => Err(Flaw::new(
+                "a program's policy cannot learn, or lend a descriptor",
+                "a program gets the descriptors that its parent leaves open",
+            )),
             _ => Ok(()),
         }
     }
@@ -106,6 +129,7 @@ impl fmt::Debug for Rule {
                 Rule::Connect(Address::Internet(_)) | Rule::Listen(Address::Internet(_)),
                 Some(address),
             ) => write!(f, "{address:?}.parse()?)"),
+            (Rule::ConfinedTo(path, _), _) => write!(f, "{path:?}, ..)"),
             (_, Some(subject)) => write!(f, "{subject:?})"),
             (_, None) => f.write_str(")"),
         }

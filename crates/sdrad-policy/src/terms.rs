@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use crate::record::Record;
-use crate::rule::Rule;
+use crate::rule::{Narrower, Rule};
 
 /// A policy as its author gave it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,19 @@ pub struct Terms {
     pub rules: BTreeSet<Rule>,
     pub lent: Vec<Lent>,
     pub errno: Option<i32>,
+}
+
+impl Terms {
+    pub fn to_narrower(&self) -> Narrower {
+        let is_plain = self.lent.is_empty() && !matches!(self.base, Base::Learning(_));
+        let (denies_all, rules) = (self.base == Base::DenyAll, self.rules.clone());
+        Narrower { denies_all, rules, errno: self.errno, is_plain }
+    }
+
+    pub fn of(narrower: &Narrower) -> Terms {
+        let base = if narrower.denies_all { Base::DenyAll } else { Base::Standard };
+        Terms { base, rules: narrower.rules.clone(), lent: Vec::new(), errno: narrower.errno }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

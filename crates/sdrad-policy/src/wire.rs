@@ -34,7 +34,8 @@ sdrad_abi::record! {
     }
 }
 
-const ACCESSES: [Access; 4] = [Access::Lookup, Access::Read, Access::Write, Access::Exec];
+const ACCESSES: [Access; 5] =
+    [Access::Lookup, Access::Read, Access::Write, Access::Exec, Access::Confined];
 const PATH: u8 = 0;
 const CONNECT: u8 = 1;
 const LISTEN: u8 = 2;
@@ -130,6 +131,12 @@ impl TermsWire {
                 }
                 Rule::Connect(address) => RuleWire::with_address(CONNECT, address),
                 Rule::Listen(address) => RuleWire::with_address(LISTEN, address),
+                Rule::ConfinedTo(..) => {
+                    return refuse(
+                        "it has `allow_confined_to`",
+                        "give that rule to the outermost domain",
+                    );
+                }
                 Rule::Threads => RuleWire::new(THREADS, [0; 3], &[]),
                 Rule::Devices => RuleWire::new(DEVICES, [0; 3], &[]),
                 Rule::IoUring => RuleWire::new(IO_URING, [0; 3], &[]),

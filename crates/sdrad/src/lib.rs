@@ -102,6 +102,23 @@ pub mod __capi {
     }
 }
 
+/// What the `sdrad` command needs. Not part of the API.
+#[cfg(has_back_end)]
+#[doc(hidden)]
+pub mod __cli {
+    use sdrad_monitor::confine::{Confinement, enter};
+
+    /// Puts this process under the policy, the hardening and the limits of `builder`, for good.
+    pub fn confine(
+        builder: crate::Builder,
+        at_end: impl FnMut() -> Result<(), String> + Send + 'static,
+    ) -> Result<(), crate::Error> {
+        let sdrad_policy::Options { policy, mode, limits, .. } = builder.options;
+        let rules = policy.unwrap_or_default().compile()?;
+        enter(Confinement { rules, is_hardened: mode.hardened, limits }, at_end)
+    }
+}
+
 /// What generated code needs. Not part of the API.
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -166,12 +166,6 @@ impl Descriptor {
         }
     }
 
-    pub fn is_udp(&self) -> bool {
-        let option = |name: c_int| os::socket_option(self.number, name);
-        option(libc::SO_TYPE) == Ok(libc::SOCK_DGRAM)
-            && option(libc::SO_PROTOCOL) == Ok(libc::IPPROTO_UDP)
-    }
-
     /// Turns off `SO_LINGER` on a socket that was passed. If a queue held the last reference,
     /// closing that queue at a reset would block, out of reach of the timeout.
     fn prepare_to_close(&self) {

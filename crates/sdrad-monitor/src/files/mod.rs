@@ -8,6 +8,7 @@ pub mod deferred;
 mod description;
 mod descriptor;
 mod duplicates;
+pub mod links;
 mod streams;
 mod table;
 

@@ -12,9 +12,10 @@ use std::ffi::{CString, c_int, c_void};
 use std::os::fd::{OwnedFd, RawFd};
 use std::{io, ptr};
 
+use sdrad_base::Error;
 use sdrad_base::os::{self, Errno, Limit, syscall};
 
-use crate::programs::{Group, pidfd};
+use crate::programs::{Entrance, Group, Refusal, pidfd};
 
 const STACK_SIZE: usize = 64 << 10;
 const MASK_SIZE: usize = size_of::<u64>();
@@ -32,6 +33,8 @@ pub struct Plan {
     pub group: Group,
     pub ignored: u64,
     pub blocked: u64,
+    /// `None` if the program runs outside the policy.
+    pub entrance: Option<Entrance>,
 }
 
 /// What the two processes share.
@@ -40,15 +43,20 @@ struct Launch {
     arguments: Vec<usize>,
     environment: Vec<usize>,
     failure: Option<Errno>,
+    refusal: Option<Refusal>,
 }
 
-/// Returns the id and the pidfd of the program, once it runs.
-pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
+/// Returns the id and the pidfd of the program, once it runs. The outer error says why it
+/// cannot be confined.
+pub fn start(plan: Plan) -> Result<Result<(libc::pid_t, OwnedFd), Errno>, Error> {
     extern "C" fn entry(launch: *mut c_void) -> c_int {
         // SAFETY: `start` waits in `clone` until this process has let go of its memory.
         let launch: &mut Launch = unsafe { &mut *launch.cast() };
-        // SAFETY: this is the new process.
-        launch.failure = unsafe { become_program(launch) }.err();
+        launch.refusal = launch.plan.entrance.as_ref().and_then(|it| it.enter().err());
+        if launch.refusal.is_none() {
+            // SAFETY: this is the new process.
+            launch.failure = unsafe { become_program(launch) }.err();
+        }
         127
     }
 
@@ -59,6 +67,7 @@ pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
         arguments: addresses(&plan.arguments),
         environment: addresses(&plan.environment),
         failure: None,
+        refusal: None,
         plan,
     };
     let mut stack: Vec<u8> = vec![0; STACK_SIZE];
@@ -75,17 +84,15 @@ pub fn start(plan: Plan) -> Result<(libc::pid_t, OwnedFd), Errno> {
     let refusal: Errno = io::Error::last_os_error().into();
     os::swap_signal_mask(mask);
     if pid < 0 {
-        return Err(refusal);
+        return Ok(Err(refusal));
     }
     // SAFETY: the kernel has just made the descriptor.
     let handle = unsafe { os::own(handle as usize) };
-    match launch.failure {
-        None => Ok((pid, handle)),
-        Some(errno) => {
-            pidfd::reap(&handle);
-            Err(errno)
-        }
+    if launch.refusal.is_some() || launch.failure.is_some() {
+        pidfd::reap(&handle);
     }
+    launch.refusal.map_or(Ok(()), Err)?;
+    Ok(launch.failure.map_or(Ok((pid, handle)), Err))
 }
 
 /// # Safety

@@ -1,12 +1,14 @@
 //! Host: the programs that a domain has started.
 
 mod children;
+mod entrance;
 pub mod launch;
 mod pidfd;
 
 use libc::pid_t;
 
 pub use children::{Children, Program, Selection};
+pub use entrance::{Entrance, Refusal};
 pub use pidfd::Change;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

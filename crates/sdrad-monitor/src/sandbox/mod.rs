@@ -70,6 +70,7 @@ pub struct Protection {
 #[inline]
 fn needs_of(rules: Option<&Rules>) -> Needs {
     let needs = |it: &Rules| Needs {
+        frees_programs: it.frees_programs(),
         starts_programs: it.starts_programs(),
         reaches_kernel: it.reaches_kernel(),
     };

@@ -5,9 +5,8 @@
 //! 3. **Perform** it, under the domain's own directory and limits: a handler answers it, or it is
 //!    checked by its row and forwarded.
 
-mod authorise;
+mod asking;
 mod handlers;
-mod links;
 
 use std::ffi::c_long;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -17,6 +16,7 @@ use sdrad_abi::syscalls::{Action, BOOT, CREATES, Handler, IDLE, Row};
 use sdrad_platform::MemoryGuard;
 use sdrad_platform::interrupt::POLL;
 
+use crate::authorise;
 use crate::syscalls::handlers::pass_through;
 use crate::task::{Call, Halt, Phase, Reply, Stop, Task, Waking, denied};
 

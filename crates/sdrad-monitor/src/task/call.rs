@@ -1,19 +1,19 @@
 //! Host: the monitor's copy of one system call, and its checked ways into the domain's memory.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, CString, c_int, c_long};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::ffi::{CStr, CString, c_int};
+use std::ops::{Deref, DerefMut};
 use std::slice;
 use std::sync::Arc;
 
-use sdrad_abi::syscalls::{self, Row, SOCKET_ADDRESS};
+use sdrad_abi::syscalls::{Row, SOCKET_ADDRESS};
 use sdrad_base::os::{self, page_size};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::{MemoryGuard, Plain, Space};
 
 use crate::files::Descriptor;
 use crate::instance::Instance;
-use crate::task::{FAULT, INVALID, Phase, Stop, Task};
+use crate::task::{Arguments, FAULT, INVALID, Phase, Stop, Task};
 use crate::vm::Memory;
 
 const MAX_COPIED: usize = 256 << 20;
@@ -21,16 +21,12 @@ const MAX_COPIED: usize = 256 << 20;
 pub struct Call<'a> {
     pub task: &'a mut Task,
     pub guard: &'a MemoryGuard,
-    pub row: &'static Row,
-    /// Unused arguments are zero, since a private domain may have secrets in those registers.
-    pub args: [usize; 6],
+    arguments: Arguments,
     /// Whether its handler must ask the policy about each path and address that it finds.
     pub is_restricted: bool,
     /// Descriptors in use, with the domain's numbers. They stay open, so that their real numbers
     /// cannot pass to the host, even if another thread of the domain closes them.
     pub(super) held: Vec<(c_int, Arc<Descriptor>)>,
-    /// The monitor's replacements for arguments, each with its argument's index.
-    substitutes: Vec<(usize, Substitute)>,
     /// What the kernel gets in place of buffers in the host. See [`Call::steady_source`].
     copies: RefCell<Vec<Vec<u8>>>,
     /// Whether one of its buffers is in the host.
@@ -43,12 +39,20 @@ pub struct Call<'a> {
     pub(super) writes_buffer: Cell<bool>,
 }
 
-/// Something of the monitor's that the kernel gets in place of the domain's argument.
-#[derive(Default)]
-struct Substitute {
-    bytes: Vec<u8>,
-    /// What a path among the bytes leads through. With no bytes, it is the argument.
-    fd: Option<OwnedFd>,
+impl Deref for Call<'_> {
+    type Target = Arguments;
+
+    #[inline]
+    fn deref(&self) -> &Arguments {
+        &self.arguments
+    }
+}
+
+impl DerefMut for Call<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Arguments {
+        &mut self.arguments
+    }
 }
 
 impl<'a> Call<'a> {
@@ -61,32 +65,19 @@ impl<'a> Call<'a> {
             std::array::from_fn(
                 |index| if index < count { registers.syscall_argument(index) } else { 0 },
             );
-        let (held, substitutes, reads_host, last_target, writes_data, writes_buffer) =
-            Default::default();
+        let (held, reads_host, last_target, writes_data, writes_buffer) = Default::default();
         Call {
             task,
             guard,
-            row,
-            args,
+            arguments: Arguments::new(row, args),
             is_restricted: false,
             held,
-            substitutes,
             copies: RefCell::default(),
             reads_host,
             last_target,
             writes_data,
             writes_buffer,
         }
-    }
-
-    #[inline]
-    pub fn number(&self) -> c_long {
-        self.row.number
-    }
-
-    #[inline]
-    pub fn int(&self, index: usize) -> c_int {
-        self.args[index] as c_int
     }
 
     #[inline]
@@ -107,39 +98,6 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn booting(&self) -> bool {
         self.task.phase == Phase::Boot
-    }
-
-    /// Turns this into another system call with the same effect. Missing arguments are zero.
-    pub fn rewrite(&mut self, number: c_long, args: &[usize]) {
-        self.row = syscalls::row(number).expect("the table has each call that the monitor makes");
-        self.args = std::array::from_fn(|index| args.get(index).copied().unwrap_or(0));
-    }
-
-    /// Points an argument at `bytes`. The call keeps them, and `fd`, until it ends.
-    pub fn substitute(&mut self, index: usize, bytes: Vec<u8>, fd: Option<OwnedFd>) {
-        self.args[index] = os::address_of(&*bytes);
-        self.substitutes.push((index, Substitute { bytes, fd }));
-    }
-
-    pub fn substitute_text(&mut self, index: usize, text: CString, fd: Option<OwnedFd>) {
-        self.substitute(index, text.into_bytes_with_nul(), fd);
-    }
-
-    pub fn substitute_directory(&mut self, index: usize, fd: OwnedFd) {
-        self.args[index] = fd.as_raw_fd() as usize;
-        self.substitutes.push((index, Substitute { fd: Some(fd), ..Substitute::default() }));
-    }
-
-    /// The replacement that argument `index` holds, if any. It is empty for a descriptor.
-    #[inline]
-    pub fn substitute_at(&self, index: usize) -> Option<&[u8]> {
-        let (_, Substitute { bytes, fd }) =
-            self.substitutes.iter().rfind(|(at, _)| *at == index)?;
-        let value = fd
-            .as_ref()
-            .filter(|_| bytes.is_empty())
-            .map_or(os::address_of(&**bytes), |fd| fd.as_raw_fd() as usize);
-        (self.args[index] == value).then_some(bytes)
     }
 
     /// Checks that the domain may read a buffer: its own memory, a visible ancestor's or the

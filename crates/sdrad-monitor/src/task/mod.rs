@@ -1,5 +1,6 @@
 //! Host: one thread of an instance, and the system call at which it has stopped.
 
+mod arguments;
 mod attend;
 mod baseline;
 pub mod cache;
@@ -30,6 +31,7 @@ use crate::data::RobustList;
 use crate::instance::{Instance, Resources, Thread, Waiter};
 use crate::task::fork::Fork;
 use crate::task::signals::Delivery;
+pub use arguments::Arguments;
 pub use baseline::Baseline;
 pub use call::Call;
 pub use descriptors::BAD_DESCRIPTOR;

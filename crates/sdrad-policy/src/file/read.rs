@@ -15,9 +15,9 @@ use crate::terms::{Base, Terms};
 use crate::{Address, Syscall};
 
 #[rustfmt::skip]
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "version", "base", "errno", "threads", "devices", "io_uring", "lookup", "read", "write", "exec",
-    "connect", "listen", "connect_unix", "listen_unix", "syscall",
+    "connect", "listen", "connect_unix", "listen_unix", "syscall", "confined", "confined_to",
 ];
 const TEST_KEYS: [&str; 6] = ["argument", "equals", "mask", "value", "at_most", "text"];
 const TEST_EXAMPLE: &str = "{ argument = 0, equals = 1 }";
@@ -30,11 +30,19 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Terms, PolicyError> {
     let table = DeTable::parse(&text).map_err(|error| not_toml(&text, &error))?;
     let entries = entries(table.get_ref(), &text);
     check_version(&entries)?;
+    terms(entries.into_iter().filter(|entry| entry.key != "version"), folder)
+}
 
+fn terms<'a>(
+    entries: impl Iterator<Item = Value<'a>>,
+    folder: &Path,
+) -> Result<Terms, PolicyError> {
     let mut terms = Terms { base: Base::DenyAll, ..Terms::default() };
     for entry in entries {
         match entry.key {
-            "version" => {}
+            "version" => {
+                return Err(entry.error("`version` is inside a rule", "move it to the top"));
+            }
             "base" => terms.base = base(entry)?,
             "errno" => terms.errno = Some(errno(entry)?),
             "threads" => terms.rules.extend(entry.boolean()?.then_some(Rule::Threads)),
@@ -42,7 +50,7 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<Terms, PolicyError> {
             "io_uring" => terms.rules.extend(entry.boolean()?.then_some(Rule::IoUring)),
             key if KEYS.contains(&key) => {
                 for item in entry.list()? {
-                    let rule = rule(item)?;
+                    let rule = rule(item, folder)?;
                     rule.validate().map_err(|flaw| item.flawed(flaw))?;
                     terms.rules.insert(rule.map_path(|path| folder.join(path)));
                 }
@@ -108,19 +116,31 @@ fn errno(entry: Value<'_>) -> Result<i32, PolicyError> {
     })
 }
 
-fn rule(item: Value<'_>) -> Result<Rule, PolicyError> {
+fn rule(item: Value<'_>, folder: &Path) -> Result<Rule, PolicyError> {
     let path = || item.string().map(Path::new);
     Ok(match item.key {
         "lookup" => Rule::Path(Access::Lookup, path()?.into()),
         "read" => Rule::Path(Access::Read, path()?.into()),
         "write" => Rule::Path(Access::Write, path()?.into()),
         "exec" => Rule::Path(Access::Exec, path()?.into()),
+        "confined" => Rule::Path(Access::Confined, path()?.into()),
+        "confined_to" => confined_to(item, folder)?,
         "connect" => Rule::Connect(internet(item)?),
         "listen" => Rule::Listen(internet(item)?),
         "connect_unix" => Rule::Connect(Address::unix(path()?)),
         "listen_unix" => Rule::Listen(Address::unix(path()?)),
         _ => Rule::Syscall(syscall(item)?),
     })
+}
+
+/// Beside `program`, the table has the keys of a policy.
+fn confined_to(item: Value<'_>, folder: &Path) -> Result<Rule, PolicyError> {
+    let entries = item.table("{ program = \"/usr/bin/vi\", read = [\"/usr/share\"] }")?;
+    let program = entries.iter().find(|entry| entry.key == "program");
+    let missing = || item.error("this rule names no program", "add `program = \"...\"`");
+    let program = program.ok_or_else(missing)?.string()?;
+    let narrower = terms(entries.into_iter().filter(|entry| entry.key != "program"), folder)?;
+    Ok(Rule::ConfinedTo(program.into(), narrower.to_narrower()))
 }
 
 fn internet(item: Value<'_>) -> Result<Address, PolicyError> {

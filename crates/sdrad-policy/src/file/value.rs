@@ -76,7 +76,7 @@ impl<'a> Value<'a> {
     pub fn list(self) -> Result<impl Iterator<Item = Value<'a>>, PolicyError> {
         let DeValue::Array(items) = self.value else {
             let help: String = match self.key {
-                "syscall" => "start each rule with [[syscall]]".into(),
+                key @ ("syscall" | "confined_to") => format!("start each rule with [[{key}]]"),
                 key => format!("put it in brackets: {key} = [...]"),
             };
             return Err(self.mistyped("a list", help));

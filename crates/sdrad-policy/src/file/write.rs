@@ -10,6 +10,12 @@ use crate::syscall::Test;
 use crate::terms::{Base, Terms};
 
 pub(crate) fn write(terms: &Terms) -> Result<String, PolicyError> {
+    let text = format!("version = {VERSION}\n{}", table(terms, "")?);
+    check_size(text.len()).map(|()| text)
+}
+
+/// The names of the tables within it start with `prefix`.
+fn table(terms: &Terms, prefix: &str) -> Result<String, PolicyError> {
     if !terms.lent.is_empty() {
         return Err(PolicyError::new(
             "a lent descriptor cannot be written to a file",
@@ -24,7 +30,7 @@ pub(crate) fn write(terms: &Terms) -> Result<String, PolicyError> {
             return Err(PolicyError::new(what, "write what `learned` returns"));
         }
     };
-    let mut text = format!("version = {VERSION}\nbase = \"{base}\"\n");
+    let mut text = format!("base = \"{base}\"\n");
     if let Some(errno) = terms.errno {
         validate_errno(errno).map_err(PolicyError::flawed)?;
         text += &match crate::errno::name(errno) {
@@ -40,12 +46,17 @@ pub(crate) fn write(terms: &Terms) -> Result<String, PolicyError> {
         })?;
         match (rule, rule.subject()) {
             (Rule::Syscall(call), _) => {
-                calls += &format!("\n[[syscall]]\nname = {}\n", quoted(call.name.as_ref()));
+                calls += &format!("\n[[{prefix}syscall]]\nname = {}\n", quoted(call.name.as_ref()));
                 if !call.tests.is_empty() {
                     calls += "tests = [\n";
                     calls.extend(call.tests.iter().map(|it| format!("    {},\n", test(it))));
                     calls += "]\n";
                 }
+            }
+            (Rule::ConfinedTo(program, narrower), _) => {
+                let inner = table(&Terms::of(narrower), &format!("{prefix}confined_to."))?;
+                let program = quoted(program.as_ref());
+                calls += &format!("\n[[{prefix}confined_to]]\nprogram = {program}\n{inner}");
             }
             (_, Some(subject)) => {
                 *lists.entry(rule.key()).or_default() += &format!("    {},\n", quoted(&subject));
@@ -54,9 +65,7 @@ pub(crate) fn write(terms: &Terms) -> Result<String, PolicyError> {
         }
     }
     text.extend(lists.iter().map(|(key, items)| format!("{key} = [\n{items}]\n")));
-    text += &calls;
-    check_size(text.len())?;
-    Ok(text)
+    Ok(text + &calls)
 }
 
 fn writable(rule: &Rule) -> Result<(), Flaw> {

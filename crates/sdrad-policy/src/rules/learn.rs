@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::paths::{resolve, spelt, unspelt};
+use super::temporary::for_next_run;
 use super::{AccessRequest, Rules, is_plain_socket};
 use crate::Address;
 use crate::record::Record;
@@ -12,9 +13,13 @@ use crate::rule::{Access, Rule};
 
 /// Goes from the widest rules to the narrowest, and takes each that adds something.
 pub fn least_rules(record: &Record) -> BTreeSet<Rule> {
-    let noted = record.noted();
-    let mut rules: Vec<Rule> =
-        noted.into_iter().filter_map(|(rule, was_link)| lasting(rule, was_link)).collect();
+    let made = record.made();
+    let mut rules: Vec<Rule> = (record.noted().into_iter())
+        .filter_map(|(rule, was_link)| match for_next_run(&rule, &made) {
+            Some(wider) => lasting(wider, false),
+            None => lasting(rule, was_link),
+        })
+        .collect();
     // Binding may have needed a folder that is gone now.
     let folders: Vec<Rule> = rules.iter().filter_map(folder_for_socket).collect();
     rules.extend(folders);
@@ -75,7 +80,7 @@ fn folder_for_socket(rule: &Rule) -> Option<Rule> {
 /// Sorts a rule after any that could imply it. Within a rank, a folder sorts before its files.
 fn rank(rule: &Rule) -> (u8, Reverse<usize>) {
     match rule {
-        Rule::Path(Access::Write, _) => (0, Reverse(0)),
+        Rule::Path(Access::Write | Access::Confined, _) | Rule::ConfinedTo(..) => (0, Reverse(0)),
         Rule::Connect(_) | Rule::Listen(_) | Rule::Threads | Rule::Devices | Rule::IoUring => {
             (1, Reverse(0))
         }
@@ -95,7 +100,7 @@ fn is_implied(rule: &Rule, rules: &Rules) -> bool {
                 Access::Lookup => AccessRequest::Lookup(&path),
                 Access::Read => AccessRequest::Read(&path),
                 Access::Write => AccessRequest::Write(&path),
-                Access::Exec => AccessRequest::Exec(&path),
+                Access::Exec | Access::Confined => AccessRequest::Confined(&path),
             })
         }
         Rule::Syscall(call) => {

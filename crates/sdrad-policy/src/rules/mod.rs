@@ -6,6 +6,7 @@ pub(crate) mod paths;
 mod pattern;
 mod request;
 mod syscall;
+mod temporary;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{c_int, c_long};
@@ -20,6 +21,7 @@ use self::calls::Calls;
 pub use self::learn::least_rules;
 use self::paths::{Grant, Resolved, Tree, before_dots, portable};
 pub use self::request::AccessRequest;
+pub use self::temporary::Making;
 use crate::flaw::Flaw;
 use crate::rule::{Access, Rule, validate_errno};
 use crate::terms::{Base, Lent, Terms};
@@ -46,6 +48,9 @@ pub struct Rules {
     unix: bool,
     threads: bool,
     programs: bool,
+    confined_programs: bool,
+    /// The further policy of each program or folder that has one.
+    narrower: Vec<(PathBuf, Arc<Rules>)>,
     devices: bool,
     io_uring: bool,
     calls: Calls,
@@ -67,10 +72,17 @@ impl Rules {
         matches!(self.base, Base::Learning(_))
     }
 
+    /// Whether it, or the policy of an ancestor, is learning.
+    pub fn is_recorded(&self) -> bool {
+        self.is_learning() || self.outer.as_ref().is_some_and(|outer| outer.is_recorded())
+    }
+
     /// While learning it allows what the standard policy does, and takes note.
     pub fn permits(&self, request: &AccessRequest<'_>) -> bool {
         let permitted = match (&self.base, request) {
-            (Base::DenyAll, _) | (_, AccessRequest::Exec(_)) => self.has_rule_for(request),
+            (Base::DenyAll, _) | (_, AccessRequest::Exec(_) | AccessRequest::Confined(_)) => {
+                self.has_rule_for(request)
+            }
             (Base::Standard | Base::Learning(_), _) => true,
         } && self.outer.as_ref().is_none_or(|outer| outer.permits(request));
         if let (Base::Learning(record), true) = (&self.base, permitted) {
@@ -118,7 +130,46 @@ impl Rules {
     }
 
     pub fn starts_programs(&self) -> bool {
-        self.programs && self.outer.as_ref().is_none_or(|outer| outer.starts_programs())
+        (self.programs || self.confined_programs)
+            && self.outer.as_ref().is_none_or(|outer| outer.starts_programs())
+    }
+
+    /// Whether it lets some program run outside the policy.
+    pub fn frees_programs(&self) -> bool {
+        self.programs && self.outer.as_ref().is_none_or(|outer| outer.frees_programs())
+    }
+
+    pub fn confines_every_program(&self) -> bool {
+        self.tree.exactly(Path::new("/")).is_some_and(|root| root.confines_below)
+            && self.narrower.is_empty()
+            && self.outer.as_ref().is_none_or(|outer| outer.confines_every_program())
+    }
+
+    /// The further policies that `program` gets.
+    pub fn narrower_for(&self, program: &Path) -> Vec<Arc<Rules>> {
+        let own = self.narrower.iter().filter(|(path, _)| program.starts_with(path));
+        let outer = self.outer.iter().flat_map(|outer| outer.narrower_for(program));
+        own.map(|(_, rules)| Arc::clone(rules)).chain(outer).collect()
+    }
+
+    /// Whether `test` holds for it, and for each further policy that a program can get.
+    pub fn holds_throughout(&self, test: fn(&Rules) -> bool) -> bool {
+        let ancestors = std::iter::successors(Some(self), |rules| rules.outer.as_deref());
+        let mut narrower = ancestors.flat_map(|rules| &rules.narrower);
+        test(self) && narrower.all(|(_, rules)| rules.holds_throughout(test))
+    }
+
+    pub fn allows_threads(&self) -> bool {
+        (self.threads || self.base == Base::Standard)
+            && self.outer.as_ref().is_none_or(|outer| outer.allows_threads())
+    }
+
+    /// Tells a learning policy that a file or folder has been made at `path`.
+    pub fn note_making(&self, path: &Path, making: &Making<'_>) {
+        if let Base::Learning(record) = &self.base {
+            record.note_made(path, making.lifetime(path));
+        }
+        self.outer.iter().for_each(|outer| outer.note_making(path, making));
     }
 
     pub fn allows_devices(&self) -> bool {
@@ -153,6 +204,10 @@ impl Rules {
         // Rules for paths sort first, so a socket finds the one that lets its folder be made.
         for rule in &terms.rules {
             rules.add(rule).map_err(|flaw| flaw.in_rule(rule))?;
+            if let Rule::ConfinedTo(path, narrower) = rule {
+                let inner = Rules::new(&Terms::of(narrower), None)?;
+                rules.narrower.push((rules.targets[path].clone(), Arc::new(inner)));
+            }
         }
         Ok(rules)
     }
@@ -190,6 +245,10 @@ impl Rules {
                 .is_some_and(|it| tree.covers(&portable(it), write)),
             AccessRequest::Exec(path) => {
                 tree.exactly(&portable(path)).is_some_and(|grant| grant.exec)
+            }
+            AccessRequest::Confined(path) => {
+                self.has_rule_for(&AccessRequest::Exec(path))
+                    || tree.covers(&portable(path), |grant| grant.confines_below)
             }
             AccessRequest::Connect(address) => self.connect.contains(&address.portable()),
             AccessRequest::Listen(address) => self.listen.contains(&address.portable()),
@@ -236,6 +295,10 @@ impl Rules {
             }
         }
         match resolved {
+            Rule::Path(Access::Confined, path) | Rule::ConfinedTo(path, _) => {
+                self.tree.entry(&path).confines_below = true;
+                self.confined_programs = true;
+            }
             Rule::Path(access, path) => {
                 let grant = self.tree.entry(&path);
                 grant.read_below |= matches!(access, Access::Read | Access::Write);
@@ -275,6 +338,14 @@ impl Rules {
                         format!("{:?} is not an executable file", target.path),
                         "name each program by its own path",
                     )),
+                    Rule::Path(Access::Confined, _) | Rule::ConfinedTo(..)
+                        if !is_program && !found.is_dir() =>
+                    {
+                        Err(Flaw::new(
+                            format!("{:?} is not an executable file", target.path),
+                            "name a program, or a folder of programs",
+                        ))
+                    }
                     Rule::Connect(_) | Rule::Listen(_) if found.is_dir() => Err(Flaw::new(
                         format!("{:?} is a folder", target.path),
                         "name each socket by its own path",
@@ -288,7 +359,9 @@ impl Rules {
                 "correct the path; if the library only looks for it, use `allow_lookup`, or \
                  `lookup` in a policy file"
             }
-            Rule::Path(Access::Exec, _) => "give the program's whole path; PATH is not searched",
+            Rule::Path(Access::Exec | Access::Confined, _) | Rule::ConfinedTo(..) => {
+                "give the program's whole path; PATH is not searched"
+            }
             Rule::Listen(_) if self.tree.covers(&target.path, |it| it.write_below) => return Ok(()),
             Rule::Path(Access::Write, _) | Rule::Listen(_) if !target.has_folder => {
                 "correct the path, or make its folder first"

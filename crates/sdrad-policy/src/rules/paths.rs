@@ -113,6 +113,7 @@ pub struct Grant {
     pub write_below: bool,
     pub write_itself: bool,
     pub exec: bool,
+    pub confines_below: bool,
 }
 
 /// A look-up costs one hash for each ancestor, however many rules there are. All paths are

@@ -21,7 +21,10 @@ pub enum AccessRequest<'a> {
     /// To put a link, or a renamed file, there. That could redirect a rule for the very
     /// path, so it needs a rule for a folder above.
     Replace(&'a Path),
+    /// To start a program outside the policy.
     Exec(&'a Path),
+    /// To start one under it, which a rule for `Exec` allows too.
+    Confined(&'a Path),
     Connect(&'a Address),
     Listen(&'a Address),
     /// To make a stream or datagram socket of this family, which any rule for an address of
@@ -61,7 +64,9 @@ impl AccessRequest<'_> {
             AccessRequest::Replace(path) => {
                 Rule::Path(Access::Write, path.parent().unwrap_or(path).into())
             }
-            AccessRequest::Exec(path) => Rule::Path(Access::Exec, path.into()),
+            AccessRequest::Exec(path) | AccessRequest::Confined(path) => {
+                Rule::Path(Access::Exec, path.into())
+            }
             AccessRequest::Connect(address) => Rule::Connect(address.portable()),
             AccessRequest::Listen(address) => Rule::Listen(address.portable()),
             AccessRequest::Socket(family) => {

@@ -17,10 +17,10 @@ fn twenty_thousand_mappings_fit_and_their_holes_are_used_again() {
             all.dedup();
             (all.len(), wide > end, narrow == hole, end)
         };
-        let mut domain = Domain::builder().memory_limit(48 << 20).build().unwrap();
+        let mut domain = Domain::builder().memory_limit(12_288 * PAGE).build().unwrap();
         let (count, passes_over, fills, end) = domain.call(fill).unwrap();
         assert!(count == 20_000 && passes_over && fills);
-        fails_in(&mut domain, OutOfMemory, || map_private(48 << 20));
+        fails_in(&mut domain, OutOfMemory, || map_private(12_288 * PAGE));
         assert_eq!(domain.call(|| raw(SYS_msync, [end, PAGE, 0])).unwrap(), ENOMEM);
     })
     .assert_finished();
@@ -297,7 +297,9 @@ fn leak_of_addresses_leaves_some_for_the_host_and_other_domains() {
         };
         let mut hoarder = Domain::new();
         let (terabytes, refusal) = hoarder.call(leak).unwrap();
-        assert!((40..=48).contains(&terabytes) && refusal == Err(ENOMEM), "{terabytes}");
+        // AArch64 has twice the addresses.
+        let scale = if cfg!(target_arch = "aarch64") { 2 } else { 1 };
+        assert!((40..=48).contains(&(terabytes / scale)) && refusal == Err(ENOMEM), "{terabytes}");
         assert_eq!(inside(|| ends(terabyte())), [7; 2]);
         unmap(reserve(16 * TIB), 16 * TIB);
     })

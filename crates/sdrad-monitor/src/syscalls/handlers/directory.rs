@@ -12,9 +12,9 @@ use sdrad_abi::syscalls::{Class, Links, Operand};
 use sdrad_base::os;
 
 use super::{open, own_proc};
+use crate::authorise::real_path;
+use crate::files::links;
 use crate::files::{Description, Descriptor};
-use crate::syscalls::authorise::real_path;
-use crate::syscalls::links;
 use crate::task::{Call, FAULT, Reply, Stop};
 
 const MISSING: Stop = Stop::Errno(libc::ENOENT);

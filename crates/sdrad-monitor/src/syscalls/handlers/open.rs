@@ -10,30 +10,15 @@ use std::path::{Path, PathBuf};
 
 use libc::{AT_FDCWD, O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O_TRUNC, O_WRONLY};
 use sdrad_abi::arch::numbers;
-use sdrad_base::os::{self, Errno, FileId};
-use sdrad_platform::code::loaded;
+use sdrad_base::os::{self, FileId};
 
 use super::own_proc;
 use super::umask::Shortfall;
+use crate::authorise::{self, LASTING, is_in_proc, is_setting, refuse_memory};
+use crate::files::links::{self, PROGRAM};
 use crate::files::{Description, Descriptor, deferred};
-use crate::syscalls::{authorise, links};
-use crate::task::{Call, Reply, Stop, denied};
+use crate::task::{Call, Reply, Stop};
 
-/// The flags that stay with an open file.
-const LASTING: c_int = O_ACCMODE
-    | libc::O_APPEND
-    | libc::O_NONBLOCK
-    | libc::O_SYNC
-    | libc::O_DIRECT
-    | libc::O_NOATIME
-    | O_PATH;
-/// `open` ignores flags that it does not know, but `openat2` refuses them.
-const KNOWN: c_int = LASTING | O_CREAT | O_EXCL | O_TRUNC | O_NOFOLLOW | libc::O_TMPFILE;
-const FOR_PATH: c_int = O_PATH | libc::O_DIRECTORY | O_NOFOLLOW;
-/// `/dev/mem`, `/dev/kmem` and `/dev/port`.
-const MEMORY_DEVICES: [libc::dev_t; 3] =
-    [libc::makedev(1, 1), libc::makedev(1, 2), libc::makedev(1, 4)];
-pub const PROGRAM: &CStr = c"/proc/self/exe";
 const LOOP: Stop = Stop::Errno(libc::ELOOP);
 
 pub struct Opened {
@@ -82,7 +67,7 @@ pub fn open_checked(
     flags: c_int,
     mode: usize,
 ) -> Result<Descriptor, Stop> {
-    let flags = flags & if flags & O_PATH != 0 { FOR_PATH } else { KNOWN };
+    let flags = authorise::known_flags(flags);
     let writes = flags & O_ACCMODE != O_RDONLY;
     let in_proc = own_proc::redirect(call, directory, path);
     let path = in_proc.as_deref().unwrap_or(path);
@@ -223,41 +208,6 @@ pub fn reopen(call: &mut Call<'_>, original: &Descriptor, flags: c_int) -> Resul
     open_at(call, AT_FDCWD, &link, flags & (LASTING | libc::O_DIRECTORY), 0, 0)
 }
 
-fn refuse(path: &Path, why: &'static str) -> Stop {
-    denied(format_args!("open {}", path.display()), why)
-}
-
-fn is_in_proc(fd: RawFd, status: &libc::stat) -> Result<bool, Errno> {
-    Ok(os::is_regular(status) && libc::major(status.st_dev) == 0 && os::is_procfs(fd)?)
-}
-
-/// Whether the file is one of the kernel's settings, none of which exposes memory.
-fn is_setting(fd: RawFd) -> Result<bool, Errno> {
-    Ok(authorise::real_path(fd)?.is_some_and(|path| path.starts_with("/proc/sys")))
-}
-
-pub fn refuse_memory(
-    fd: RawFd,
-    status: &libc::stat,
-    path: &Path,
-    writes: bool,
-) -> Result<(), Stop> {
-    let device =
-        status.st_mode & libc::S_IFMT == libc::S_IFCHR && MEMORY_DEVICES.contains(&status.st_rdev);
-    // The files of /proc that expose memory are those that only the owner may
-    // read, and `mem` is the one among them that the owner may write too.
-    let is_memory =
-        device || (status.st_mode & 0o777 == 0o600 && is_in_proc(fd, status)? && !is_setting(fd)?);
-    if !is_memory {
-        return Ok(());
-    }
-    // A crash handler tries to read it for a backtrace, and does without.
-    Err(match writes {
-        true => refuse(path, "that file gives access to the host's memory, so it is never allowed"),
-        false => Stop::Errno(libc::EACCES),
-    })
-}
-
 fn check(
     call: &Call<'_>,
     descriptor: &Descriptor,
@@ -274,12 +224,5 @@ fn check(
             return Err(Stop::Errno(libc::EACCES));
         }
     }
-    if writes
-        && os::is_regular(status)
-        && status.st_size > 0
-        && loaded::is_loaded(FileId::of(status)).map_err(Errno::from)?
-    {
-        return Err(refuse(path, "a loaded program or library cannot be opened for writing"));
-    }
-    Ok(())
+    if writes { authorise::refuse_loaded(status, path) } else { Ok(()) }
 }

@@ -6,7 +6,7 @@ use sdrad_abi::arch::numbers;
 use sdrad_base::os::{self, FileId, objects};
 use sdrad_platform::program::Root;
 
-use super::open::PROGRAM;
+use crate::files::links::PROGRAM;
 use crate::task::{Call, Reply};
 
 /// `None` for any other call of the boot.
@@ -14,7 +14,7 @@ pub fn answer(call: &mut Call<'_>) -> Option<Reply> {
     match call.number() {
         numbers::SYS_readlink => name_root(call, 0),
         libc::SYS_readlinkat => name_root(call, 1),
-        libc::SYS_mmap => place_runtime(call).map(Ok),
+        libc::SYS_mmap | libc::SYS_mprotect => place_runtime(call).map(Ok),
         _ => None,
     }
 }
@@ -38,6 +38,10 @@ fn place_runtime(call: &mut Call<'_>) -> Option<usize> {
     let image = matches!(program.root, Root::Host(_)).then_some(&program.executable)?;
     let start = image.range.start;
     let own = os::span(start.wrapping_add(call.space().shift), image.range.len());
+    // The loader closes all between the first and the last segment, and then maps those in between.
+    if call.number() == libc::SYS_mprotect {
+        return (call.int(2) == libc::PROT_NONE && own.contains(&call.args[0])).then_some(0);
+    }
     // Since glibc 2.35, the loader first reserves room in which to align a library.
     if flags & libc::MAP_DENYWRITE == 0 {
         let last = objects::segments(&image.headers).last()?;

@@ -16,9 +16,10 @@ use sdrad_abi::arch::numbers;
 use sdrad_base::os::{self, Errno};
 
 use super::{limits, own_stack};
+use crate::authorise;
+use crate::files::links;
 use crate::files::{Description, Descriptor, View};
 use crate::signals::bit;
-use crate::syscalls::{authorise, links};
 use crate::task::{Call, INVALID, Reply, Stop};
 
 const FOLDERS: [&str; 3] = ["fd", "fdinfo", "task"];

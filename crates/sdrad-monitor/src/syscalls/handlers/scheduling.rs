@@ -13,8 +13,8 @@ use sdrad_base::os::{self, Errno, MemoryPolicy, Scheduling};
 use sdrad_platform::interrupt::State;
 use sdrad_platform::worker::{Worker, note_rescheduling};
 
+use crate::authorise::Asker;
 use crate::instance::Thread;
-use crate::syscalls::authorise;
 use crate::task::{Call, INVALID, Reply, Stop};
 
 const NOT_PERMITTED: Stop = Stop::Errno(EPERM);
@@ -65,7 +65,7 @@ fn refuse(id: pid_t) -> Stop {
 
 /// Whether it may have more of the CPU than it has, if the kernel agrees.
 fn may_rise(call: &Call<'_>) -> bool {
-    !authorise::is_narrow(call) && !call.space().isolation.code.is_hardened()
+    !call.is_narrow() && !call.space().isolation.code.is_hardened()
 }
 
 pub fn affinity(call: &mut Call<'_>) -> Reply {

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libc::{mmsghdr, msghdr};
 use sdrad_abi::syscalls::SOCKET_ADDRESS;
 
+use crate::authorise;
 use crate::files::Descriptor;
 use crate::instance::LastWords;
-use crate::syscalls::authorise;
 use crate::syscalls::handlers::{control, directory, service};
 use crate::task::{Call, INVALID, Reply, Stop, messages};
 use crate::{host_output, log};
@@ -118,7 +118,10 @@ fn send_one(call: &mut Call<'_>, address: usize, flags: usize) -> Reply {
         Ok(descriptor.number())
     })?;
     let endpoint = match call.is_restricted {
-        true => authorise::message(call, &header, &messages::items(&control)?)?,
+        true => {
+            let (name, length) = (header.msg_name.addr(), header.msg_namelen as c_int);
+            authorise::message(call, name, length, &messages::items(&control)?)?
+        }
         false => None,
     };
     let mut anchored = None;

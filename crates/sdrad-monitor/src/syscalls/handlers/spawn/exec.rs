@@ -4,18 +4,20 @@
 //! that is swapped meanwhile (TOCTOU) makes no difference.
 
 use std::ffi::{CStr, CString, c_int};
-use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::path::Path;
 
 use libc::AT_FDCWD;
-use sdrad_base::os::{self, Errno, page_size};
-use sdrad_policy::AccessRequest;
+use sdrad_base::os::{self, page_size};
+use sdrad_base::{Error, ErrorKind};
+use sdrad_platform::worker::Worker;
+use sdrad_policy::{AccessRequest, Limits};
 
+use crate::authorise::{self, Asker};
+use crate::confine::{self, Confinement, Owner};
 use crate::instance::Resources;
 use crate::programs::launch::{self, Plan};
-use crate::programs::{Group, Program};
-use crate::syscalls::authorise;
+use crate::programs::{Entrance, Group, Program};
 use crate::task::fork::Fork;
 use crate::task::{Call, INVALID, Stop};
 
@@ -33,20 +35,10 @@ pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
         return Err(INVALID);
     }
     let path = call.text(path)?;
-    authorise::check_dot_dots(call, directory, &path)?;
     let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
-    let found = find(call, directory, &path, flags)
-        .and_then(|program| Ok((real_path(program.as_raw_fd())?, program)));
-    let (real, program) = found.map_err(|stop| match stop {
-        // A denial would end a search of `PATH`, and the real error would tell what is there.
-        Stop::Errno(errno)
-            if errno != libc::ENOENT && !authorise::may_look_up(call, directory, &path, follow) =>
-        {
-            Stop::Errno(libc::ENOENT)
-        }
-        stop => stop,
-    })?;
-    authorise::require(call, &AccessRequest::Exec(&real))?;
+    let find = |call: &mut Call<'_>| find(call, directory, &path, flags);
+    let (program, real) = authorise::locate_program(call, directory, &path, follow, find)?;
+    let entrance = confinement(call, &real)?;
 
     let Resources { descriptors, settings } = call.task.resources().clone();
     let slots = descriptors.numbers().into_iter().filter_map(|it| Some((descriptors.get(it)?, it)));
@@ -69,12 +61,37 @@ pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
         group: child.group,
         ignored: child.actions.ignored(),
         blocked: child.blocked,
+        entrance,
     };
     // Another thread could stop the group, and with it the new process, before that runs the
     // program. This thread would then wait for ever. Sending a signal needs this lock.
     let _no_signals = matches!(child.group, Group::Joins(_)).then(|| call.instance().process());
-    let (pid, handle) = launch::start(plan)?;
+    let (pid, handle) = launch::start(plan)??;
     Ok(Program::running(pid, child.group, handle))
+}
+
+/// Checks that the domain may start `program`. Returns the way under the policy, unless it runs outside.
+fn confinement(call: &Call<'_>, program: &Path) -> Result<Option<Entrance>, Stop> {
+    let Some(rules) = call.task.rules.clone() else {
+        return authorise::require(call, &AccessRequest::Exec(program)).map(|()| None);
+    };
+    if rules.narrower_for(program).is_empty() && call.permits(&AccessRequest::Exec(program)) {
+        return Ok(None);
+    }
+    authorise::require(call, &AccessRequest::Confined(program))?;
+    if rules.is_recorded() {
+        let what = "a learning domain cannot record what a confined program does";
+        let help = "learn that with `sdrad run --learn`, and use `allow_exec` meanwhile";
+        return Err(Error::new(ErrorKind::Unsupported, what).help(help).into());
+    }
+    let Limits { memory, threads, .. } = call.instance().family.config().limits;
+    let confinement = Confinement {
+        rules,
+        is_hardened: call.space().isolation.code.is_hardened(),
+        limits: Limits { memory, threads, ..Limits::NONE },
+    };
+    // The supervisor is a copy of the thread that forks it, which should not be in a call.
+    Ok(Some(Worker::run(c"sdrad-confine", || confine::prepare(confinement, Owner::Domain))??))
 }
 
 /// Gives an `O_PATH` descriptor, whose `close` drops none of the host's record locks.
@@ -88,20 +105,6 @@ fn find(call: &mut Call<'_>, directory: RawFd, path: &CStr, flags: c_int) -> Res
     // Other links in /proc lead to the host's descriptors.
     let resolve = if path == c"/proc/self/exe" { 0 } else { libc::RESOLVE_NO_MAGICLINKS };
     call.open_at(directory, path, libc::O_PATH | follow, 0, resolve)
-}
-
-/// What could never run fails as it would outside a domain, so a search of `PATH` goes on.
-fn real_path(program: RawFd) -> Result<PathBuf, Stop> {
-    let path = fs::read_link(os::link_to(program)).map_err(Errno::from)?;
-    let status = os::status(program)?;
-    if status.st_mode & libc::S_IFMT == libc::S_IFLNK {
-        return Err(Stop::Errno(libc::ELOOP));
-    }
-    // A deleted file, or one in memory, has no path that a rule could mean.
-    if !os::is_regular(&status) || status.st_mode & 0o111 == 0 || status.st_nlink == 0 {
-        return Err(Stop::Errno(libc::EACCES));
-    }
-    Ok(path)
 }
 
 /// Copies a list of strings that ends with a null pointer, and takes its size from `room`.

@@ -39,7 +39,7 @@ pub fn start(call: &mut Call<'_>) -> Reply {
     let has_rule = call.task.rules.as_ref().is_some_and(|rules| rules.starts_programs());
     if !has_rule || call.task.phase != Phase::Normal {
         let help = match call.space().isolation.code.is_hardened() {
-            true => "a hardened domain cannot; start the program from the host",
+            true => "name the program with `Policy::allow_confined`, or start it from the host",
             false => "name the program with `Policy::allow_exec`, or start it from the host",
         };
         return Err(refuse(call, "start a process", help));

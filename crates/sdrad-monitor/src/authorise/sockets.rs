@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_UNSPEC, AT_FDCWD};
 use sdrad_abi::syscalls::{SOCKET_ADDRESS, TABLE};
@@ -13,9 +12,9 @@ use sdrad_base::os;
 use sdrad_policy::{AccessRequest, Address};
 
 use super::resolve::{Object, Route, c_string, through};
-use super::{as_a_whole, permits, require, require_whole};
+use super::{Asker, Held, as_a_whole, require, require_whole};
 use crate::task::messages::Item;
-use crate::task::{Call, INVALID, Stop};
+use crate::task::{BAD_DESCRIPTOR, INVALID, Stop};
 
 const FAMILY: usize = size_of::<libc::sa_family_t>();
 const UNIX_ADDRESS: usize = size_of::<libc::sockaddr_un>();
@@ -44,14 +43,24 @@ impl Endpoint {
     }
 }
 
-pub fn create(call: &mut Call<'_>) -> Result<(), Stop> {
+fn own_socket(call: &mut impl Asker) -> Result<Held, Stop> {
+    Some(call.hold(call.int(0))?).filter(|socket| !socket.is_hosts).ok_or(BAD_DESCRIPTOR)
+}
+
+fn is_udp(socket: Held) -> bool {
+    let option = |name: c_int| os::socket_option(socket.number, name);
+    option(libc::SO_TYPE) == Ok(libc::SOCK_DGRAM)
+        && option(libc::SO_PROTOCOL) == Ok(libc::IPPROTO_UDP)
+}
+
+pub fn create(call: &mut impl Asker) -> Result<(), Stop> {
     let kind = call.int(1) & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
     match (call.int(0), kind, call.int(2)) {
         (AF_INET | AF_INET6, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP)
         | (AF_INET | AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP)
         | (AF_UNIX, libc::SOCK_STREAM | libc::SOCK_DGRAM | libc::SOCK_SEQPACKET, 0) => {
             // A learned rule for the call itself names the socket's type, and so allows no other.
-            if is_learning(call) {
+            if call.is_learning() {
                 require_whole(call)?;
             } else {
                 require(call, &AccessRequest::Socket(call.int(0)))?;
@@ -62,16 +71,16 @@ pub fn create(call: &mut Call<'_>) -> Result<(), Stop> {
     }
 }
 
-pub fn bind(call: &mut Call<'_>) -> Result<(), Stop> {
+pub fn bind(call: &mut impl Asker) -> Result<(), Stop> {
     with_address(call, 1, Purpose::Bind)
 }
 
-pub fn connect(call: &mut Call<'_>) -> Result<(), Stop> {
+pub fn connect(call: &mut impl Asker) -> Result<(), Stop> {
     with_address(call, 1, Purpose::Connect)
 }
 
 /// `sendto`. A socket that is connected has had its check.
-pub fn destination(call: &mut Call<'_>) -> Result<(), Stop> {
+pub fn destination(call: &mut impl Asker) -> Result<(), Stop> {
     if call.args[4] == 0 || call.int(5) == 0 {
         Ok(())
     } else {
@@ -80,9 +89,9 @@ pub fn destination(call: &mut Call<'_>) -> Result<(), Stop> {
 }
 
 /// Checks the address in the argument `index`, whose length follows it.
-fn with_address(call: &mut Call<'_>, index: usize, purpose: Purpose) -> Result<(), Stop> {
+fn with_address(call: &mut impl Asker, index: usize, purpose: Purpose) -> Result<(), Stop> {
     if purpose != Purpose::Send {
-        call.hold_own(call.int(0))?;
+        own_socket(call)?;
     }
     let Endpoint { bytes, fd } = endpoint(call, call.args[index], call.int(index + 1), purpose)?;
     call.args[index + 1] = bytes.len();
@@ -92,30 +101,30 @@ fn with_address(call: &mut Call<'_>, index: usize, purpose: Purpose) -> Result<(
 
 /// Checks the control data of a message, and its address if it has one.
 pub fn message(
-    call: &mut Call<'_>,
-    header: &libc::msghdr,
+    call: &mut impl Asker,
+    address: usize,
+    length: c_int,
     control: &[Item<'_>],
 ) -> Result<Option<Endpoint>, Stop> {
     control.iter().try_for_each(|&(level, kind, _)| check_control(call, level, kind))?;
-    let (address, length) =
-        (header.msg_name.addr(), (header.msg_namelen as c_int).min(SOCKET_ADDRESS as c_int));
+    let length = length.min(SOCKET_ADDRESS as c_int);
     (address != 0 && length != 0)
         .then(|| endpoint(call, address, length, Purpose::Send))
         .transpose()
 }
 
 fn endpoint(
-    call: &mut Call<'_>,
+    call: &mut impl Asker,
     address: usize,
     length: c_int,
     purpose: Purpose,
 ) -> Result<Endpoint, Stop> {
     let socket = call.hold(call.int(0))?;
-    let own_family = os::socket_option(socket.number(), libc::SO_DOMAIN)?;
+    let own_family = os::socket_option(socket.number, libc::SO_DOMAIN)?;
     if !(FAMILY..=SOCKET_ADDRESS).contains(&(length as usize)) {
         return Err(INVALID);
     }
-    let bytes: Vec<u8> = call.read_many(address, length as usize)?;
+    let bytes: Vec<u8> = call.bytes(address, length as usize)?;
     let family: c_int = match u16::from_ne_bytes([bytes[0], bytes[1]]).into() {
         // In `connect` this disconnects. Elsewhere the kernel may take it for the socket's family.
         AF_UNSPEC if purpose == Purpose::Connect => return Ok(Endpoint { bytes, fd: None }),
@@ -139,9 +148,9 @@ fn endpoint(
         // `getaddrinfo` asks for a route like this, to sort its results. No rule can name port 0,
         // and the kernel would send to it, so the socket loses the right to send first.
         Some(Address::Internet(address))
-            if purpose == Purpose::Connect && address.port() == 0 && socket.is_udp() =>
+            if purpose == Purpose::Connect && address.port() == 0 && is_udp(socket) =>
         {
-            os::stop_sending(socket.number())?
+            os::stop_sending(socket.number)?
         }
         Some(address) if purpose == Purpose::Bind => {
             require(call, &AccessRequest::Listen(address))?
@@ -171,7 +180,7 @@ fn version_6(rest: &[u8]) -> Option<Address> {
     }))
 }
 
-fn by_path(call: &mut Call<'_>, path: &[u8], purpose: Purpose) -> Result<Endpoint, Stop> {
+fn by_path<A: Asker>(call: &mut A, path: &[u8], purpose: Purpose) -> Result<Endpoint, Stop> {
     let path = c_string(path.split(|&byte| byte == 0).next().unwrap_or_default());
     let route = Route::new(call, AT_FDCWD, &path)?;
     if purpose != Purpose::Bind {
@@ -191,31 +200,29 @@ fn by_path(call: &mut Call<'_>, path: &[u8], purpose: Purpose) -> Result<Endpoin
     require(call, &AccessRequest::Listen(&Address::Unix(place.path.clone())))?;
     // The socket keeps the name that it was bound with, and its peers reply to that.
     let real = place.path.as_os_str();
-    if is_learning(call) {
+    if call.is_learning() && !A::IS_SERIAL {
         Endpoint::unix(path.to_bytes(), place.parent)
-    } else if FAMILY + real.len() <= UNIX_ADDRESS && !can_redirect(call, &place.path) {
+    } else if FAMILY + real.len() <= UNIX_ADDRESS
+        && (A::IS_SERIAL || !can_redirect(call, &place.path))
+    {
         Endpoint::unix(real.as_bytes(), place.parent)
     } else {
         Endpoint::unix(place.through().to_bytes(), place.parent)
     }
 }
 
-fn is_learning(call: &Call<'_>) -> bool {
-    call.task.rules.as_ref().is_some_and(|rules| rules.is_learning())
-}
-
 /// Whether another thread of the domain could put a link on the way to `path`.
-fn can_redirect(call: &Call<'_>, path: &Path) -> bool {
+fn can_redirect(call: &impl Asker, path: &Path) -> bool {
     let mut movers = TABLE.iter().filter(|row| row.class.relinks()).map(|row| row.number);
-    path.ancestors().skip(1).any(|folder| permits(call, &AccessRequest::Replace(folder)))
-        || call.task.rules.as_ref().is_some_and(|rules| movers.any(|number| rules.names(number)))
+    path.ancestors().skip(1).any(|folder| call.permits(&AccessRequest::Replace(folder)))
+        || movers.any(|number| call.is_named(number))
 }
 
 /// On an unbound socket, `listen` picks a port on every interface.
-pub fn listen(call: &mut Call<'_>) -> Result<(), Stop> {
-    let socket = call.hold_own(call.int(0))?;
-    if !socket.description.bound.load(SeqCst) {
-        let everywhere: IpAddr = match os::socket_option(socket.number(), libc::SO_DOMAIN)? {
+pub fn listen(call: &mut impl Asker) -> Result<(), Stop> {
+    let socket = own_socket(call)?;
+    if !call.is_bound(call.int(0))? {
+        let everywhere: IpAddr = match os::socket_option(socket.number, libc::SO_DOMAIN)? {
             AF_INET => Ipv4Addr::UNSPECIFIED.into(),
             AF_INET6 => Ipv6Addr::UNSPECIFIED.into(),
             _ => return as_a_whole(call),
@@ -228,7 +235,7 @@ pub fn listen(call: &mut Call<'_>) -> Result<(), Stop> {
 /// The options of IP are allowed by list. Others send packets by way of another host, join
 /// groups, or change the firewall.
 #[rustfmt::skip]
-pub fn set_option(call: &mut Call<'_>) -> Result<(), Stop> {
+pub fn set_option(call: &mut impl Asker) -> Result<(), Stop> {
     use libc::*;
     match (call.int(1), call.int(2)) {
         (SOL_SOCKET | IPPROTO_TCP | IPPROTO_UDP, _)
@@ -244,7 +251,7 @@ pub fn set_option(call: &mut Call<'_>) -> Result<(), Stop> {
 }
 
 /// As [`set_option`], for one item in the control data of a message.
-fn check_control(call: &Call<'_>, level: c_int, kind: c_int) -> Result<(), Stop> {
+fn check_control(call: &impl Asker, level: c_int, kind: c_int) -> Result<(), Stop> {
     use libc::*;
     match (level, kind) {
         (SOL_SOCKET | IPPROTO_TCP | IPPROTO_UDP, _)

@@ -4,23 +4,35 @@ use std::ffi::{CStr, OsStr, c_int};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
-use libc::{AT_FDCWD, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_TMPFILE};
+use libc::{O_ACCMODE, O_CREAT, O_EXCL, O_NOFOLLOW, O_PATH, O_TRUNC};
 use sdrad_abi::syscalls::Need;
 use sdrad_base::os::{self, Errno};
 use sdrad_policy::AccessRequest;
 
 use super::files::{is_open_for, require_of};
-use super::resolve::{self, Object, RETRIES, Route, Trail, through};
-use super::{require, require_whole};
-use crate::files::Descriptor;
-use crate::syscalls::authorise::files::request;
-use crate::syscalls::handlers::open::{self, Opened};
-use crate::syscalls::links;
-use crate::task::{Call, Stop};
+use super::resolve::{self, Object, RETRIES, Route, Trail};
+use super::{Asker, Opener, refuse_memory, require, require_whole};
+use crate::authorise::files::request;
+use crate::files::links;
+use crate::task::Stop;
 
 const LOOP: Errno = Errno(libc::ELOOP);
+/// The flags that stay with an open file.
+pub const LASTING: c_int = O_ACCMODE
+    | libc::O_APPEND
+    | libc::O_NONBLOCK
+    | libc::O_SYNC
+    | libc::O_DIRECT
+    | libc::O_NOATIME
+    | O_PATH;
+/// `open` ignores flags that it does not know, but `openat2` refuses them.
+const KNOWN: c_int = LASTING | O_CREAT | O_EXCL | O_TRUNC | O_NOFOLLOW | libc::O_TMPFILE;
+const FOR_PATH: c_int = O_PATH | libc::O_DIRECTORY | O_NOFOLLOW;
+
+pub fn known_flags(flags: c_int) -> c_int {
+    flags & if flags & O_PATH != 0 { FOR_PATH } else { KNOWN }
+}
 
 fn needs(flags: c_int) -> &'static [Need] {
     match flags & libc::O_ACCMODE {
@@ -31,24 +43,22 @@ fn needs(flags: c_int) -> &'static [Need] {
     }
 }
 
-fn require_access(call: &Call<'_>, path: &Path, flags: c_int) -> Result<(), Stop> {
+fn require_access(call: &impl Asker, path: &Path, flags: c_int) -> Result<(), Stop> {
     needs(flags).iter().try_for_each(|need| require(call, &request(*need, path)))
 }
 
 /// `flags` hold no `O_TRUNC`.
-pub fn open(
-    call: &mut Call<'_>,
+pub fn open<O: Opener>(
+    call: &mut O,
     directory: RawFd,
     path: &CStr,
     flags: c_int,
     mode: usize,
-) -> Result<Opened, Stop> {
+) -> Result<O::Opened, Stop> {
     let exclusive = flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
     let follow = flags & O_NOFOLLOW == 0 && !exclusive;
-    if let Some(original) =
-        links::descriptor(path).filter(|_| follow).and_then(|fd| call.hold(fd).ok())
-    {
-        return again(call, &original, flags);
+    if let Some(fd) = links::descriptor(path).filter(|fd| follow && call.hold(*fd).is_ok()) {
+        return again(call, fd, flags);
     }
     let route = Route::unchecked(call, directory, path)?;
     // The kernel refuses this without looking at the last name.
@@ -65,7 +75,7 @@ pub fn open(
         // This comes before the policy, which could turn a denial into an errno, or learn a rule.
         if let Ok((object, status)) = &found {
             let given: &Path = OsStr::from_bytes(path.to_bytes()).as_ref();
-            open::refuse_memory(
+            refuse_memory(
                 object.fd.as_raw_fd(),
                 status,
                 given,
@@ -83,11 +93,11 @@ pub fn open(
         };
         if errno == LOOP && follow && links::descriptor(path).is_none() {
             let behind = links::descriptor_behind(route.directory, path);
-            if let Some(original) = behind.and_then(|fd| call.hold(fd).ok()) {
+            if let Some(fd) = behind.filter(|fd| call.hold(*fd).is_ok()) {
                 require(call, &AccessRequest::Lookup(&route.object(call, false)?.path))?;
-                return again(call, &original, flags);
+                return again(call, fd, flags);
             }
-            if path == open::PROGRAM {
+            if path == links::PROGRAM {
                 return program(call, flags);
             }
         }
@@ -100,8 +110,8 @@ pub fn open(
         };
         require(call, &AccessRequest::Write(&path))?;
         require_access(call, &path, flags)?;
-        let resolve = libc::RESOLVE_NO_SYMLINKS;
-        match open::open_at(call, parent.as_raw_fd(), &name, flags, mode, resolve) {
+        call.note_making(&path, exclusive, mode);
+        match call.create(parent.as_raw_fd(), &name, flags, mode) {
             Err(Stop::Errno(libc::ELOOP)) => {}
             result => return result,
         }
@@ -109,43 +119,38 @@ pub fn open(
     Err(route.failure(call, follow, errno))
 }
 
-fn existing(
-    call: &mut Call<'_>,
+fn existing<O: Opener>(
+    call: &mut O,
     object: Object,
     status: libc::stat,
     flags: c_int,
     mode: usize,
-) -> Result<Opened, Stop> {
+) -> Result<O::Opened, Stop> {
     require_access(call, &object.path, flags)?;
-    if flags & O_PATH != 0 {
-        if flags & libc::O_DIRECTORY != 0 && resolve::kind(&status) != libc::S_IFDIR {
-            return Err(Stop::Errno(libc::ENOTDIR));
-        }
-        return Ok(Opened::new(object.fd, status, flags));
-    }
-    let link = through(&object.fd);
-    if flags & O_TMPFILE != O_TMPFILE
-        && let Some(opened) = open::reuse(AT_FDCWD, &link, status, flags)
+    if flags & O_PATH != 0
+        && flags & libc::O_DIRECTORY != 0
+        && resolve::kind(&status) != libc::S_IFDIR
     {
-        return Ok(opened);
+        return Err(Stop::Errno(libc::ENOTDIR));
     }
-    open::open_at(call, AT_FDCWD, &link, flags & !O_NOFOLLOW, mode, 0)
+    call.open_found(object.fd, status, flags, mode)
 }
 
-/// Reopens a descriptor of the domain's. More access than the descriptor has needs a rule.
-fn again(call: &mut Call<'_>, original: &Arc<Descriptor>, flags: c_int) -> Result<Opened, Stop> {
+/// Reopens a descriptor of the asker's. More access than the descriptor has needs a rule.
+fn again<O: Opener>(call: &mut O, fd: c_int, flags: c_int) -> Result<O::Opened, Stop> {
+    let original = call.hold(fd)?;
     // A descriptor of the host's is only duplicated.
-    for &need in needs(flags).iter().filter(|_| !original.is_hosts()) {
+    for &need in needs(flags).iter().filter(|_| !original.is_hosts) {
         if !is_open_for(original, need)? {
             require_of(call, original, need)?;
         }
     }
-    open::reopen(call, original, flags)
+    call.reopen(fd, flags)
 }
 
-fn program(call: &mut Call<'_>, flags: c_int) -> Result<Opened, Stop> {
-    let opened = open::program(call, flags)?;
-    match resolve::real_path(opened.descriptor.number())? {
+fn program<O: Opener>(call: &mut O, flags: c_int) -> Result<O::Opened, Stop> {
+    let (opened, fd) = call.open_program(flags)?;
+    match resolve::real_path(fd)? {
         Some(path) => require_access(call, &path, flags)?,
         None => require_whole(call)?,
     }

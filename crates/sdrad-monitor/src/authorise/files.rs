@@ -14,11 +14,9 @@ use sdrad_base::os::{self, Errno};
 use sdrad_policy::AccessRequest;
 
 use super::resolve::{self, Object, Place, Route, through};
-use super::{as_a_whole, require, require_whole};
-use crate::files::Descriptor;
-use crate::syscalls::handlers::open;
-use crate::syscalls::links;
-use crate::task::{Call, INVALID, Stop};
+use super::{Asker, Held, View, as_a_whole, require, require_whole};
+use crate::files::links;
+use crate::task::{INVALID, Stop};
 
 pub fn request(need: Need, path: &Path) -> AccessRequest<'_> {
     match need {
@@ -28,19 +26,19 @@ pub fn request(need: Need, path: &Path) -> AccessRequest<'_> {
     }
 }
 
-fn directory_of(call: &Call<'_>, operand: Operand) -> RawFd {
+fn directory_of(call: &impl Asker, operand: Operand) -> RawFd {
     match operand {
         Operand::Plain(_) => AT_FDCWD,
         Operand::At(index) => call.int(index - 1),
     }
 }
 
-fn place_of(call: &mut Call<'_>, operand: Operand) -> Result<Place, Stop> {
+fn place_of(call: &mut impl Asker, operand: Operand) -> Result<Place, Stop> {
     let path = call.text(operand.index())?;
     Route::new(call, directory_of(call, operand), &path)?.place(call)
 }
 
-fn replace(call: &mut Call<'_>, operand: Operand, (path, fd): Checked) {
+fn replace(call: &mut impl Asker, operand: Operand, (path, fd): Checked) {
     call.substitute_text(operand.index(), path, fd);
     if let Operand::At(index) = operand {
         call.args[index - 1] = AT_FDCWD as usize;
@@ -48,21 +46,21 @@ fn replace(call: &mut Call<'_>, operand: Operand, (path, fd): Checked) {
 }
 
 /// Checks that a descriptor may be used for more than it was opened for.
-pub fn require_of(call: &Call<'_>, descriptor: &Descriptor, need: Need) -> Result<(), Stop> {
+pub fn require_of(call: &impl Asker, descriptor: Held, need: Need) -> Result<(), Stop> {
     match need {
         Need::Lookup => return Ok(()),
-        Need::Write if descriptor.is_hosts() => return Err(Stop::Errno(libc::EBADF)),
+        Need::Write if descriptor.is_hosts => return Err(Stop::Errno(libc::EBADF)),
         Need::Read | Need::Write => {}
     }
-    match resolve::real_path(descriptor.number())? {
+    match call.view().real_path(descriptor.number)? {
         Some(path) => require(call, &request(need, &path)),
         None if is_open_for(descriptor, need)? => Ok(()),
         None => require_whole(call),
     }
 }
 
-pub fn is_open_for(descriptor: &Descriptor, need: Need) -> Result<bool, Errno> {
-    let flags = os::flags(descriptor.number())?;
+pub fn is_open_for(descriptor: Held, need: Need) -> Result<bool, Errno> {
+    let flags = os::flags(descriptor.number)?;
     Ok(match (need, flags & (libc::O_ACCMODE | libc::O_PATH)) {
         (Need::Lookup, _) | (_, libc::O_RDWR) => true,
         (need, access) => {
@@ -74,15 +72,15 @@ pub fn is_open_for(descriptor: &Descriptor, need: Need) -> Result<bool, Errno> {
 /// A checked path, and the descriptor that it leads through. `None` if the call holds that already.
 type Checked = (CString, Option<OwnedFd>);
 
-fn held(call: &mut Call<'_>, fd: RawFd, need: Need) -> Result<Checked, Stop> {
+fn held(call: &mut impl Asker, fd: RawFd, need: Need) -> Result<Checked, Stop> {
     let descriptor = call.hold(fd)?;
-    require_of(call, &descriptor, need)?;
-    Ok((through(&descriptor.number()), None))
+    require_of(call, descriptor, need)?;
+    Ok((through(&descriptor.number), None))
 }
 
 /// Checks what `path` leads to. An empty one stands for the directory argument, if `flags` say so.
 fn object(
-    call: &mut Call<'_>,
+    call: &mut impl Asker,
     directory: RawFd,
     path: &CStr,
     need: Need,
@@ -101,7 +99,7 @@ fn object(
             Ok((through(&fd), Some(fd)))
         }
         (Err(_), Some(fd)) if follow && call.hold(fd).is_ok() => held(call, fd, need),
-        (Err(Errno(libc::ELOOP)), None) if need == Need::Lookup && path == open::PROGRAM => {
+        (Err(Errno(libc::ELOOP)), None) if need == Need::Lookup && path == links::PROGRAM => {
             Ok((path.to_owned(), None))
         }
         (Err(errno), _) => Err(route.failure(call, follow, errno)),
@@ -109,7 +107,7 @@ fn object(
 }
 
 pub fn on_object(
-    call: &mut Call<'_>,
+    call: &mut impl Asker,
     operand: Operand,
     need: Need,
     links: Links,
@@ -138,52 +136,56 @@ pub fn on_object(
     }
     let checked = object(call, directory, &path, need, flags)?;
     replace(call, operand, checked);
+    let args = call.args;
     match links {
         Links::Follows => {}
-        Links::Unlike(follower) => call.rewrite(follower, &{ call.args }),
+        Links::Unlike(follower) => call.rewrite(follower, &args),
         Links::Flags(index) => call.args[index] &= !(AT_SYMLINK_NOFOLLOW as usize),
         Links::Mask => call.args[2] &= !(libc::IN_DONT_FOLLOW as usize),
     }
     Ok(())
 }
 
-pub fn on_descriptor(call: &mut Call<'_>) -> Result<(), Stop> {
+pub fn on_descriptor(call: &mut impl Asker) -> Result<(), Stop> {
     held(call, call.int(0), Need::Write).map(drop)
 }
 
-pub fn read_link(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
+pub fn read_link(call: &mut impl Asker, operand: Operand) -> Result<(), Stop> {
     let index = operand.index();
     let path = call.text(index)?;
     // These links name only the domain's own descriptors and program.
-    let own = path.as_c_str() == open::PROGRAM
+    let own = path.as_c_str() == links::PROGRAM
         || links::descriptor(&path).is_some_and(|fd| call.hold(fd).is_ok());
-    if own || path.is_empty() {
+    if own && call.view() == View::Own || path.is_empty() {
         call.substitute_text(index, path, None);
         return Ok(());
     }
     let link = Route::new(call, directory_of(call, operand), &path)?.object(call, false)?;
-    require(call, &AccessRequest::Lookup(&link.path))?;
+    if !own {
+        require(call, &AccessRequest::Lookup(&link.path))?;
+    }
     let room = call.int(index + 2);
     if room <= 0 || resolve::kind(&os::status(link.fd.as_raw_fd())?) != libc::S_IFLNK {
         return Err(INVALID);
     }
-    call.rewrite(libc::SYS_readlinkat, &[0, 0, call.args[index + 1], room as usize]);
+    let buffer = call.args[index + 1];
+    call.rewrite(libc::SYS_readlinkat, &[0, 0, buffer, room as usize]);
     call.substitute_directory(0, link.fd);
     call.substitute_text(1, CString::default(), None);
     Ok(())
 }
 
-fn replace_by_place(call: &mut Call<'_>, operand: Operand, place: Place) -> Result<(), Stop> {
+fn replace_by_place(call: &mut impl Asker, operand: Operand, place: Place) -> Result<(), Stop> {
     replace(call, operand, (place.through(), Some(place.parent)));
     Ok(())
 }
 
 /// A call that is bound to fail needs only the right to learn why.
-fn fail(call: &Call<'_>, place: &Place, errno: Errno) -> Stop {
+fn fail(call: &impl Asker, place: &Place, errno: Errno) -> Stop {
     require(call, &AccessRequest::Lookup(&place.path)).err().unwrap_or(errno.into())
 }
 
-pub fn make(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
+pub fn make(call: &mut impl Asker, operand: Operand) -> Result<(), Stop> {
     let kind = call.args[operand.index() + 1] as libc::mode_t & libc::S_IFMT;
     if matches!(call.number(), numbers::SYS_mknod | libc::SYS_mknodat)
         && matches!(kind, libc::S_IFCHR | libc::S_IFBLK)
@@ -196,32 +198,33 @@ pub fn make(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
         return Err(fail(call, &place, Errno(libc::EEXIST)));
     }
     require(call, &AccessRequest::Write(&place.path))?;
+    call.note_making(&place.path, true, call.args[operand.index() + 1]);
     replace_by_place(call, operand, place)
 }
 
-fn existing(call: &mut Call<'_>, operand: Operand) -> Result<Place, Stop> {
+fn existing(call: &mut impl Asker, operand: Operand) -> Result<Place, Stop> {
     let place = place_of(call, operand)?;
     place.probe().map_err(|errno| fail(call, &place, errno))?;
     require(call, &AccessRequest::Write(&place.path)).map(|()| place)
 }
 
-fn replaceable(call: &mut Call<'_>, operand: Operand) -> Result<Place, Stop> {
+fn replaceable(call: &mut impl Asker, operand: Operand) -> Result<Place, Stop> {
     let place = place_of(call, operand)?;
     require(call, &AccessRequest::Replace(&place.path)).map(|()| place)
 }
 
-pub fn remove(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
+pub fn remove(call: &mut impl Asker, operand: Operand) -> Result<(), Stop> {
     let place = existing(call, operand)?;
     replace_by_place(call, operand, place)
 }
 
 /// The link's target needs no check here: it gets one when the link is followed.
-pub fn symlink(call: &mut Call<'_>, operand: Operand) -> Result<(), Stop> {
+pub fn symlink(call: &mut impl Asker, operand: Operand) -> Result<(), Stop> {
     let place = replaceable(call, operand)?;
     replace_by_place(call, operand, place)
 }
 
-pub fn rename(call: &mut Call<'_>, from: Operand, to: Operand) -> Result<(), Stop> {
+pub fn rename(call: &mut impl Asker, from: Operand, to: Operand) -> Result<(), Stop> {
     let flags = if call.number() == libc::SYS_renameat2 { call.args[4] as u32 } else { 0 };
     // A whiteout is a device node.
     if flags & !(libc::RENAME_NOREPLACE | libc::RENAME_EXCHANGE) != 0 {
@@ -236,7 +239,7 @@ pub fn rename(call: &mut Call<'_>, from: Operand, to: Operand) -> Result<(), Sto
     replace_by_place(call, to, target)
 }
 
-pub fn link(call: &mut Call<'_>, from: Operand, to: Operand) -> Result<(), Stop> {
+pub fn link(call: &mut impl Asker, from: Operand, to: Operand) -> Result<(), Stop> {
     let flags = if call.number() == libc::SYS_linkat { call.int(4) } else { 0 };
     if flags & !(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0 {
         return Err(INVALID);

@@ -8,12 +8,13 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use libc::{AT_FDCWD, O_DIRECTORY, O_NOFOLLOW, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS};
+use libc::{AT_FDCWD, O_DIRECTORY, O_NOFOLLOW, RESOLVE_NO_SYMLINKS};
 use sdrad_base::os::{self, Errno, FileId, MAX_LINKS};
 use sdrad_policy::AccessRequest;
 
-use super::require;
-use crate::task::{Call, Stop};
+use super::view::{Hop, locate};
+use super::{Asker, View, require};
+use crate::task::Stop;
 
 /// How often to resolve a name again that changes meanwhile.
 pub const RETRIES: usize = 16;
@@ -39,6 +40,7 @@ pub struct Route<'a> {
     /// A real descriptor, which the call holds.
     pub directory: RawFd,
     path: &'a [u8],
+    view: View,
 }
 
 /// The real path that a missing file would have.
@@ -46,6 +48,16 @@ pub struct Trail {
     pub path: PathBuf,
     /// Set if only the last name is missing.
     pub vacancy: Option<(OwnedFd, CString)>,
+}
+
+/// How far a walk has come.
+struct Walk {
+    here: OwnedFd,
+    /// The components that are left, the first one last.
+    ahead: Vec<Vec<u8>>,
+    /// Why it has stopped before them.
+    errno: Errno,
+    has_slash: bool,
 }
 
 pub fn c_string(bytes: impl Into<Vec<u8>>) -> CString {
@@ -78,25 +90,20 @@ pub fn real_path(fd: RawFd) -> Result<Option<PathBuf>, Errno> {
     Ok(path.is_absolute().then_some(path))
 }
 
-/// Links such as /proc/self/fd/3 lead to the host's descriptors, so they give `ELOOP`.
-fn locate(directory: RawFd, path: &[u8], flags: c_int) -> Result<OwnedFd, Errno> {
-    os::locate(directory, &c_string(path), flags, RESOLVE_NO_MAGICLINKS)
-}
-
 /// The components of `path`, the first one last.
 fn steps(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     path.rsplit(|&byte| byte == b'/').filter(|step| !step.is_empty()).map(<[u8]>::to_vec)
 }
 
 impl<'a> Route<'a> {
-    pub fn new(call: &mut Call<'_>, directory: RawFd, path: &'a CStr) -> Result<Route<'a>, Stop> {
+    pub fn new(call: &mut impl Asker, directory: RawFd, path: &'a CStr) -> Result<Route<'a>, Stop> {
         let route = Route::unchecked(call, directory, path)?;
         route.check_dot_dots(call).map(|()| route)
     }
 
     /// Leaves [`Route::check_dot_dots`] to the caller.
     pub fn unchecked(
-        call: &mut Call<'_>,
+        call: &mut impl Asker,
         directory: RawFd,
         path: &'a CStr,
     ) -> Result<Route<'a>, Stop> {
@@ -106,17 +113,17 @@ impl<'a> Route<'a> {
             Some(b'/') => AT_FDCWD,
             Some(_) => call.hold_directory(directory)?,
         };
-        Ok(Route { directory, path })
+        Ok(Route { directory, path, view: call.view() })
     }
 
     /// Needs the right to look up each name that a `..` follows, or "secret/../allowed" would tell
     /// whether "secret" exists. A `..` in the text of a symbolic link is not seen here.
-    pub fn check_dot_dots(self, call: &Call<'_>) -> Result<(), Stop> {
-        let Route { directory, path } = self;
+    pub fn check_dot_dots(self, call: &impl Asker) -> Result<(), Stop> {
+        let path = self.path;
         let (mut end, mut after_name): (usize, bool) = (0, false);
         for step in path.split(|&byte| byte == b'/') {
             if step == b".." && after_name {
-                let left = Route { directory, path: &path[..end] };
+                let left = Route { path: &path[..end], ..self };
                 require(call, &AccessRequest::Lookup(&left.object(call, true)?.path))?;
             }
             if !matches!(step, b"" | b".") {
@@ -134,20 +141,23 @@ impl<'a> Route<'a> {
 
     fn find_with(self, flags: c_int) -> Result<Object, Errno> {
         for _ in 0..RETRIES {
-            let fd = locate(self.directory, self.path, flags)?;
-            if let Some(path) = real_path(fd.as_raw_fd())? {
+            let fd = self
+                .view
+                .locate(self.directory, self.path, flags)
+                .unwrap_or_else(|| self.reach(flags))?;
+            if let Some(path) = self.view.real_path(fd.as_raw_fd())? {
                 return Ok(Object { fd, path });
             }
         }
         Err(MISSING)
     }
 
-    pub fn object(self, call: &Call<'_>, follow: bool) -> Result<Object, Stop> {
+    pub fn object(self, call: &impl Asker, follow: bool) -> Result<Object, Stop> {
         self.find(follow).map_err(|errno| self.failure(call, follow, errno))
     }
 
     /// The real error if the domain may know about the place, and otherwise a denial.
-    pub fn failure(self, call: &Call<'_>, follow: bool, errno: Errno) -> Stop {
+    pub fn failure(self, call: &impl Asker, follow: bool, errno: Errno) -> Stop {
         match self.trail(follow) {
             Ok(trail) => {
                 require(call, &AccessRequest::Lookup(&trail.path)).err().unwrap_or(errno.into())
@@ -157,7 +167,7 @@ impl<'a> Route<'a> {
     }
 
     /// For the calls that make or remove a name. None of them follows the last component.
-    pub fn place(self, call: &Call<'_>) -> Result<Place, Stop> {
+    pub fn place(self, call: &impl Asker) -> Result<Place, Stop> {
         let end = self.path.iter().rposition(|&byte| byte != b'/').map_or(0, |at| at + 1);
         let start = self.path[..end].iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
         let (parent, name): (&[u8], &[u8]) = match self.path.split_at(start) {
@@ -177,46 +187,62 @@ impl<'a> Route<'a> {
     }
 
     /// Walks one component at a time, since the kernel does not tell where it gave up.
-    pub fn trail(self, follow: bool) -> Result<Trail, Errno> {
+    fn walk(self, follow: bool) -> Result<Walk, Errno> {
         let start = |directory: RawFd, path: &[u8]| -> Result<OwnedFd, Errno> {
             locate(directory, if path.starts_with(b"/") { b"/" } else { b"." }, 0)
         };
         let mut here = start(self.directory, self.path)?;
         let mut ahead: Vec<Vec<u8>> = steps(self.path).collect();
-        let (mut slash, mut links) = (self.path.ends_with(b"/"), 0);
-        let mut vacant = false;
-        while let Some(step) = ahead.last() {
-            let last = ahead.len() == 1;
+        let (mut has_slash, mut links) = (self.path.ends_with(b"/"), 0);
+        let errno = loop {
+            let Some(step) = ahead.last() else { break MISSING };
+            let is_last = ahead.len() == 1;
             let next = match locate(here.as_raw_fd(), step, O_NOFOLLOW) {
                 Ok(next) => next,
-                Err(errno) => {
-                    vacant = last && errno == MISSING;
-                    break;
-                }
+                Err(errno) => break errno,
             };
-            if kind(&os::status(next.as_raw_fd())?) != libc::S_IFLNK {
-                ahead.pop();
-                here = next;
-                continue;
+            let is_link = kind(&os::status(next.as_raw_fd())?) == libc::S_IFLNK;
+            links += usize::from(is_link);
+            let hop = match is_link && (!is_last || follow || has_slash) {
+                false => Hop::To(next),
+                true if links > MAX_LINKS => Hop::Never,
+                true => self.view.hop(&here, step, &next, is_last && !has_slash)?,
+            };
+            match hop {
+                Hop::Never => break Errno(libc::ELOOP),
+                Hop::To(next) => (here, _) = (next, ahead.pop()),
+                Hop::By(target) => {
+                    has_slash |= is_last && target.ends_with(b"/");
+                    ahead.pop();
+                    ahead.extend(steps(&target));
+                    here = start(here.as_raw_fd(), &target)?;
+                }
             }
-            links += 1;
-            let magic =
-                os::is_procfs(next.as_raw_fd())? && locate(here.as_raw_fd(), step, 0).is_err();
-            if magic || links > MAX_LINKS || (last && !follow && !slash) {
-                break;
+        };
+        Ok(Walk { here, ahead, errno, has_slash })
+    }
+
+    /// As the kernel's look-up, for a path that the kernel would take another way for the monitor.
+    fn reach(self, flags: c_int) -> Result<OwnedFd, Errno> {
+        let Walk { here, ahead, errno, has_slash } = self.walk(flags & O_NOFOLLOW == 0)?;
+        let needs_folder = has_slash || flags & O_DIRECTORY != 0;
+        match ahead.is_empty() {
+            false => Err(errno),
+            true if needs_folder && kind(&os::status(here.as_raw_fd())?) != libc::S_IFDIR => {
+                Err(Errno(libc::ENOTDIR))
             }
-            let target = os::read_link(&next)?;
-            slash |= last && target.ends_with(b"/");
-            ahead.pop();
-            ahead.extend(steps(&target));
-            here = start(here.as_raw_fd(), &target)?;
+            true => Ok(here),
         }
-        let mut path = real_path(here.as_raw_fd())?.ok_or(MISSING)?;
+    }
+
+    pub fn trail(self, follow: bool) -> Result<Trail, Errno> {
+        let Walk { here, mut ahead, errno, has_slash } = self.walk(follow)?;
+        let mut path = self.view.real_path(here.as_raw_fd())?.ok_or(MISSING)?;
         let rest =
             ahead.iter().rev().take_while(|step| *step != b"..").filter(|step| *step != b".");
         path.extend(rest.map(|step| Path::new(OsStr::from_bytes(step))));
-        let name = ahead.pop().filter(|_| vacant);
-        let ending: &[u8] = if slash { b"/" } else { b"" };
+        let name = ahead.pop().filter(|_| ahead.is_empty() && errno == MISSING);
+        let ending: &[u8] = if has_slash { b"/" } else { b"" };
         Ok(Trail { path, vacancy: name.map(|name| (here, c_string([&name, ending].concat()))) })
     }
 }

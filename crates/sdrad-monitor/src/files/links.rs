@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use sdrad_base::os::{self, MAX_LINKS};
 
+pub const PROGRAM: &CStr = c"/proc/self/exe";
+
 /// What follows the process's own folder in `/proc`.
 pub fn in_process(path: &[u8]) -> Option<&[u8]> {
     let rest = path.strip_prefix(b"/proc/")?;

@@ -1,41 +1,46 @@
-//! Host: holds a domain to a policy that is narrower than the standard one.
+//! Host: holds a domain, or a confined program, to a policy that is narrower than the standard one.
 //!
 //! Each check looks at the monitor's own copy or descriptor, and the kernel then gets that same
 //! copy or descriptor. So another thread cannot change it in between (TOCTOU).
 
+mod asker;
 mod files;
+mod guards;
 mod opening;
+mod programs;
 mod resolve;
 mod sockets;
+mod view;
 
-use std::ffi::{CStr, CString};
-use std::os::fd::RawFd;
+use std::ffi::CString;
 
 use sdrad_abi::syscalls::{Arg, Class};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_policy::{AccessRequest, Address};
 
-use crate::log;
-use crate::syscalls::authorise::resolve::Route;
-use crate::task::{Call, Stop};
-pub use opening::open;
-pub use resolve::real_path;
+use crate::task::Stop;
+pub use asker::{Asker, Held, Opener};
+pub use guards::{is_in_proc, is_setting, refuse_loaded, refuse_memory};
+pub use opening::{LASTING, known_flags, open};
+pub use programs::{locate_program, runnable};
+pub use resolve::{Route, real_path, through};
 pub use sockets::message;
+pub use view::View;
 
-type Texts = [Option<CString>; 6];
+pub type Texts = [Option<CString>; 6];
 
 /// Fails unless the domain's policy allows `call`. It may replace arguments by checked copies.
-/// Returns the value for [`Call::is_restricted`].
+/// Returns whether the caller must still ask about each path and address that it finds.
 #[inline]
-pub fn authorise(call: &mut Call<'_>) -> Result<bool, Stop> {
-    let is_free = matches!(call.row.class, Class::Free | Class::Program) || !is_narrow(call);
+pub fn authorise(call: &mut impl Asker) -> Result<bool, Stop> {
+    let is_free = matches!(call.row.class, Class::Free | Class::Program) || !call.is_narrow();
     if is_free { Ok(false) } else { by_class(call) }
 }
 
-fn by_class(call: &mut Call<'_>) -> Result<bool, Stop> {
-    if call.task.rules.as_ref().is_some_and(|rules| rules.names(call.number())) {
+fn by_class(call: &mut impl Asker) -> Result<bool, Stop> {
+    if call.is_named(call.number()) {
         let texts = copy_texts(call)?;
-        if permits(call, &whole(call, &as_a_rule_sees(call, &texts))) {
+        if call.permits(&whole(call, &as_a_rule_sees(call, &texts))) {
             substitute(call, texts);
             return Ok(false);
         }
@@ -65,7 +70,7 @@ fn by_class(call: &mut Call<'_>) -> Result<bool, Stop> {
     .map(|()| false)
 }
 
-fn copy_texts(call: &Call<'_>) -> Result<Texts, Stop> {
+fn copy_texts(call: &impl Asker) -> Result<Texts, Stop> {
     let mut texts = Texts::default();
     for (index, _) in call.row.args.iter().enumerate().filter(|(_, arg)| **arg == Arg::Text) {
         texts[index] = (call.args[index] != 0).then(|| call.text(index)).transpose()?;
@@ -74,9 +79,9 @@ fn copy_texts(call: &Call<'_>) -> Result<Texts, Stop> {
 }
 
 /// A rule for a relative path means one from the host's directory, and from no other.
-fn as_a_rule_sees(call: &Call<'_>, texts: &Texts) -> Texts {
+fn as_a_rule_sees(call: &impl Asker, texts: &Texts) -> Texts {
     let mut texts = texts.clone();
-    if call.task.resources().settings.directory.is_some() {
+    if call.has_moved() {
         let paths = texts
             .iter_mut()
             .enumerate()
@@ -91,11 +96,11 @@ fn as_a_rule_sees(call: &Call<'_>, texts: &Texts) -> Texts {
     texts
 }
 
-fn whole<'a>(call: &'a Call<'_>, texts: &'a Texts) -> AccessRequest<'a> {
+fn whole<'a>(call: &'a impl Asker, texts: &'a Texts) -> AccessRequest<'a> {
     AccessRequest::Syscall { number: call.number(), args: &call.args, texts }
 }
 
-fn substitute(call: &mut Call<'_>, texts: Texts) {
+fn substitute(call: &mut impl Asker, texts: Texts) {
     for (index, text) in texts.into_iter().enumerate() {
         if let Some(text) = text {
             call.substitute_text(index, text, None);
@@ -103,82 +108,51 @@ fn substitute(call: &mut Call<'_>, texts: Texts) {
     }
 }
 
-/// Needs a rule for the system call itself, since no rule for a path or address can describe it.
-fn as_a_whole(call: &mut Call<'_>) -> Result<(), Stop> {
+/// The strings that a rule for the whole call tests. The call uses the same copies from now on.
+pub fn pin_texts(call: &mut impl Asker) -> Result<Texts, Stop> {
     let texts = copy_texts(call)?;
-    require(call, &whole(call, &as_a_rule_sees(call, &texts)))?;
+    let seen = as_a_rule_sees(call, &texts);
     substitute(call, texts);
-    Ok(())
+    Ok(seen)
+}
+
+/// Needs a rule for the system call itself, since no rule for a path or address can describe it.
+fn as_a_whole(call: &mut impl Asker) -> Result<(), Stop> {
+    let texts = pin_texts(call)?;
+    require(call, &whole(call, &texts))
 }
 
 /// As [`as_a_whole`], for one step of a call. The domain may have changed the strings since that
 /// step read them, so the rule does not see them.
-fn require_whole(call: &Call<'_>) -> Result<(), Stop> {
+fn require_whole(call: &impl Asker) -> Result<(), Stop> {
     require(call, &whole(call, &Texts::default()))
 }
 
-fn permits(call: &Call<'_>, request: &AccessRequest<'_>) -> bool {
-    match &call.task.rules {
-        Some(rules) => {
-            let is_permitted = rules.permits(request);
-            if rules.take_overflow() {
-                log::record_is_full();
-            }
-            is_permitted
-        }
-        None => !matches!(request, AccessRequest::Exec(_)),
-    }
-}
-
 /// Stops the call, unless the domain's policy permits `request`.
-pub fn require(call: &Call<'_>, request: &AccessRequest<'_>) -> Result<(), Stop> {
-    if permits(call, request) { Ok(()) } else { Err(denial(call, request)) }
-}
-
-/// Whether the policy allows less than the standard one.
-pub fn is_narrow(call: &Call<'_>) -> bool {
-    call.task.rules.as_ref().is_some_and(|rules| !rules.is_open())
-}
-
-/// Checks each `..` in a path that the caller resolves itself.
-pub fn check_dot_dots(call: &mut Call<'_>, directory: RawFd, path: &CStr) -> Result<(), Stop> {
-    if path.is_empty() || !is_narrow(call) {
-        return Ok(());
-    }
-    Route::new(call, directory, path).map(drop)
-}
-
-/// Whether the domain may know what is at `path`. `false` does not end the call.
-pub fn may_look_up(call: &mut Call<'_>, directory: RawFd, path: &CStr, follow: bool) -> bool {
-    path.is_empty()
-        || !is_narrow(call)
-        || Route::unchecked(call, directory, path).is_ok_and(|route| {
-            route
-                .trail(follow)
-                .is_ok_and(|trail| permits(call, &AccessRequest::Lookup(&trail.path)))
-        })
+pub fn require(call: &impl Asker, request: &AccessRequest<'_>) -> Result<(), Stop> {
+    if call.permits(request) { Ok(()) } else { Err(denial(call, request)) }
 }
 
 #[cold]
-fn denial(call: &Call<'_>, request: &AccessRequest<'_>) -> Stop {
-    if let Some(errno) = call.task.rules.as_ref().and_then(|rules| rules.errno()) {
+fn denial<A: Asker>(call: &A, request: &AccessRequest<'_>) -> Stop {
+    if let Some(errno) = call.errno() {
         return Stop::Errno(errno);
     }
-    let name = call.row.name;
+    let (name, [asker, code, learning]) = (call.row.name, A::WORDS);
     let what = format!(
-        "domain tried to call {name}{}, which its policy does not allow\n  rule: {}",
+        "{asker} tried to call {name}{}, which its policy does not allow\n  rule: {}",
         argument(request),
         request.rule()
     );
-    let help = match request {
+    let or = match request {
         AccessRequest::Lookup(_) | AccessRequest::Write(_) => {
-            "if the library should do this, add that rule, or for a temporary name allow writing \
-             its folder; `Policy::learning` finds all rules at once"
+            ", or for a temporary name allow writing its folder"
         }
-        _ => {
-            "if the library should do this, add that rule; `Policy::learning` finds all rules at once"
-        }
+        _ => "",
     };
+    let help = format!(
+        "if the {code} should do this, add that rule{or}; {learning} finds all rules at once"
+    );
     Error::new(ErrorKind::SyscallDenied, what).help(help).into()
 }
 
@@ -189,7 +163,8 @@ fn argument(request: &AccessRequest<'_>) -> String {
         | AccessRequest::Read(path)
         | AccessRequest::Write(path)
         | AccessRequest::Replace(path)
-        | AccessRequest::Exec(path) => format!(" on {path:?}"),
+        | AccessRequest::Exec(path)
+        | AccessRequest::Confined(path) => format!(" on {path:?}"),
         AccessRequest::Connect(address) | AccessRequest::Listen(address) => match address {
             Address::Internet(address) => format!(" with {address}"),
             Address::Unix(path) => format!(" with {path:?}"),
