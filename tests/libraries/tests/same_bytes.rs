@@ -2,6 +2,7 @@
 //! outside, before and after a crash, while another host thread uses it.
 
 mod common;
+#[cfg(target_arch = "x86_64")]
 mod rewritten;
 
 use std::sync::mpsc::{self, TryRecvError};

@@ -15,8 +15,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use sdrad_abi::hypercall::Service;
 use sdrad_base::os::{self, objects};
 
-/// Where a `basic_filebuf` has its `FILE`, in libstdc++ and in libc++.
-const FILE_AT: [usize; 2] = [104, 120];
+/// Where a `basic_filebuf` has its `FILE`, in libstdc++, where a lock comes first, and in libc++.
+const FILE_AT: [usize; 2] = [64 + size_of::<libc::pthread_mutex_t>(), 120];
 /// Where a `basic_streambuf` has the start and the end of its pending output.
 const PUT_AREA_AT: [usize; 2] = [32, 40];
 /// Where its virtual table has `sync`.
