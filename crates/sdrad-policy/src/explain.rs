@@ -50,7 +50,7 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
     let has = |keys: &[&str]| terms.rules.iter().any(|rule| keys.contains(&rule.key()));
     let other = |keys: &[&str]| if has(keys) { "any other" } else { "any" };
     if !is_open {
-        writeln!(f, "  use {} file", other(&["lookup", "read", "write", "syscall"]))?;
+        writeln!(f, "  use {} file", other(&["lookup", "list", "read", "write", "syscall"]))?;
         let keys: [&str; 5] = ["connect", "listen", "connect_unix", "listen_unix", "syscall"];
         writeln!(f, "  use {} address or socket", other(&keys))?;
         let clones = |rule: &Rule| matches!(rule, Rule::Syscall(call) if call.name == "clone");
@@ -80,6 +80,7 @@ fn describe(rule: &Rule, target: Option<&Path>) -> String {
     let below = if target.is_some_and(Path::is_dir) { " and all below it" } else { "" };
     match rule {
         Rule::Path(Access::Lookup, _) => format!("see whether {subject} exists, and its metadata"),
+        Rule::Path(Access::List, _) => format!("list the names in {subject}"),
         Rule::Path(Access::Read, _) => format!("read {subject}{below}"),
         Rule::Path(Access::Write, _) => format!("read, create, change and remove {subject}{below}"),
         Rule::Path(Access::Exec, _) => format!("start the program {subject}"),

@@ -90,9 +90,9 @@ impl Policy {
     /// have done so far under this [`learning`](Policy::learning) one. Any other policy has
     /// learned nothing.
     ///
-    /// Call it while the run's files are still in place. Listing a folder becomes a rule to
-    /// read it. Making a link, or renaming a file, becomes a rule to write to its folder.
-    /// So does making a file with a random name. The errno is kept. Lent descriptors are left out, and so is connecting to port 0.
+    /// Call it while the run's files are still in place. Making a link, renaming a file, or making
+    /// one with a random name becomes a rule to write to its folder. The errno is kept.
+    /// Lent descriptors are left out, and so is connecting to port 0.
     pub fn learned(&self) -> Policy {
         Policy::deny_all().edit(|terms| {
             terms.errno = self.0.terms.errno;
@@ -150,6 +150,11 @@ impl Policy {
     /// The path may be missing. Opening it then fails with `ENOENT`, and is not denied.
     pub fn allow_lookup(self, path: impl AsRef<Path>) -> Policy {
         self.with(Rule::Path(Access::Lookup, path.as_ref().into()))
+    }
+
+    /// Lets the domain open one folder and read the names in it. What they name needs rules of its own.
+    pub fn allow_list(self, folder: impl AsRef<Path>) -> Policy {
+        self.with(Rule::Path(Access::List, folder.as_ref().into()))
     }
 
     /// Lets the domain read a file, or a folder and all below it. The path must exist.

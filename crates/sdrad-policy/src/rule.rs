@@ -13,6 +13,8 @@ use crate::flaw::Flaw;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Access {
     Lookup,
+    /// To read the names in one folder.
+    List,
     Read,
     Write,
     Exec,
@@ -48,6 +50,7 @@ impl Rule {
     pub fn key(&self) -> &'static str {
         match self {
             Rule::Path(Access::Lookup, _) => "lookup",
+            Rule::Path(Access::List, _) => "list",
             Rule::Path(Access::Read, _) => "read",
             Rule::Path(Access::Write, _) => "write",
             Rule::Path(Access::Exec, _) => "exec",

@@ -291,6 +291,8 @@ fn every_kind_of_rule_crosses_to_the_monitor_as_itself() {
         .allow_read(latin)
         .allow_write("c")
         .allow_exec("/d")
+        .allow_list("/e")
+        .allow_confined("/f")
         .allow_connect("127.0.0.1:80".parse().unwrap())
         .allow_listen("[fe80::1%3]:81".parse().unwrap())
         .allow_connect_unix("@abstract")

@@ -34,8 +34,8 @@ sdrad_abi::record! {
     }
 }
 
-const ACCESSES: [Access; 5] =
-    [Access::Lookup, Access::Read, Access::Write, Access::Exec, Access::Confined];
+const ACCESSES: [Access; 6] =
+    [Access::Lookup, Access::List, Access::Read, Access::Write, Access::Exec, Access::Confined];
 const PATH: u8 = 0;
 const CONNECT: u8 = 1;
 const LISTEN: u8 = 2;

@@ -160,6 +160,7 @@ fn denial<A: Asker>(call: &A, request: &AccessRequest<'_>) -> Stop {
 fn argument(request: &AccessRequest<'_>) -> String {
     match request {
         AccessRequest::Lookup(path)
+        | AccessRequest::List(path)
         | AccessRequest::Read(path)
         | AccessRequest::Write(path)
         | AccessRequest::Replace(path)

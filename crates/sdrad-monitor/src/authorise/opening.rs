@@ -126,11 +126,12 @@ fn existing<O: Opener>(
     flags: c_int,
     mode: usize,
 ) -> Result<O::Opened, Stop> {
-    require_access(call, &object.path, flags)?;
-    if flags & O_PATH != 0
-        && flags & libc::O_DIRECTORY != 0
-        && resolve::kind(&status) != libc::S_IFDIR
-    {
+    let is_folder = resolve::kind(&status) == libc::S_IFDIR;
+    match needs(flags) {
+        [Need::Read] if is_folder => require(call, &AccessRequest::List(&object.path))?,
+        _ => require_access(call, &object.path, flags)?,
+    }
+    if flags & O_PATH != 0 && flags & libc::O_DIRECTORY != 0 && !is_folder {
         return Err(Stop::Errno(libc::ENOTDIR));
     }
     call.open_found(object.fd, status, flags, mode)

@@ -15,9 +15,9 @@ use crate::terms::{Base, Terms};
 use crate::{Address, Syscall};
 
 #[rustfmt::skip]
-const KEYS: [&str; 17] = [
-    "version", "base", "errno", "threads", "devices", "io_uring", "lookup", "read", "write", "exec",
-    "connect", "listen", "connect_unix", "listen_unix", "syscall", "confined", "confined_to",
+const KEYS: [&str; 18] = [
+    "version", "base", "errno", "threads", "devices", "io_uring", "lookup", "list", "read", "write",
+    "exec", "connect", "listen", "connect_unix", "listen_unix", "syscall", "confined", "confined_to",
 ];
 const TEST_KEYS: [&str; 6] = ["argument", "equals", "mask", "value", "at_most", "text"];
 const TEST_EXAMPLE: &str = "{ argument = 0, equals = 1 }";
@@ -120,6 +120,7 @@ fn rule(item: Value<'_>, folder: &Path) -> Result<Rule, PolicyError> {
     let path = || item.string().map(Path::new);
     Ok(match item.key {
         "lookup" => Rule::Path(Access::Lookup, path()?.into()),
+        "list" => Rule::Path(Access::List, path()?.into()),
         "read" => Rule::Path(Access::Read, path()?.into()),
         "write" => Rule::Path(Access::Write, path()?.into()),
         "exec" => Rule::Path(Access::Exec, path()?.into()),

@@ -85,9 +85,10 @@ fn rank(rule: &Rule) -> (u8, Reverse<usize>) {
             (1, Reverse(0))
         }
         Rule::Path(Access::Read | Access::Exec, _) | Rule::Syscall(_) => (2, Reverse(0)),
+        Rule::Path(Access::List, _) => (3, Reverse(0)),
         // A look-up implies those on its way, whose own ways are shorter.
         Rule::Path(Access::Lookup, path) => {
-            (3, Reverse(resolve(path).map_or(0, |to| to.way.len() + to.path.iter().count())))
+            (4, Reverse(resolve(path).map_or(0, |to| to.way.len() + to.path.iter().count())))
         }
     }
 }
@@ -98,6 +99,7 @@ fn is_implied(rule: &Rule, rules: &Rules) -> bool {
             let path = unspelt(path);
             rules.has_rule_for(&match access {
                 Access::Lookup => AccessRequest::Lookup(&path),
+                Access::List => AccessRequest::List(&path),
                 Access::Read => AccessRequest::Read(&path),
                 Access::Write => AccessRequest::Write(&path),
                 Access::Exec | Access::Confined => AccessRequest::Confined(&path),

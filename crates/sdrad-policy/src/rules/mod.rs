@@ -139,6 +139,11 @@ impl Rules {
         self.programs && self.outer.as_ref().is_none_or(|outer| outer.frees_programs())
     }
 
+    /// Whether it, or the policy of an ancestor, has a rule for a confined program.
+    pub fn confines_programs(&self) -> bool {
+        self.confined_programs || self.outer.as_ref().is_some_and(|outer| outer.confines_programs())
+    }
+
     pub fn confines_every_program(&self) -> bool {
         self.tree.exactly(Path::new("/")).is_some_and(|root| root.confines_below)
             && self.narrower.is_empty()
@@ -231,10 +236,11 @@ impl Rules {
                 let path = portable(before_dots(path));
                 tree.exactly(&path).is_some() || tree.covers(&path, read)
             }
-            AccessRequest::Read(path) => {
+            AccessRequest::List(path) => {
                 let path = portable(path);
-                tree.covers(&path, read) || tree.exactly(&path).is_some_and(|it| it.read_itself)
+                tree.covers(&path, read) || tree.exactly(&path).is_some_and(|it| it.list)
             }
+            AccessRequest::Read(path) => tree.covers(&portable(path), read),
             AccessRequest::Write(path) => {
                 let path = portable(path);
                 tree.covers(&path, write) || tree.exactly(&path).is_some_and(|it| it.write_itself)
@@ -301,6 +307,7 @@ impl Rules {
             }
             Rule::Path(access, path) => {
                 let grant = self.tree.entry(&path);
+                grant.list |= access == Access::List;
                 grant.read_below |= matches!(access, Access::Read | Access::Write);
                 grant.write_below |= access == Access::Write;
                 grant.exec |= access == Access::Exec;
@@ -318,7 +325,7 @@ impl Rules {
                 for path in READ_FOR_THREADS {
                     self.tree.entry(Path::new(path)).read_below = true;
                 }
-                self.tree.entry(Path::new(LISTED_FOR_THREADS)).read_itself = true;
+                self.tree.entry(Path::new(LISTED_FOR_THREADS)).list = true;
             }
             Rule::Syscall(call) => self.calls.add(&call)?,
             Rule::Devices => self.devices = true,
@@ -346,6 +353,10 @@ impl Rules {
                             "name a program, or a folder of programs",
                         ))
                     }
+                    Rule::Path(Access::List, _) if !found.is_dir() => Err(Flaw::new(
+                        format!("{:?} is not a folder", target.path),
+                        "for a file, use `allow_read`, or `read` in a policy file",
+                    )),
                     Rule::Connect(_) | Rule::Listen(_) if found.is_dir() => Err(Flaw::new(
                         format!("{:?} is a folder", target.path),
                         "name each socket by its own path",
@@ -355,7 +366,7 @@ impl Rules {
             }
         };
         let help = match rule {
-            Rule::Path(Access::Read, _) => {
+            Rule::Path(Access::List | Access::Read, _) => {
                 "correct the path; if the library only looks for it, use `allow_lookup`, or \
                  `lookup` in a policy file"
             }

@@ -109,7 +109,7 @@ fn moved(path: &Path, from: &str, to: &str) -> PathBuf {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Grant {
     pub read_below: bool,
-    pub read_itself: bool,
+    pub list: bool,
     pub write_below: bool,
     pub write_itself: bool,
     pub exec: bool,

@@ -14,7 +14,9 @@ use crate::spelling;
 pub enum AccessRequest<'a> {
     /// To learn whether it exists, its metadata, or where a link leads.
     Lookup(&'a Path),
-    /// To open a file or list a folder.
+    /// To open a folder.
+    List(&'a Path),
+    /// To open a file, or to read the attributes of a file or folder, or watch it.
     Read(&'a Path),
     /// To open for writing, create, remove or change it, or rename or link from it.
     Write(&'a Path),
@@ -59,14 +61,14 @@ impl AccessRequest<'_> {
     pub(super) fn least_rule(&self) -> Rule {
         let rule: Rule = match *self {
             AccessRequest::Lookup(path) => Rule::Path(Access::Lookup, path.into()),
+            AccessRequest::List(path) => Rule::Path(Access::List, path.into()),
             AccessRequest::Read(path) => Rule::Path(Access::Read, path.into()),
             AccessRequest::Write(path) => Rule::Path(Access::Write, path.into()),
             AccessRequest::Replace(path) => {
                 Rule::Path(Access::Write, path.parent().unwrap_or(path).into())
             }
-            AccessRequest::Exec(path) | AccessRequest::Confined(path) => {
-                Rule::Path(Access::Exec, path.into())
-            }
+            AccessRequest::Exec(path) => Rule::Path(Access::Exec, path.into()),
+            AccessRequest::Confined(path) => Rule::Path(Access::Confined, path.into()),
             AccessRequest::Connect(address) => Rule::Connect(address.portable()),
             AccessRequest::Listen(address) => Rule::Listen(address.portable()),
             AccessRequest::Socket(family) => {

@@ -62,7 +62,7 @@ pub fn for_next_run(rule: &Rule, made: &BTreeMap<PathBuf, Lifetime>) -> Option<R
         Some(Lifetime::RandomIfGone) => path.symlink_metadata().is_err(),
         _ => false,
     };
-    if *access == Access::Exec {
+    if matches!(access, Access::Exec | Access::Confined) {
         // A rule for a program needs it to be there at the start.
         let first_made = path.ancestors().filter(|it| made.contains_key(*it)).last();
         let folder = first_made

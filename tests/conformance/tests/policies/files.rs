@@ -281,7 +281,7 @@ fn policies_and_their_errors_cross_threads_and_panics() {
 }
 
 fn policies() -> impl Strategy<Value = Policy> {
-    let rule = (0..14, "[^\0]{1,12}|@(?s:.){0,6}\0?", any::<SocketAddr>(), any::<[u64; 2]>());
+    let rule = (0..17, "[^\0]{1,12}|@(?s:.){0,6}\0?", any::<SocketAddr>(), any::<[u64; 2]>());
     let rules = prop::collection::vec(rule, 0..10);
     (any::<bool>(), rules).prop_map(|(standard, rules)| {
         let base = if standard { Policy::standard() } else { Policy::deny_all() };
@@ -301,6 +301,12 @@ fn policies() -> impl Strategy<Value = Policy> {
                 9 => policy.deny_with_errno(1 + (a % 140) as i32),
                 10 => policy.deny_with_errno(1 + (a % 4095) as i32),
                 11 => policy.allow_syscall(open),
+                14 => policy.allow_list(path),
+                15 => policy.allow_confined(path),
+                16 => {
+                    let inner = Policy::standard().allow_confined_to(&path, Policy::deny_all());
+                    policy.allow_confined_to(&path, inner.allow_syscall(open).allow_read(&path))
+                }
                 12 => policy.allow_syscall(open.equals(0, a as i64).text(1, path)),
                 _ => policy.allow_syscall(open.masked(2, a, a & b).at_most(3, b)),
             }

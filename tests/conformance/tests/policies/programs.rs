@@ -1,6 +1,7 @@
 //! Programs that a domain starts through `allow_exec`.
 
 mod children;
+mod confined;
 
 use std::ffi::CStr;
 use std::fs::{self, File};

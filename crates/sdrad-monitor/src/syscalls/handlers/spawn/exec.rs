@@ -72,7 +72,8 @@ pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
 
 /// Checks that the domain may start `program`. Returns the way under the policy, unless it runs outside.
 fn confinement(call: &Call<'_>, program: &Path) -> Result<Option<Entrance>, Stop> {
-    let Some(rules) = call.task.rules.clone() else {
+    // A denial names the kind of rule that the policy already has.
+    let Some(rules) = call.task.rules.clone().filter(|it| it.confines_programs()) else {
         return authorise::require(call, &AccessRequest::Exec(program)).map(|()| None);
     };
     if rules.narrower_for(program).is_empty() && call.permits(&AccessRequest::Exec(program)) {
