@@ -8,7 +8,7 @@ fn main() {
     if std::env::var("PROFILE").is_ok_and(|it| it == "release")
         && let Some(command) = packages::advice(|_| true)
     {
-        println!("cargo::warning=the benchmarks memcached, https and libraries need: {command}");
+        println!("cargo::warning=some benchmarks need: {command}");
         // A file that does not exist makes Cargo ask again next time.
         println!("cargo::rerun-if-changed=installed");
     }

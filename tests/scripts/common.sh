@@ -4,10 +4,11 @@
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 target=$(realpath -m "${CARGO_TARGET_DIR:-$checkout/target}")
 
-build_packages=(binutils curl g++ gcc gdb git jq linux-perf make openssl pkg-config libarchive-dev libc6-dbg libclang-dev
+build_packages=(binutils busybox-static curl g++ gcc gdb git jq linux-perf make openssl pkg-config libarchive-dev libc6-dbg libclang-dev
     libgcrypt20 libgnutls30 libgoogle-glog-dev libhdf5-dev liblmdb0 libsodium23
     libjpeg-dev libleveldb-dev libmemcached-dev libnettle8 libpcre2-dev
-    libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev memcached valgrind wrk zlib1g-dev)
+    libpng-dev libsnappy-dev libsqlite3-dev libssl-dev libxml2-dev memcached sqlite3 valgrind wrk zip
+    zlib1g-dev)
 guest_packages=(busybox-static cpio qemu-system-x86 xz-utils zstd)
 arm64_packages=(g++-aarch64-linux-gnu qemu-system-arm)
 

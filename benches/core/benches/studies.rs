@@ -5,7 +5,7 @@ use std::process::Command;
 use sdrad_bench::launch;
 
 fn main() {
-    if !launch::build("studies", &["studies-bench", launch::LIBRARIES]) {
+    if !launch::build("studies", &["studies-bench", "sdrad", launch::LIBRARIES]) {
         return;
     }
     let target = sdrad_measure::target_folder();

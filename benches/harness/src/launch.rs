@@ -4,8 +4,15 @@
 
 use std::process::{self, Command};
 
-const PACKAGES: [&str; 6] =
-    ["bench-libraries", "bench-plugin", "capi", "https-server", "memcached-client", "studies"];
+const PACKAGES: [&str; 7] = [
+    "bench-libraries",
+    "bench-plugin",
+    "capi",
+    "cli",
+    "https-server",
+    "memcached-client",
+    "studies",
+];
 
 /// Among the programs to build, it stands for the libraries of all packages, the C API's among them.
 pub const LIBRARIES: &str = "--lib";

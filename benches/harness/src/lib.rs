@@ -62,18 +62,27 @@ impl Suite {
 
     /// As [`Suite::compare`], for a long job that comes in `parts`. Each part is one turn, and the
     /// results are times for all.
-    pub fn compare_long(&mut self, name: &str, parts: usize, mut sides: [Side<'_>; 2]) {
+    pub fn compare_long(&mut self, name: &str, parts: usize, sides: [Side<'_>; 2]) {
+        self.compare_slowly(name, parts, parts as f64, sides);
+    }
+
+    /// As [`Suite::compare`], for an operation that takes a whole turn, and too long for criterion.
+    pub fn compare_turns(&mut self, name: &str, turns: usize, sides: [Side<'_>; 2]) {
+        self.compare_slowly(name, turns, 1.0, sides);
+    }
+
+    fn compare_slowly(&mut self, name: &str, turns: usize, scale: f64, mut sides: [Side<'_>; 2]) {
         if !Suite::wants_long(name) {
             return;
         }
         let turn = |number: usize| {
             let mut turn = [0.0; 2];
             for index in [number % 2, 1 - number % 2] {
-                turn[index] = sides[index].time(1).as_nanos() as f64 * parts as f64;
+                turn[index] = sides[index].time(1).as_nanos() as f64 * scale;
             }
             turn
         };
-        let times = (0..parts).map(turn).collect();
+        let times = (0..turns).map(turn).collect();
         let turns = Turns { table: self.table, name: name.into(), baseline: sides[0].name, times };
         self.add(turns.row(|[_, subject]| subject));
     }

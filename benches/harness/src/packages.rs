@@ -12,7 +12,7 @@ enum Proof {
 }
 
 /// Each benchmark that needs any, a package's name in Debian, and what shows that it is installed.
-const NEEDS: [(&str, &str, Proof); 23] = {
+const NEEDS: [(&str, &str, Proof); 25] = {
     use Proof::*;
     [
         ("memcached", "libclang-dev", Clang),
@@ -26,6 +26,8 @@ const NEEDS: [(&str, &str, Proof); 23] = {
         ("studies", "libevent-dev", Header("event.h")),
         ("studies", "make", Program("make")),
         ("studies", "pkg-config", Program("pkg-config")),
+        ("run", "sqlite3", Program("sqlite3")),
+        ("run", "zip", Program("zip")),
         ("libraries", "g++", Program("c++")),
         ("libraries", "make", Program("make")),
         ("libraries", "pkg-config", Program("pkg-config")),

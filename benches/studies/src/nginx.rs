@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use sdrad_servers::Server;
@@ -16,15 +17,36 @@ pub fn body() -> Vec<u8> {
 }
 
 /// Starts one of the builds on loopback, with one worker and its files in `folder`. `main` is added to the top of
-/// its configuration.
+/// its configuration, and each file there whose name ends in `.http` to the part for HTTP.
 ///
 /// Replies from `/echo` have headers that tell what the parser has made of the request.
 pub fn start(build: &str, folder: &Path, main: &str) -> Server {
+    start_by(|_| crate::program("nginx", build), folder, main)
+}
+
+/// As [`start`], for the stock build under `sdrad run`. If it `is_narrow`, it may write only `folder`, and
+/// listen only on its port.
+pub fn start_confined(is_narrow: bool, folder: &Path, main: &str) -> Server {
+    let command = |port: u16| {
+        let mut command = Command::new(sdrad_measure::target_folder().join("release/sdrad"));
+        command.arg("run");
+        if is_narrow {
+            let (path, rules) = (folder.join(format!("{port}.toml")), include_str!("nginx.toml"));
+            fs::write(&path, rules.replace("PORT", &port.to_string())).expect("the folder is ours");
+            command.arg("--policy").arg(path);
+        }
+        command.arg(crate::program("nginx", "stock").get_program());
+        command
+    };
+    start_by(command, folder, main)
+}
+
+fn start_by(program: impl FnOnce(u16) -> Command, folder: &Path, main: &str) -> Server {
     Server::on_free_port(|port| {
         let configuration = format!(
             r#"{main} daemon off; pid {port}.pid; error_log stderr; events {{}}
             http {{
-                access_log off; keepalive_requests 1000000000; sendfile on; root .;
+                access_log off; keepalive_requests 1000000000; sendfile on; root .; include *.http;
                 server {{ listen 127.0.0.1:{port}; server_name underscores; underscores_in_headers on; {ECHO} }}
                 server {{ listen 127.0.0.1:{port} default_server; location = /1k {{}} {ECHO} }}
             }}"#
@@ -33,7 +55,7 @@ pub fn start(build: &str, folder: &Path, main: &str) -> Server {
         fs::write(&path, configuration)
             .and_then(|()| fs::write(folder.join("1k"), body()))
             .expect("the folder is ours");
-        let mut command = crate::program("nginx", build);
+        let mut command = program(port);
         command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(path);
         command
     })

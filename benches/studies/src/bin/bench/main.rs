@@ -1,4 +1,4 @@
-//! Host: what isolating their parsers costs memcached and nginx.
+//! Host: what isolating their parsers costs memcached and nginx, and what `sdrad run` costs nginx.
 //!
 //! Usage: `studies-bench [FILTER]`. It runs the rows whose names contain `FILTER`.
 
@@ -7,10 +7,10 @@
 mod recovery;
 mod throughput;
 
-use std::env;
 use std::sync::Arc;
+use std::{env, fs};
 
-use sdrad_measure::Session;
+use sdrad_measure::{Row, Session};
 use sdrad_studies::memcached::{self, Operation, Protocol};
 use sdrad_studies::{Client, nginx};
 
@@ -54,6 +54,32 @@ fn main() {
             start: &|build| nginx::start(build, folder.path(), "master_process off;"),
             connect: &|server, _| Box::new(nginx::Load::new(server, 75)),
         }));
+    }
+    for (is_narrow, cache, name) in [
+        (false, "off", "nginx: throughput"),
+        (true, "off", "nginx: throughput, narrow policy"),
+        (true, "max=16", "nginx: throughput, narrow policy, `open_file_cache`"),
+    ] {
+        if !wants(name) {
+            continue;
+        }
+        let (folder, main) = (
+            tempfile::tempdir().expect("there is a place for temporary files"),
+            "master_process off;",
+        );
+        fs::write(folder.path().join("cache.http"), format!("open_file_cache {cache};"))
+            .expect("the folder is ours");
+        let row = throughput::measure(&Study {
+            name,
+            builds: &["confined", "stock"],
+            threads: 1,
+            start: &|build| match build {
+                "confined" => nginx::start_confined(is_narrow, folder.path(), main),
+                _ => nginx::start(build, folder.path(), main),
+            },
+            connect: &|server, _| Box::new(nginx::Load::new(server, 75)),
+        });
+        session.add(Row { table: "run".into(), baseline: "native".into(), ..row });
     }
     if recovery::NAMES.into_iter().any(wants) {
         recovery::measure().into_iter().for_each(|row| session.add(row));

@@ -2,12 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
 
 use fastrand::Rng;
 use sdrad_servers::{Server, os};
 use sdrad_studies::Client;
-use sdrad_studies::nginx::{Load, start};
+use sdrad_studies::nginx::{Load, start, start_confined};
 
 use crate::{ask_in_pieces, checks, damage};
 
@@ -15,6 +16,7 @@ checks! {
     bad_request_ends_all_of_the_stock_workers_connections_and_only_its_own_in_ours,
     damaged_requests_get_the_stock_servers_answers,
     replies_do_not_depend_on_how_the_input_is_split,
+    stock_server_under_sdrad_run_serves_wrk_and_keeps_to_its_policy,
 }
 
 /// Stops the workers too.
@@ -117,4 +119,31 @@ fn replies_do_not_depend_on_how_the_input_is_split() {
             assert_eq!(undated(&ask_in_pieces(isolated, &request, size)), undated(&expected));
         }
     });
+}
+
+fn stock_server_under_sdrad_run_serves_wrk_and_keeps_to_its_policy() {
+    for is_narrow in [false, true] {
+        let [folder, outside] = [(); 2].map(|()| tempfile::tempdir().expect("there is a place"));
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).expect("the folder is ours");
+        // Root's workers change their user.
+        let master = Master(start_confined(
+            is_narrow,
+            folder.path(),
+            "user nobody nogroup; worker_processes 2;",
+        ));
+        let url = format!("http://{}/1k", master.0.address());
+        let wrk = Command::new("wrk").args(["-t1", "-c16", "-d2s", &url]).output();
+        let report = String::from_utf8(wrk.expect("wrk is installed").stdout).expect("it is text");
+        let is_clean = !report.contains("Non-2xx") && !report.contains("Socket errors");
+        assert!(is_clean && report.contains("Requests/sec"), "{report}");
+        Load::new(&master.0, 8).run(1000, &mut drop);
+
+        let (file, moved) = (folder.path().join("1k"), outside.path().join("1k"));
+        fs::set_permissions(&outside, Permissions::from_mode(0o755))
+            .and_then(|()| fs::rename(&file, &moved))
+            .and_then(|()| symlink(&moved, &file))
+            .expect("the folders are ours");
+        let status = if is_narrow { b"HTTP/1.1 403" } else { b"HTTP/1.1 200" };
+        assert!(master.0.ask("GET /1k HTTP/1.0\r\n\r\n").starts_with(status));
+    }
 }

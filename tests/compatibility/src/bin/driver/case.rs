@@ -12,35 +12,54 @@ use crate::Result;
 /// Where the jail shows the suite's folder.
 const SUITE: &str = "/tmp/suite";
 
+/// A way to run a case, other than natively.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Backend {
+pub enum Side {
     Pku,
     Process,
+    /// Under `sdrad run`.
+    Run,
+    Hardened,
+    /// The same, under the policy that a first run has learned.
+    Learned,
 }
 
-impl Backend {
-    pub const ALL: [Backend; 2] = [Backend::Pku, Backend::Process];
+impl Side {
+    pub const ALL: [Side; 5] = [Side::Pku, Side::Process, Side::Run, Side::Hardened, Side::Learned];
+    pub const DOMAINS: [Side; 2] = [Side::Pku, Side::Process];
+    pub const COMMANDS: [Side; 3] = [Side::Run, Side::Hardened, Side::Learned];
 
-    pub fn available() -> Result<Vec<Backend>> {
-        let has_keys = fs::read_to_string("/proc/cpuinfo")?.contains(" ospke");
-        Ok(if has_keys { Backend::ALL.into() } else { vec![Backend::Process] })
+    pub fn is_available(self) -> bool {
+        self != Side::Pku
+            || fs::read_to_string("/proc/cpuinfo").is_ok_and(|it| it.contains(" ospke"))
+    }
+
+    /// A shell's script that runs its arguments under the command.
+    fn script(self) -> Option<String> {
+        let run = format!("{SUITE}/sdrad run");
+        match self {
+            Side::Pku | Side::Process => None,
+            Side::Run => Some(format!(r#"exec {run} "$@""#)),
+            Side::Hardened => Some(format!(r#"exec {run} --hardened "$@""#)),
+            Side::Learned => Some(format!(
+                r#"{run} --learn /dev/shm/policy "$@" && ({run} --policy /dev/shm/policy "$@"; exit)"#
+            )),
+        }
     }
 }
 
-/// Its value of `SDRAD_BACKEND`.
-impl fmt::Display for Backend {
+/// For a domain, it is the value of `SDRAD_BACKEND`.
+impl fmt::Display for Side {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Backend::Pku => "pku",
-            Backend::Process => "process",
-        })
+        formatter.write_str(["pku", "process", "run", "hardened", "learned"][*self as usize])
     }
 }
 
 /// Why a case is not compared.
 #[derive(Clone, PartialEq)]
 pub enum Exclusion {
-    NeedsFork,
+    /// It belongs to the other suite of POSIX cases.
+    OtherSuite,
     /// With the output of the case, or of the compiler.
     FailsNatively(String),
 }
@@ -86,7 +105,7 @@ impl Run {
         format!("status {} after {:.1?}\n{}{}\n", self.status, self.time, self.stdout, self.stderr)
     }
 
-    /// Says in one line how this run in a domain falls short of the native run, if it does.
+    /// Says in one line how this run falls short of the native run, if it does.
     pub fn difference(&self, native: &Run, protocol: Protocol) -> Option<String> {
         let last_words = self.stdout.lines().chain(self.stderr.lines());
         let mut last_words = last_words.map(str::trim).filter(|line| !line.is_empty());
@@ -122,11 +141,15 @@ impl Jail {
         Ok(Jail { program: env::current_exe()?.with_file_name("compatibility-jail"), folder })
     }
 
-    /// Runs a case in a domain on the back end `side`, or natively if that is `None`.
-    pub fn run(&self, launch: &Launch, side: Option<Backend>, limit: Duration) -> Result<Run> {
+    /// Runs a case on `side`, or natively if that is `None`.
+    pub fn run(&self, launch: &Launch, side: Option<Side>, limit: Duration) -> Result<Run> {
         let inside = |path: &String| format!("{SUITE}/{path}");
         let mut command = Command::new(&self.program);
         command.arg(&self.folder).arg(limit.as_secs().to_string());
+        if let Some(script) = side.and_then(Side::script) {
+            command.args(["/bin/sh", "-c", &script, "sh"]);
+        }
+        let side = side.filter(|it| Side::DOMAINS.contains(it));
         command.arg(inside(&launch.launchers) + side.map_or("/native", |_| "/host"));
         command.arg(if launch.protocol == Protocol::Main { "main" } else { "entry" });
         command.arg(launch.object.as_ref().map(inside).unwrap_or_default());
@@ -135,8 +158,8 @@ impl Jail {
         let kept = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"];
         command.env_clear().envs(kept.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("PATH", "/usr/bin:/bin").envs(launch.environment.iter().cloned());
-        if let Some(backend) = side {
-            command.env("SDRAD_BACKEND", backend.to_string());
+        if let Some(side) = side {
+            command.env("SDRAD_BACKEND", side.to_string());
             command.args(launch.policy.as_ref().map(inside));
         }
 

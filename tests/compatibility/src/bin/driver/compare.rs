@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::case::{Backend, Case, Exclusion, Jail, Launch, Run};
+use crate::case::{Case, Exclusion, Jail, Launch, Run, Side};
 use crate::expected::Expected;
 use crate::{Result, parallel};
 
@@ -14,14 +14,14 @@ pub struct Failure {
     transcript: String,
 }
 
-/// For each back end that ran, `None` if the case passed.
-type Results = BTreeMap<Backend, Option<Failure>>;
+/// For each side that ran, `None` if the case passed.
+type Results = BTreeMap<Side, Option<Failure>>;
 
 pub struct Verdict {
     pub name: String,
     pub results: std::result::Result<Results, Exclusion>,
     /// Failures that did not repeat.
-    unsteady: Vec<(Backend, Failure)>,
+    unsteady: Vec<(Side, Failure)>,
 }
 
 impl Verdict {
@@ -29,13 +29,13 @@ impl Verdict {
         self.results.is_ok()
     }
 
-    pub fn passes(&self, backend: Backend) -> bool {
-        self.results.as_ref().is_ok_and(|results| matches!(results.get(&backend), Some(None)))
+    pub fn passes(&self, side: Side) -> bool {
+        self.results.as_ref().is_ok_and(|results| matches!(results.get(&side), Some(None)))
     }
 
-    pub fn failures(&self) -> impl Iterator<Item = (Backend, &Failure)> {
+    pub fn failures(&self) -> impl Iterator<Item = (Side, &Failure)> {
         let results = self.results.iter().flatten();
-        results.filter_map(|(backend, failure)| Some((*backend, failure.as_ref()?)))
+        results.filter_map(|(side, failure)| Some((*side, failure.as_ref()?)))
     }
 
     /// The output of each run that failed.
@@ -45,20 +45,20 @@ impl Verdict {
         if let Err(Exclusion::FailsNatively(transcript)) = &self.results {
             text += &format!("== {name} native\n{transcript}");
         }
-        for (backend, Failure { summary, transcript }) in self.failures() {
-            text += &format!("== {name} {backend}: {summary}\n{transcript}");
+        for (side, Failure { summary, transcript }) in self.failures() {
+            text += &format!("== {name} {side}: {summary}\n{transcript}");
         }
-        for (backend, Failure { summary, transcript }) in &self.unsteady {
-            text += &format!("== {name} {backend}, not when alone: {summary}\n{transcript}");
+        for (side, Failure { summary, transcript }) in &self.unsteady {
+            text += &format!("== {name} {side}, not when alone: {summary}\n{transcript}");
         }
         text
     }
 }
 
 /// How many of the compared cases pass, as text.
-pub fn share(verdicts: &[Verdict], backend: Backend) -> String {
+pub fn share(verdicts: &[Verdict], side: Side) -> String {
     let compared = verdicts.iter().filter(|verdict| verdict.is_compared()).count();
-    let passed = verdicts.iter().filter(|verdict| verdict.passes(backend)).count();
+    let passed = verdicts.iter().filter(|verdict| verdict.passes(side)).count();
     // Rounding down claims no more than is true.
     let permille = passed * 1000 / compared.max(1);
     format!("{passed} of {compared} ({}.{}%)", permille / 10, permille % 10)
@@ -66,7 +66,7 @@ pub fn share(verdicts: &[Verdict], backend: Backend) -> String {
 
 pub struct Comparison<'a> {
     pub jail: Jail,
-    pub backends: &'a [Backend],
+    pub sides: &'a [Side],
     pub expected: &'a Expected,
     pub width: usize,
     /// Whether a surprise counts only if it repeats alone.
@@ -78,7 +78,7 @@ pub struct Comparison<'a> {
 impl Comparison<'_> {
     pub fn run(&self, cases: &[Case]) -> Result<Vec<Verdict>> {
         let sides: Vec<_> =
-            [None].into_iter().chain(self.backends.iter().copied().map(Some)).collect();
+            [None].into_iter().chain(self.sides.iter().copied().map(Some)).collect();
         let launches = cases.iter().filter_map(|case| case.launch.as_ref().ok());
         let jobs: Vec<_> =
             launches.flat_map(|launch| sides.iter().map(move |&side| (launch, side))).collect();
@@ -93,7 +93,7 @@ impl Comparison<'_> {
             let results = match launch {
                 Ok(launch) => {
                     let native = runs.next().ok_or("a run is missing")?;
-                    let domains = runs.by_ref().take(self.backends.len()).collect();
+                    let domains = runs.by_ref().take(self.sides.len()).collect();
                     self.judge(name, launch, native, domains, &mut unsteady)?
                 }
                 Err(exclusion) => Err(exclusion.clone()),
@@ -109,13 +109,13 @@ impl Comparison<'_> {
         launch: &Launch,
         mut native: Run,
         domains: Vec<Run>,
-        unsteady: &mut Vec<(Backend, Failure)>,
+        unsteady: &mut Vec<(Side, Failure)>,
     ) -> Result<std::result::Result<Results, Exclusion>> {
-        let is_listed = |backend| self.expected.has(name, backend);
+        let is_listed = |side| self.expected.has(name, side);
         let left_out = |native: Run| Ok(Err(Exclusion::FailsNatively(native.transcript())));
         // A case that is listed, or that passes in a domain, probably passes natively too.
         let should_pass =
-            domains.iter().any(Run::succeeded) || Backend::ALL.into_iter().any(is_listed);
+            domains.iter().any(Run::succeeded) || Side::ALL.into_iter().any(is_listed);
         if !native.succeeded() && should_pass && self.repeats {
             println!("Repeating {name} natively");
             native = self.jail.run(launch, None, LIMIT)?;
@@ -130,28 +130,28 @@ impl Comparison<'_> {
             Some(Failure { summary, transcript })
         };
         let mut results = Results::new();
-        for (&backend, run) in self.backends.iter().zip(domains) {
+        for (&side, run) in self.sides.iter().zip(domains) {
             let mut failure = failure_of(run);
             for index in repetitions(self.repeats) {
-                if failure.is_some() == is_listed(backend)
-                    || self.expected.allows_either_result(name, backend)
+                if failure.is_some() == is_listed(side)
+                    || self.expected.allows_either_result(name, side)
                 {
                     break;
                 }
                 if index == 0 {
-                    println!("Repeating {name} on {backend}");
+                    println!("Repeating {name} on {side}");
                 }
-                let again = failure_of(self.jail.run(launch, Some(backend), LIMIT)?);
+                let again = failure_of(self.jail.run(launch, Some(side), LIMIT)?);
                 if let (Some(first), None) = (failure, &again) {
-                    unsteady.push((backend, first));
+                    unsteady.push((side, first));
                 }
                 failure = again;
             }
-            results.insert(backend, failure);
+            results.insert(side, failure);
         }
 
         // A case with a race of its own may have passed natively by luck.
-        if results.iter().any(|(&backend, failure)| failure.is_some() && !is_listed(backend)) {
+        if results.iter().any(|(&side, failure)| failure.is_some() && !is_listed(side)) {
             for _ in repetitions(self.repeats_natively) {
                 let again = self.jail.run(launch, None, LIMIT)?;
                 if !again.succeeded() {

@@ -1,6 +1,6 @@
 //! A suite's list of expected failures.
 //!
-//! A line at the margin is a reason. Each indented line below it has a case, and the back ends on
+//! A line at the margin is a reason. Each indented line below it has a case, and the sides on
 //! which the case fails. Comments are at the top, and start with `#`.
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::Result;
-use crate::case::{Backend, Case};
+use crate::case::{Case, Side};
 use crate::compare::Verdict;
 
 /// What starts the reason that `update` gives to a new failure.
@@ -20,7 +20,7 @@ const AT_TIMES: &str = "At times: ";
 pub struct Expected {
     path: PathBuf,
     comments: String,
-    reasons: BTreeMap<(String, Backend), String>,
+    reasons: BTreeMap<(String, Side), String>,
 }
 
 impl Expected {
@@ -35,12 +35,13 @@ impl Expected {
                 reason = Some(line);
             } else {
                 let reason = reason.ok_or_else(|| bad("a reason must come first"))?;
-                let (name, backends) =
-                    line.trim().split_once(' ').ok_or_else(|| bad("the case has no back end"))?;
-                for word in backends.split_whitespace() {
-                    let backend = Backend::ALL.into_iter().find(|it| it.to_string() == word);
-                    let backend = backend.ok_or_else(|| bad("a back end is pku or process"))?;
-                    if reasons.insert((name.to_owned(), backend), reason.to_owned()).is_some() {
+                let (name, sides) =
+                    line.trim().split_once(' ').ok_or_else(|| bad("the case has no side"))?;
+                for word in sides.split_whitespace() {
+                    let side = Side::ALL.into_iter().find(|it| it.to_string() == word);
+                    let side = side
+                        .ok_or_else(|| bad("a side is pku, process, run, hardened or learned"))?;
+                    if reasons.insert((name.to_owned(), side), reason.to_owned()).is_some() {
                         Err(bad("the case is listed twice"))?;
                     }
                 }
@@ -49,12 +50,12 @@ impl Expected {
         Ok(Expected { path, comments, reasons })
     }
 
-    pub fn has(&self, name: &str, backend: Backend) -> bool {
-        self.reasons.contains_key(&(name.to_owned(), backend))
+    pub fn has(&self, name: &str, side: Side) -> bool {
+        self.reasons.contains_key(&(name.to_owned(), side))
     }
 
-    pub fn allows_either_result(&self, name: &str, backend: Backend) -> bool {
-        let reason = self.reasons.get(&(name.to_owned(), backend));
+    pub fn allows_either_result(&self, name: &str, side: Side) -> bool {
+        let reason = self.reasons.get(&(name.to_owned(), side));
         reason.is_some_and(|reason| reason.starts_with(AT_TIMES))
     }
 
@@ -78,14 +79,14 @@ impl Expected {
         let mut count = 0;
         for verdict in verdicts {
             let name = &verdict.name;
-            for (backend, failure) in verdict.failures().filter(|it| !self.has(name, it.0)) {
-                println!("FAILED: {name} on {backend}: {}", failure.summary);
+            for (side, failure) in verdict.failures().filter(|it| !self.has(name, it.0)) {
+                println!("FAILED: {name} on {side}: {}", failure.summary);
                 count += 1;
             }
-            for backend in Backend::ALL {
-                let may_pass = !is_strict && self.allows_either_result(name, backend);
-                if verdict.passes(backend) && self.has(name, backend) && !may_pass {
-                    println!("Listed, but passes: {name} on {backend}");
+            for side in Side::ALL {
+                let may_pass = !is_strict && self.allows_either_result(name, side);
+                if verdict.passes(side) && self.has(name, side) && !may_pass {
+                    println!("Listed, but passes: {name} on {side}");
                     count += usize::from(is_strict);
                 }
             }
@@ -102,8 +103,8 @@ impl Expected {
     pub fn update(&mut self, verdicts: &[Verdict]) -> Result<()> {
         let mut old = std::mem::take(&mut self.reasons);
         for verdict in verdicts {
-            for (backend, failure) in verdict.failures() {
-                let key = (verdict.name.clone(), backend);
+            for (side, failure) in verdict.failures() {
+                let key = (verdict.name.clone(), side);
                 let reason = old.remove(&key).filter(|reason| !reason.starts_with(UNEXPLAINED));
                 let observed = || format!("{UNEXPLAINED}{}", without_addresses(&failure.summary));
                 self.reasons.insert(key, reason.unwrap_or_else(observed));
@@ -115,9 +116,9 @@ impl Expected {
         let mut text = self.comments.clone();
         for (reason, cases) in self.by_reason() {
             text += &format!("\n{reason}\n");
-            for (name, backends) in cases {
-                let backends: Vec<_> = backends.iter().map(Backend::to_string).collect();
-                text += &format!("    {name} {}\n", backends.join(" "));
+            for (name, sides) in cases {
+                let sides: Vec<_> = sides.iter().map(Side::to_string).collect();
+                text += &format!("    {name} {}\n", sides.join(" "));
             }
         }
         Ok(fs::write(&self.path, text)?)
@@ -128,11 +129,14 @@ impl Expected {
         if self.reasons.is_empty() {
             return "None fails.\n".to_owned();
         }
-        let mut text = "| Why it fails in a domain | Cases |\n|---|---|\n".to_owned();
+        let mut text = "| Why it fails | Cases |\n|---|---|\n".to_owned();
         for (reason, cases) in self.by_reason() {
-            let cell = |(name, backends): (&&str, &Vec<Backend>)| match backends[..] {
-                [backend] => format!("`{name}` ({backend})"),
-                _ => format!("`{name}`"),
+            let cell = |(name, sides): (&&str, &Vec<Side>)| {
+                let words: Vec<_> = sides.iter().map(Side::to_string).collect();
+                match sides[..] == Side::DOMAINS || sides[..] == Side::COMMANDS {
+                    true => format!("`{name}`"),
+                    false => format!("`{name}` ({})", words.join(", ")),
+                }
             };
             let cells: Vec<_> = cases.iter().map(cell).collect();
             text += &format!("| {} | {} |\n", reason.replace('|', "\\|"), cells.join(", "));
@@ -140,10 +144,10 @@ impl Expected {
         text
     }
 
-    fn by_reason(&self) -> BTreeMap<&str, BTreeMap<&str, Vec<Backend>>> {
+    fn by_reason(&self) -> BTreeMap<&str, BTreeMap<&str, Vec<Side>>> {
         let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for ((name, backend), reason) in &self.reasons {
-            groups.entry(&**reason).or_default().entry(&**name).or_default().push(*backend);
+        for ((name, side), reason) in &self.reasons {
+            groups.entry(&**reason).or_default().entry(&**name).or_default().push(*side);
         }
         groups
     }

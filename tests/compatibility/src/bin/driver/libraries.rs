@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::build::{self, Linked};
-use crate::case::{Backend, Case, Launch, Protocol};
+use crate::case::{Case, Launch, Protocol, Side};
 use crate::compare::Verdict;
 use crate::{Result, Suite, package_path, parallel};
 
@@ -123,6 +123,10 @@ impl Suite for Libraries {
         2 * parallel::cores()
     }
 
+    fn folder(&self) -> &'static str {
+        "libraries"
+    }
+
     fn is_strict(&self) -> bool {
         true
     }
@@ -138,7 +142,7 @@ impl Suite for Libraries {
         for Program { name, header, .. } in &self.programs {
             let [linked, loaded] = ["linked", "dlopen"].map(|way| {
                 let verdict = verdicts.iter().find(|it| it.name == format!("{name}/{way}"));
-                match Backend::ALL.map(|backend| verdict.is_some_and(|it| it.passes(backend))) {
+                match Side::DOMAINS.map(|side| verdict.is_some_and(|it| it.passes(side))) {
                     [true, true] => "yes",
                     [true, false] => "only with keys",
                     [false, true] => "only in a process",

@@ -1,10 +1,11 @@
-//! Builds one suite, compares its cases natively and in domains, and judges the differences.
+//! Builds one suite, compares its cases natively and under sdrad, and judges the differences.
 //! `tests/compatibility/run` starts it, and explains its options.
 
 mod build;
 mod case;
 mod compare;
 mod expected;
+mod forks;
 mod libraries;
 mod manual;
 mod parallel;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
-use case::{Backend, Jail};
+use case::{Jail, Side};
 use compare::{Comparison, Verdict};
 use expected::Expected;
 
@@ -24,6 +25,13 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 trait Suite {
     /// Compiles into `folder` the cases whose names start with `prefix`.
     fn build(&self, folder: &Path, prefix: &str) -> Result<Vec<case::Case>>;
+
+    /// Where its files are built.
+    fn folder(&self) -> &'static str;
+
+    fn sides(&self) -> &'static [Side] {
+        &Side::DOMAINS
+    }
 
     /// How many processes run side by side.
     fn width(&self) -> usize;
@@ -92,6 +100,7 @@ fn run(options: &Options) -> Result<()> {
     let Options { mode, repeats, work, suite: name, prefix } = options;
     let suite: Box<dyn Suite> = match &**name {
         "posix" => Box::new(posix::Posix { source: work.join("source") }),
+        "forks" => Box::new(forks::Forks(posix::Posix { source: work.join("source") })),
         "libraries" => Box::new(libraries::Libraries::read()?),
         _ => Err(format!("unknown suite {name}"))?,
     };
@@ -100,17 +109,17 @@ fn run(options: &Options) -> Result<()> {
         manual::replace(&format!("{name} reasons"), &expected.table())?;
         return expected.require_reasons();
     }
-    let backends = Backend::available()?;
-    if *mode == Mode::Update && (backends != Backend::ALL || !prefix.is_empty()) {
+    let sides: Vec<_> = suite.sides().iter().copied().filter(|it| it.is_available()).collect();
+    if *mode == Mode::Update && (sides != suite.sides() || !prefix.is_empty()) {
         Err("--update needs a CPU with protection keys, and a whole suite")?;
     }
 
-    let folder = work.join(name);
+    let folder = work.join(suite.folder());
     fs::create_dir_all(&folder)?;
     let cases = suite.build(&folder, prefix)?;
     let comparison = Comparison {
         jail: Jail::new(folder)?,
-        backends: &backends,
+        sides: &sides,
         expected: &expected,
         width: suite.width(),
         repeats: *repeats,
@@ -124,8 +133,8 @@ fn run(options: &Options) -> Result<()> {
     if !prefix.is_empty() {
         print!("{transcript}");
     }
-    for &backend in &backends {
-        println!("{name}, {backend}: {} pass in a domain", compare::share(&verdicts, backend));
+    for &side in &sides {
+        println!("{name}, {side}: {} pass", compare::share(&verdicts, side));
     }
     println!("The output of each failure is in {}", log.display());
 

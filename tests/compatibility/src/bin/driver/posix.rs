@@ -8,7 +8,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
 
 use crate::build::{self, Linked};
-use crate::case::{Backend, Case, Exclusion, Launch, Protocol};
+use crate::case::{Case, Exclusion, Launch, Protocol, Side};
 use crate::compare::{self, Verdict};
 use crate::{Result, Suite, package_path, parallel};
 
@@ -38,7 +38,7 @@ impl Posix {
     }
 
     /// Compiles a case as a shared object, which both launchers can load.
-    fn compile(&self, folder: &Path, name: &str) -> Result<Case> {
+    fn compile(&self, folder: &Path, name: &str, forks: bool) -> Result<Case> {
         let source = self.interfaces().join(format!("{name}.c"));
         let object = format!("{name}.so");
         let mut gcc = Command::new("gcc");
@@ -63,7 +63,7 @@ impl Posix {
         }
         let launch = match build::make(&folder.join(&object), &inputs, &mut gcc) {
             Err(error) => Err(Exclusion::FailsNatively(format!("{error}\n"))),
-            Ok(()) if imports_fork(&folder.join(&object))? => Err(Exclusion::NeedsFork),
+            Ok(()) if imports_fork(&folder.join(&object))? != forks => Err(Exclusion::OtherSuite),
             Ok(()) => Ok(Launch {
                 protocol: Protocol::Main,
                 launchers: ".".to_owned(),
@@ -74,10 +74,9 @@ impl Posix {
         };
         Ok(Case { name: name.to_owned(), launch })
     }
-}
 
-impl Suite for Posix {
-    fn build(&self, folder: &Path, prefix: &str) -> Result<Vec<Case>> {
+    /// Compiles the cases. It compares either those that fork or the others.
+    pub fn cases(&self, folder: &Path, prefix: &str, forks: bool) -> Result<Vec<Case>> {
         let mut names = Vec::new();
         find_cases(&self.interfaces(), "", &mut names)?;
         names.retain(|name| name.starts_with(prefix));
@@ -85,8 +84,19 @@ impl Suite for Posix {
         names.sort_by(|left, right| right.cmp(left));
         println!("Building {} cases", names.len());
         build::launchers(folder, &Linked::default())?;
-        let cases = parallel::map(&names, parallel::cores(), |name| self.compile(folder, name));
+        let cases =
+            parallel::map(&names, parallel::cores(), |name| self.compile(folder, name, forks));
         cases.into_iter().collect()
+    }
+}
+
+impl Suite for Posix {
+    fn build(&self, folder: &Path, prefix: &str) -> Result<Vec<Case>> {
+        self.cases(folder, prefix, false)
+    }
+
+    fn folder(&self) -> &'static str {
+        "posix"
     }
 
     /// Most of a case's time is sleep.
@@ -114,17 +124,17 @@ impl Suite for Posix {
             text += &row(area, verdicts.iter().filter(|it| area_of(it) == Some(area)).collect());
         }
         text += &row("**All**", verdicts.iter().collect());
-        let [keys, process] = Backend::ALL.map(|backend| compare::share(verdicts, backend));
+        let [keys, process] = Side::DOMAINS.map(|side| compare::share(verdicts, side));
         text + &format!("\nSo {keys} pass with keys, and {process} in a process.\n")
     }
 }
 
 fn row(title: &str, verdicts: Vec<&Verdict>) -> String {
     let count = |test: &dyn Fn(&Verdict) -> bool| verdicts.iter().filter(|it| test(it)).count();
-    let forking = count(&|verdict| matches!(verdict.results, Err(Exclusion::NeedsFork)));
+    let forking = count(&|verdict| matches!(verdict.results, Err(Exclusion::OtherSuite)));
     let compared = count(&Verdict::is_compared);
     let failing = verdicts.len() - forking - compared;
-    let [keys, process] = Backend::ALL.map(|backend| count(&|verdict| verdict.passes(backend)));
+    let [keys, process] = Side::DOMAINS.map(|side| count(&|verdict| verdict.passes(side)));
     format!("| {title} | {forking} | {failing} | {compared} | {keys} | {process} |\n")
 }
 
