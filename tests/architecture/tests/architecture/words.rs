@@ -48,9 +48,14 @@ fn one_file_gives_the_kernel_a_domains_calls() {
 #[test]
 fn policies_reports_and_handlers_have_no_unsafe_code() {
     let is_safe = |file: &File| {
-        ["sdrad-policy/", "sdrad-base/report/", "sdrad-monitor/syscalls/"]
-            .iter()
-            .any(|it| file.name().starts_with(it))
+        [
+            "sdrad-policy/",
+            "sdrad-base/report/",
+            "sdrad-monitor/syscalls/",
+            "sdrad-monitor/authorise/",
+        ]
+        .iter()
+        .any(|it| file.name().starts_with(it))
     };
     let files: Vec<_> = source::files().into_iter().filter(is_safe).collect();
     assert!(files.len() > 40);

@@ -1,6 +1,6 @@
 //! Host: emulates `fork`, `vfork` and `execve`.
 //!
-//! The host never forks for a domain. The thread that asks for a process acts as
+//! No copy of the host ever runs a domain. The thread that asks for a process acts as
 //! the new process until it runs a program or exits, as after `vfork`, and what it
 //! sets up is only recorded. At `execve` the host starts the program with that
 //! set-up, and the thread goes on as the parent.
