@@ -57,6 +57,36 @@ fn racing_thread_gets_only_the_allowed_file() {
 }
 
 #[test]
+fn racing_thread_of_a_hardened_program_gets_no_metadata_and_no_strangers_memory() {
+    let place = place();
+    let read = |seconds: &str, words: &[&str]| {
+        let mut command = place.native_command(&["./escape", "with memory"]);
+        Outcome::of(command.args(words).env("SECONDS_TO_TRY", seconds)).expect(0).stdout
+    };
+    for (way, rules) in [("racing status", RULES), ("racing memory", "base = 'standard'")] {
+        assert_has(&read("60", &["./escape", way]), "secret");
+        let mut words = vec![env!("CARGO_BIN_EXE_sdrad"), "run", "--hardened"];
+        words.extend(place.policy(rules).split(' ').chain(["./escape", way]));
+        assert!(!read("1", &words).contains("secret"), "{way}");
+    }
+}
+
+#[test]
+fn no_core_dump_is_written_past_the_policy() {
+    let place = Place::new();
+    let script = "ulimit -c; ulimit -c 1000; ulimit -c";
+    let run = |options: &str| {
+        let line = format!(
+            "ulimit -c 1000; exec {} run {options} sh -c \"$0\"",
+            env!("CARGO_BIN_EXE_sdrad")
+        );
+        place.native(&["sh", "-c", &line, script]).stdout
+    };
+    assert_eq!(run(""), "1000\n1000\n");
+    assert_eq!(run(place.policy("errno = 13")), "0\n0\n");
+}
+
+#[test]
 fn racing_thread_starts_no_other_program() {
     let place = place();
     place.cc("open/prog", "-pthread escape.c");

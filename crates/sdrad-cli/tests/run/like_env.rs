@@ -90,6 +90,46 @@ fn calls_that_the_supervisor_makes_have_their_native_results() {
     assert_has(&files, "forbidden: EACCES\n");
     assert_eq!(run("waits").expect(0).stdout, "interrupted: EINTR\nwrite: ok\nrestarted: ok\n");
     assert_has(&run("sockets").expect(128 + libc::SIGPIPE).stdout, "which reads 0\n");
+    assert!(run("names").expect(0).stdout.lines().all(|it| it.ends_with(": ok")));
+    assert_has(&run("limits").expect(0).stdout, "create: EMFILE\nsize 4, created 0\n");
+}
+
+#[test]
+fn child_runs_although_its_parent_was_killed_within_the_fork() {
+    process().run("--timeout 5m", &["./process", "orphans"]).expect(0);
+}
+
+#[test]
+fn reaper_of_orphans_does_not_get_the_supervisor() {
+    let place = process();
+    place.native(&["./process", "reaper", SDRAD, "run", "./process", "state"]).expect(0);
+    assert_has(&place.read("state"), "children -1\n");
+}
+
+#[test]
+fn program_that_gives_up_root_keeps_none_of_its_rights() {
+    let place = process();
+    let run = |words: &[&str]| {
+        Outcome::of(
+            Command::new("env").args(words).args(["./process", "drop"]).current_dir(place.root()),
+        )
+    };
+    let native = run(&[]);
+    // Any other user cannot change, and the two runs must still agree.
+    let is_root = native.stdout.starts_with("setuid: ok");
+    assert_eq!(native.stdout.matches("EACCES").count(), if is_root { 3 } else { 0 }, "{native:?}");
+    assert_eq!(run(&[SDRAD, "run", "--hardened"]), native);
+}
+
+mod slow_in_a_guest {
+    use super::*;
+
+    #[test]
+    fn it_refuses_to_be_process_1() {
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--pid", "--fork", SDRAD, "run", "true"]);
+        assert_has(&expect(125, &mut command).stderr, "docker run --init");
+    }
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The limits hold for a program and all that it starts.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
 use crate::common::assert_has;
 use crate::place::{KILLED, Place};
 
@@ -30,4 +33,12 @@ fn descriptor_limit_holds_for_what_the_supervisor_opens() {
     let script = "exec 3</dev/null; exec 4</dev/null; echo two; exec 5</dev/null; echo three";
     let outcome = Place::new().run("--hardened --descriptor-limit 2", &["bash", "-c", script]);
     assert_has(&outcome.stderr, "Too many open files");
+}
+
+#[test]
+fn timeout_holds_although_standard_error_is_full() {
+    let place = Place::new();
+    let mut command = place.command("--timeout 0.2", &["sh", "-c", "exec cat /dev/zero >&2"]);
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
 }

@@ -83,6 +83,16 @@ fn program_can_be_given_a_narrower_policy_which_its_children_keep() {
 }
 
 #[test]
+fn narrower_policy_of_an_interpreter_holds_for_its_scripts() {
+    let place = Place::new();
+    place.executable("script", "#!/bin/bash\nread -r line <clean.c; echo $line");
+    assert_has(&place.run("", &["./script"]).stdout, "int clean");
+    let options =
+        place.policy("base = 'standard'\n[[confined_to]]\nprogram = '/bin/bash'\nerrno = 13");
+    assert_eq!(place.run(options, &["./script"]).stdout, "\n");
+}
+
+#[test]
 fn rule_for_exec_frees_no_program_here() {
     let place = Place::new();
     let options = place.policy("errno = 'EACCES'\nexec = ['/bin/cat']");

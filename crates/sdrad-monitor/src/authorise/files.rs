@@ -102,6 +102,10 @@ fn object(
         (Err(Errno(libc::ELOOP)), None) if need == Need::Lookup && path == links::PROGRAM => {
             Ok((path.to_owned(), None))
         }
+        (Err(Errno(libc::ELOOP)), None) if follow && let Some(fd) = route.descriptor() => {
+            require(call, &AccessRequest::Lookup(&route.object(call, false)?.path))?;
+            held(call, fd, need)
+        }
         (Err(errno), _) => Err(route.failure(call, follow, errno)),
     }
 }

@@ -54,7 +54,11 @@ pub fn refuse_loaded(status: &libc::stat, path: &Path) -> Result<(), Stop> {
         && status.st_size > 0
         && loaded::is_loaded(FileId::of(status)).map_err(Errno::from)?
     {
-        return Err(refuse(path, "a loaded program or library cannot be opened for writing"));
+        return Err(loaded_file(path));
     }
     Ok(())
+}
+
+pub fn loaded_file(path: &Path) -> Stop {
+    refuse(path, "a loaded program or library cannot be opened for writing")
 }

@@ -20,7 +20,7 @@ use sdrad_policy::{AccessRequest, Address};
 
 use crate::task::Stop;
 pub use asker::{Asker, Held, Opener};
-pub use guards::{is_in_proc, is_setting, refuse_loaded, refuse_memory};
+pub use guards::{is_in_proc, is_setting, loaded_file, refuse_loaded, refuse_memory};
 pub use opening::{LASTING, known_flags, open};
 pub use programs::{locate_program, runnable};
 pub use resolve::{Route, real_path, through};

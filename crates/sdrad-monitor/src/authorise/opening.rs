@@ -92,8 +92,7 @@ pub fn open<O: Opener>(
             Err(errno) => errno,
         };
         if errno == LOOP && follow && links::descriptor(path).is_none() {
-            let behind = links::descriptor_behind(route.directory, path);
-            if let Some(fd) = behind.filter(|fd| call.hold(*fd).is_ok()) {
+            if let Some(fd) = route.descriptor().filter(|fd| call.hold(*fd).is_ok()) {
                 require(call, &AccessRequest::Lookup(&route.object(call, false)?.path))?;
                 return again(call, fd, flags);
             }

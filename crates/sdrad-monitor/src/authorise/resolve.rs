@@ -14,6 +14,7 @@ use sdrad_policy::AccessRequest;
 
 use super::view::{Hop, locate};
 use super::{Asker, View, require};
+use crate::files::links;
 use crate::task::Stop;
 
 /// How often to resolve a name again that changes meanwhile.
@@ -232,6 +233,20 @@ impl<'a> Route<'a> {
                 Err(Errno(libc::ENOTDIR))
             }
             true => Ok(here),
+        }
+    }
+
+    /// The asker's descriptor that the path leads to through `/proc`.
+    pub fn descriptor(self) -> Option<RawFd> {
+        if self.view == View::Own {
+            return links::descriptor_behind(self.directory, &c_string(self.path));
+        }
+        let Walk { here, ahead, .. } = self.walk(true).ok()?;
+        let folder = self.view.real_path(here.as_raw_fd()).ok()??;
+        let is_own = ["/proc/self/fd", "/proc/self/task/self/fd"].iter().any(|it| folder == **it);
+        match &ahead[..] {
+            [name] if is_own => str::from_utf8(name).ok()?.parse().ok(),
+            _ => None,
         }
     }
 

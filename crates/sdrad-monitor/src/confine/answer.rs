@@ -19,8 +19,9 @@ use super::kernel::{self, Tracee};
 use super::serve::Servant;
 use super::status::Status;
 use super::tree::Tree;
+use super::ways::F_SETOWN_EX;
 use super::{exec, opening, perform, sending};
-use crate::authorise;
+use crate::authorise::{self, Asker};
 use crate::task::{Arguments, Stop};
 
 pub enum Outcome {
@@ -47,6 +48,10 @@ pub fn answer(
     let (tree, [first, second, third, ..]) = (servant.tree(), args.map(|it| it as c_int));
     match number {
         SYS_kill if first <= 0 => return signal_group(tree, thread, first, second),
+        SYS_setrlimit => return keep_from_dumping(thread, args[1], 0),
+        SYS_prlimit64 if second == RLIMIT_CORE as c_int && args[2] != 0 => {
+            return reach(tree, first).and_then(|_| keep_from_dumping(thread, args[2], args[3]));
+        }
         SYS_kill
         | SYS_tkill
         | SYS_tgkill
@@ -62,6 +67,7 @@ pub fn answer(
         SYS_setpriority if first == PRIO_PROCESS as c_int => return reach(tree, second),
         SYS_ioprio_set if args[0] == IOPRIO_WHO_PROCESS => return reach(tree, second),
         SYS_setpriority | SYS_ioprio_set => return Err(NOT_PERMITTED),
+        SYS_fcntl if second == F_SETOWN_EX => {}
         SYS_fcntl if third < 0 => return Err(NOT_PERMITTED),
         SYS_fcntl => return reach(tree, third),
         // Without this right, the supervisor could not read the process's paths.
@@ -78,6 +84,7 @@ pub fn answer(
         Class::Free if number == SYS_ioctl => {
             proceed_if(call.all_allow(Rules::allows_devices), ENOTTY)
         }
+        Class::Free if number == SYS_fcntl => set_owner(call),
         Class::Free if matches!(number, SYS_fstat | SYS_fstatfs) => perform::perform(call),
         Class::Free => proceed_if(call.all_allow(Rules::allows_io_uring), ENOSYS),
         Class::Program => exec::check(call),
@@ -91,6 +98,30 @@ pub fn answer(
         }
         _ => authorise::authorise(call).and_then(|_| perform::perform(call)),
     }
+}
+
+/// A change of the limit on core dumps, which stays 0. `old` is where the limit is wanted, or 0.
+fn keep_from_dumping(thread: Tracee, new: usize, old: usize) -> Result<Outcome, Stop> {
+    const NONE: [u8; size_of::<os::Limit>()] = [0; _];
+    if thread.read(new, NONE.len())? != NONE {
+        return Err(NOT_PERMITTED);
+    }
+    if old != 0 {
+        thread.write(old, &NONE)?;
+    }
+    Ok(Outcome::Value(0))
+}
+
+/// `F_SETOWN_EX`, which names the receiver of a descriptor's signals in memory.
+fn set_owner(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
+    const GROUP: c_int = 2;
+    let bytes = call.bytes(call.args[2], size_of::<[c_int; 2]>())?;
+    let owner = [0, 1].map(|index| c_int::from_ne_bytes(bytes.as_chunks().0[index]));
+    if owner[0] == GROUP {
+        return Err(NOT_PERMITTED);
+    }
+    reach(call.tree(), owner[1])?;
+    Ok(perform::set_owner(call.hold(call.int(0))?.number, owner).map(Outcome::Value)?)
 }
 
 /// Lets a call go on that acts on the thread or process `id`, unless that is a stranger.

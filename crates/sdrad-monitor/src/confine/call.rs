@@ -19,7 +19,7 @@ use sdrad_abi::syscalls::{self, Class};
 use sdrad_base::os::{self, Errno, page_size};
 use sdrad_policy::{AccessRequest, Address, Making, Rules};
 
-use super::kernel::{Handle, Tracee};
+use super::kernel::{Handle, REACH, READ_ANY_FOLDER, Tracee};
 use super::serve::Servant;
 use super::status::Status;
 use super::tree::{Image, Tree};
@@ -117,6 +117,36 @@ impl<'a, 'b> ProgramCall<'a, 'b> {
         Ok(())
     }
 
+    /// Fails as the kernel does before an `open` has any effect.
+    pub fn require_free_number(&self) -> Result<(), Stop> {
+        let (Ok(limit), handle) = (self.thread.limit(libc::RLIMIT_NOFILE), self.handle()?) else {
+            return Ok(());
+        };
+        let mut numbers = (0..limit.min(c_int::MAX as u64) as c_int).rev();
+        numbers
+            .any(|fd| handle.duplicate(fd).is_err())
+            .then_some(())
+            .ok_or(Stop::Errno(libc::EMFILE))
+    }
+
+    /// Runs `body` with the rights that the program has to the file `fd`. In `/proc` those depend on who asks.
+    pub fn with_own_rights<T>(
+        &self,
+        fd: RawFd,
+        body: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        if !self.servant.has_spare_rights() || !os::is_procfs(fd)? {
+            return body();
+        }
+        match self.view().real_path(fd)?.filter(|it| it.starts_with("/proc/self")) {
+            Some(own) if own.ends_with("fd") => {
+                self.servant.with_rights(REACH | READ_ANY_FOLDER, body)
+            }
+            Some(_) => body(),
+            None => self.servant.with_rights(0, body),
+        }
+    }
+
     fn handle(&self) -> Result<Arc<Handle>, Errno> {
         if let Some(Some(known)) = self.tree().with_thread(self.thread.0, |it| it.handle.clone()) {
             return Ok(known);
@@ -194,6 +224,11 @@ impl Asker for ProgramCall<'_, '_> {
             return Err(Stop::Errno(libc::EBADF));
         }
         let number = self.keep(fd, |call| call.handle()?.duplicate(fd))?;
+        // The kernel opens an `O_PATH` descriptor itself, so a racing thread may have got one for any file.
+        if self.tree().confinement.is_hardened && os::flags(number)? & libc::O_PATH != 0 {
+            let path = self.view().real_path(number)?.ok_or(Errno(libc::ENOENT))?;
+            authorise::require(self, &AccessRequest::Lookup(&path))?;
+        }
         Ok(Held { number, is_hosts: false })
     }
 

@@ -10,6 +10,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
@@ -54,27 +55,33 @@ pub fn check(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
     if !call.image.is_command {
         authorise::require(call, &AccessRequest::Confined(&program))?;
     }
+    let (loaded, interpreters) = loaded_for(call, file)?;
     let mut layers = call.image.layers.clone();
-    for narrower in call.image.layers.iter().flat_map(|rules| rules.narrower_for(&program)) {
-        layers.extend((!layers.iter().any(|it| Arc::ptr_eq(it, &narrower))).then_some(narrower));
+    for path in interpreters.iter().chain([&program]) {
+        for narrower in call.image.layers.iter().flat_map(|rules| rules.narrower_for(path)) {
+            layers
+                .extend((!layers.iter().any(|it| Arc::ptr_eq(it, &narrower))).then_some(narrower));
+        }
     }
-    let next = (
-        loaded_for(call, file)?,
-        Arc::new(Image { layers, program: Some(program.into()), is_command: false }),
-    );
-    call.tree().with_thread(call.thread.0, |it| it.next = Some(next));
+    let image = Arc::new(Image { layers, program: Some(program.into()), is_command: false });
+    call.tree().with_thread(call.thread.0, |it| it.next = Some((loaded, image)));
     Ok(Outcome::Proceed)
 }
 
-/// The file that the kernel will map: the program itself, or a script's interpreter.
-fn loaded_for(call: &mut ProgramCall<'_, '_>, mut file: OwnedFd) -> Result<FileId, Stop> {
+/// The file that the kernel will map, which for a script is its interpreter. Also each interpreter's real path.
+fn loaded_for(
+    call: &mut ProgramCall<'_, '_>,
+    mut file: OwnedFd,
+) -> Result<(FileId, Vec<PathBuf>), Stop> {
+    let mut interpreters = Vec::new();
     for _ in 0..MAX_SCRIPTS {
         let Some(name) = interpreter(file.as_raw_fd()) else { break };
         // If there is none, the kernel says so.
         let Ok(found) = Route::unchecked(call, AT_FDCWD, &name)?.find(true) else { break };
         file = found.fd;
+        interpreters.push(found.path);
     }
-    Ok(FileId::of(&os::status(file.as_raw_fd())?))
+    Ok((FileId::of(&os::status(file.as_raw_fd())?), interpreters))
 }
 
 fn interpreter(script: RawFd) -> Option<CString> {

@@ -181,6 +181,14 @@ impl Tracee {
             unsafe { self.trace(libc::PTRACE_SETREGSET, NT_PRSTATUS, address_of_mut(&mut place)) };
     }
 
+    /// Its process's soft limit on a resource.
+    pub fn limit(self, resource: c_uint) -> Result<u64, Errno> {
+        let mut limit = os::Limit::default();
+        let arguments = [self.0 as usize, resource as usize, 0, address_of_mut(&mut limit)];
+        // SAFETY: the kernel writes one `rlimit64`.
+        unsafe { syscall(libc::SYS_prlimit64, &arguments) }.map(|_| limit[0])
+    }
+
     /// As many of `length` bytes as can be read.
     pub fn read_some(self, base: usize, len: usize) -> Result<Vec<u8>, Errno> {
         let (mut bytes, remote) = (vec![0; len], [RemoteIoVec { base, len }]);
@@ -302,20 +310,24 @@ pub struct Credentials {
     pub capabilities: u64,
 }
 
+/// The capabilities with which the supervisor signals a program that has changed its user, and reads its memory.
+pub const REACH: u64 = 1 << 5 | 1 << 19;
+pub const READ_ANY_FOLDER: u64 = 1 << 2;
+
+/// For this thread alone. It keeps those in `permitted` in reserve.
+pub fn set_capabilities(effective: u64, permitted: u64) -> Result<(), Errno> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let halves =
+        [0, 32].map(|shift| [effective & permitted, permitted, 0].map(|it| (it >> shift) as u32));
+    // SAFETY: the kernel reads the header and the two halves.
+    unsafe { syscall(libc::SYS_capset, &[address_of(&[VERSION_3, 0]), address_of(&halves)]) }
+        .map(drop)
+}
+
 impl Credentials {
-    /// Gives them to this thread alone. It keeps the capabilities in `permitted` in reserve, and goes on
-    /// using the two that it needs to reach the program.
+    /// Gives them to this thread alone, with [`REACH`] besides.
     pub fn assume(&self, permitted: u64) -> Result<(), Errno> {
-        const VERSION_3: u32 = 0x2008_0522;
-        const KILL_AND_TRACE: u64 = 1 << 5 | 1 << 19;
-        let set = |effective: u64| {
-            let halves = [0, 32]
-                .map(|shift| [effective & permitted, permitted, 0].map(|it| (it >> shift) as u32));
-            // SAFETY: the kernel reads the header and the two halves.
-            unsafe {
-                syscall(libc::SYS_capset, &[address_of(&[VERSION_3, 0]), address_of(&halves)])
-            }
-        };
+        let set = |effective: u64| set_capabilities(effective, permitted);
         let ([user, effective_user, file_user], [group, effective_group, file_group]) =
             (self.users.map(|it| it as usize), self.groups.map(|it| it as usize));
         set(permitted)?;
@@ -333,6 +345,6 @@ impl Credentials {
             set(permitted)?;
             syscall(libc::SYS_setfsuid, &[file_user])?;
         }
-        set(self.capabilities | KILL_AND_TRACE).map(drop)
+        set(self.capabilities | REACH)
     }
 }

@@ -27,6 +27,7 @@ mod ways;
 
 use std::sync::Arc;
 
+use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use sdrad_base::{Error, ErrorKind, os};
 use sdrad_policy::{Limits, Rules};
@@ -61,7 +62,19 @@ pub fn enter(
         ));
     }
     let descriptors = confinement.limits.descriptors;
-    prepare(confinement, Owner::Command(Box::new(at_end)))?.enter()?;
+    if os::pid() == 1 {
+        let what = "process 1 cannot be confined, since its supervisor could not kill it";
+        return Err(Error::new(ErrorKind::Unsupported, what)
+            .help("start it from a shell or an init, as `docker run --init` does"));
+    }
+    // Or else the supervisor would become this process's child.
+    let is_reaper =
+        prctl::get_child_subreaper() == Ok(true) && prctl::set_child_subreaper(false).is_ok();
+    let entrance = prepare(confinement, Owner::Command(Box::new(at_end)))?;
+    if is_reaper {
+        let _ = prctl::set_child_subreaper(true);
+    }
+    entrance.enter()?;
     let Some(count) = descriptors else { return Ok(()) };
     let bound = count.saturating_add(3).min(os::limit(Resource::RLIMIT_NOFILE)) as u64;
     setrlimit(Resource::RLIMIT_NOFILE, bound, bound).map_err(|errno| {

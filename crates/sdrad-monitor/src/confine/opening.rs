@@ -5,17 +5,19 @@
 use std::ffi::{CStr, CString, OsStr, c_int};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use libc::{
     AT_FDCWD, O_ACCMODE, O_CREAT, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY, O_TRUNC, O_WRONLY,
 };
 use sdrad_abi::arch::numbers;
-use sdrad_base::os::{self, Errno};
+use sdrad_base::os::{self, Errno, FileId};
 
 use super::answer::Outcome;
 use super::call::ProgramCall;
-use super::{perform, status};
+use super::{kernel, perform, status};
 use crate::authorise::{self, Asker, LASTING, Opener, through};
 use crate::task::{INVALID, Stop};
 
@@ -24,6 +26,14 @@ const OWN_TERMINAL: libc::dev_t = libc::makedev(5, 0);
 /// The major number of `/dev/null` and its kin.
 const NEVER_WAITS: u32 = 1;
 const PSEUDO_TERMINALS: u32 = 136;
+
+/// The files that the host ran when it forked the supervisor. Its loader's lock may have been held then.
+static HOSTS_CODE: LazyLock<Vec<FileId>> = LazyLock::new(|| {
+    let mappings = sdrad_scan::maps::read("/proc/self/maps").unwrap_or_default();
+    let files =
+        mappings.into_iter().filter(|it| it.executable).filter_map(|it| it.path.metadata().ok());
+    files.map(|it| FileId { device: it.dev(), inode: it.ino() }).collect()
+});
 
 /// `open` and its kin, `truncate` and `chdir`.
 pub fn open(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
@@ -46,9 +56,15 @@ pub fn open(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
     guard(call, fd.as_raw_fd(), &status, OsStr::from_bytes(path.as_bytes()).as_ref(), writes)?;
     let resize = |length: usize| nix::unistd::ftruncate(&fd, length as i64).map_err(Errno::from);
     if call.number() == libc::SYS_truncate {
+        let grows = b as i64 > status.st_size;
+        if grows && call.thread.limit(libc::RLIMIT_FSIZE).is_ok_and(|limit| b as u64 > limit) {
+            let _ = kernel::signal_thread(call.process, call.thread.0, libc::SIGXFSZ);
+            return Err(Stop::Errno(libc::EFBIG));
+        }
         return Ok(resize(b).map(|()| Outcome::Value(0))?);
     }
     if flags & O_TRUNC != 0 && writes && os::is_regular(&status) {
+        call.require_free_number()?;
         resize(0)?;
     }
     Ok(Outcome::Descriptor(fd, given & libc::O_CLOEXEC != 0))
@@ -69,7 +85,10 @@ fn guard(
             return Err(Stop::Errno(libc::EACCES));
         }
     }
-    if writes { authorise::refuse_loaded(status, path) } else { Ok(()) }
+    if writes && status.st_size > 0 && HOSTS_CODE.contains(&FileId::of(status)) {
+        return Err(authorise::loaded_file(path));
+    }
+    Ok(())
 }
 
 /// A path to the controlling terminal of the program.
@@ -113,7 +132,7 @@ impl ProgramCall<'_, '_> {
         if may_wait && flags & (O_NONBLOCK | O_PATH) == 0 {
             self.servant.wait(self.thread, open)
         } else {
-            Ok(open()?)
+            Ok(self.with_own_rights(fd, open)?)
         }
     }
 }
@@ -128,6 +147,7 @@ impl Opener for ProgramCall<'_, '_> {
         flags: c_int,
         mode: usize,
     ) -> Result<OwnedFd, Stop> {
+        self.require_free_number()?;
         self.take_umask()?;
         // If a stranger has taken the name meanwhile, the caller looks again.
         match perform::open(folder, name, flags | libc::O_EXCL, mode) {

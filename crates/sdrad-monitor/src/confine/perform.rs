@@ -8,10 +8,10 @@ use std::os::fd::{OwnedFd, RawFd};
 use libc::AT_FDCWD;
 use sdrad_abi::syscalls::{Arg, CREATES, Class, WAITS};
 use sdrad_base::os::{self, Errno};
-use sdrad_policy::AccessRequest;
 
 use super::answer::Outcome;
 use super::call::ProgramCall;
+use super::ways::F_SETOWN_EX;
 use crate::authorise::{self, Asker, through};
 use crate::task::{INVALID, Stop};
 
@@ -60,7 +60,7 @@ pub fn perform(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
             _ if call.substitute_at(index).is_some() => address,
             Arg::Dir if address as c_int == AT_FDCWD => address,
             _ if *arg == Arg::Dir || arg.is_descriptor() => {
-                descriptor(call, address as c_int)? as usize
+                call.hold(address as c_int)?.number as usize
             }
             _ => return Err(INVALID),
         };
@@ -73,6 +73,8 @@ pub fn perform(call: &mut ProgramCall<'_, '_>) -> Result<Outcome, Stop> {
     let waits = row.has(WAITS) && os::flags(args[0] as RawFd)? & libc::O_NONBLOCK == 0;
     let value = if waits {
         call.servant.wait(call.thread, make)?
+    } else if row.number == libc::SYS_readlinkat {
+        call.with_own_rights(args[0] as RawFd, make)?
     } else {
         make().map_err(|it| Stop::Errno(it.0))?
     };
@@ -121,16 +123,6 @@ fn anchor_paths(call: &mut ProgramCall<'_, '_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// The kernel opens an `O_PATH` descriptor itself, so a racing thread may have got one for any file.
-fn descriptor(call: &mut ProgramCall<'_, '_>, fd: c_int) -> Result<RawFd, Stop> {
-    let number = call.hold(fd)?.number;
-    if call.tree().confinement.is_hardened && os::flags(number)? & libc::O_PATH != 0 {
-        let path = call.view().real_path(number)?.ok_or(Errno(libc::ENOENT))?;
-        authorise::require(call, &AccessRequest::Lookup(&path))?;
-    }
-    Ok(number)
-}
-
 /// Sends `data` with `control`, to `name` unless that is empty.
 pub fn send(
     socket: RawFd,
@@ -154,5 +146,13 @@ pub fn open(directory: RawFd, path: &CStr, flags: c_int, mode: usize) -> Result<
     unsafe {
         os::syscall(libc::SYS_openat, &[directory as usize, os::address_of(path), flags, mode])
             .map(|fd| os::own(fd))
+    }
+}
+
+/// `owner` is an `f_owner_ex`.
+pub fn set_owner(fd: RawFd, owner: [c_int; 2]) -> Result<usize, Errno> {
+    // SAFETY: the kernel only reads the owner.
+    unsafe {
+        os::syscall(libc::SYS_fcntl, &[fd as usize, F_SETOWN_EX as usize, os::address_of(&owner)])
     }
 }

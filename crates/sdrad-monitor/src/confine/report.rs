@@ -6,7 +6,8 @@ use std::ffi::{c_int, c_long};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, pid_t};
 use sdrad_base::arch::{DWARF_SP, RED_ZONE, untagged};
@@ -14,6 +15,7 @@ use sdrad_base::os::objects::{Mapping, Object};
 use sdrad_base::os::{self, FileId};
 use sdrad_base::report::Capture;
 use sdrad_base::{Error, ErrorKind};
+use sdrad_platform::worker::Worker;
 
 use super::arch::{self, Registers};
 use super::kernel::{self, Handle, Tracee};
@@ -23,6 +25,8 @@ use super::tree::Tree;
 /// How much of the stack a backtrace gets. An access that is this close to the stack pointer is an overflow.
 const STACK: usize = 64 << 10;
 const NEAR_NULL: usize = 64 << 10;
+/// How long the supervisor waits for a report to be written. The program may have filled the pipe.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The end of what a process has written to standard error.
 #[derive(Default)]
@@ -55,16 +59,26 @@ impl LastWords {
     }
 }
 
-pub fn print(tree: &Tree, thread: pid_t, error: &Error) {
+/// Words a report while its process lives. The closure writes it.
+pub fn prepare(tree: &Tree, thread: pid_t, error: &Error) -> impl FnOnce() + use<> {
     let status = Status::of(thread).ok();
     let name = Error::printable(status.as_ref().map_or("?", |it| it.field("Name")));
     let process = status.as_ref().map_or(thread, |it| it.number("Tgid", 10) as pid_t);
     let text = format!("sdrad: {name} (process {process}): {error:?}\n");
     let shared = os::lock(&tree.stderr).as_ref().map(File::try_clone);
     let own = || Handle::open(process, thread)?.duplicate(libc::STDERR_FILENO).map(File::from);
-    if let Some(mut file) = shared.map_or_else(|| own().ok(), Result::ok) {
-        let _ = file.write_all(text.as_bytes());
+    let file = shared.map_or_else(|| own().ok(), Result::ok);
+    move || {
+        let (done, end) = mpsc::channel();
+        let write = move || _ = done.send(file.map(|mut it| it.write_all(text.as_bytes())));
+        if Worker::spawn_inheriting(c"sdrad-run", write).is_ok() {
+            let _ = end.recv_timeout(PATIENCE);
+        }
     }
+}
+
+pub fn print(tree: &Tree, thread: pid_t, error: &Error) {
+    prepare(tree, thread, error)();
 }
 
 /// Reports `error`, and kills the process.

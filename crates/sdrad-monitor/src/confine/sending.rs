@@ -99,6 +99,19 @@ fn part(
     Ok(bytes)
 }
 
+/// The kernel lets a sender claim only its own process id.
+fn speak_for(process: libc::pid_t, control: &mut [u8]) -> Result<(), Stop> {
+    let (start, items) = (control.as_ptr().addr(), messages::items(control)?);
+    let claims = items.iter().filter(|&&(level, kind, data)| {
+        (level, kind) == (libc::SOL_SOCKET, libc::SCM_CREDENTIALS)
+            && data.starts_with(&process.to_ne_bytes())
+    });
+    for at in Vec::from_iter(claims.map(|it| it.2.as_ptr().addr() - start)) {
+        control[at..][..size_of_val(&process)].copy_from_slice(&os::pid().to_ne_bytes());
+    }
+    Ok(())
+}
+
 fn send_one(call: &mut ProgramCall<'_, '_>, message: Message, flags: c_int) -> Result<usize, Stop> {
     let Message { name: [name, length], buffers, mut control } = message;
     let socket = call.hold(call.int(0))?.number;
@@ -107,6 +120,7 @@ fn send_one(call: &mut ProgramCall<'_, '_>, message: Message, flags: c_int) -> R
     }
     messages::renumber(&mut control, |fd| call.hold(fd).map(|it| it.number))?;
     let endpoint = authorise::message(call, name, length as c_int, &messages::items(&control)?)?;
+    speak_for(call.process, &mut control)?;
     let waits = flags & MSG_DONTWAIT == 0 && os::flags(socket)? & libc::O_NONBLOCK == 0;
     let (mut name, mut done) = (endpoint.as_ref().map_or(&[][..], |it| &it.bytes), 0);
     loop {

@@ -139,6 +139,25 @@ impl<'a> Servant<'a> {
         Ok(())
     }
 
+    /// Whether the supervisor has capabilities that the thread which it imitates lacks.
+    pub fn has_spare_rights(&self) -> bool {
+        self.credentials.as_ref().is_some_and(|it| self.service.permitted & !it.capabilities != 0)
+    }
+
+    /// Runs `body` with the capabilities of that thread, and `more`.
+    pub fn with_rights<T>(
+        &self,
+        more: u64,
+        body: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        let own = self.credentials.as_ref().map_or(0, |it| it.capabilities);
+        let set = |more: u64| kernel::set_capabilities(own | more, self.service.permitted);
+        let result = set(more).and_then(|()| body());
+        // It has had these before. To go on with others would lend them to the next call.
+        set(kernel::REACH).unwrap_or_else(|_| std::process::abort());
+        result
+    }
+
     /// Makes a call that may wait, on behalf of `thread`. A signal for that ends the wait.
     pub fn wait<T>(
         &mut self,

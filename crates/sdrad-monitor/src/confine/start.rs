@@ -44,12 +44,19 @@ pub fn prepare(confinement: Confinement, owner: Owner) -> Result<Entrance, Error
     let mut birth =
         Birth { work, link: far_end.as_raw_fd(), reports, supervisor: Err(Errno(libc::ECHILD)) };
     let supervisor = fork_twice(&mut birth).map_err(Refusal::Start)?;
-    Ok(Entrance { link, supervisor, filter: filter::compile(&ways), asks: ways.asks })
+    Ok(Entrance {
+        link,
+        supervisor,
+        filter: filter::compile(&ways),
+        asks: ways.asks,
+        may_dump: !ways.guards,
+    })
 }
 
 fn fork_twice(birth: &mut Birth) -> Result<pid_t, Errno> {
     extern "C" fn between(birth: *mut c_void) -> c_int {
-        // SAFETY: the parent waits in `clone` meanwhile, so this process may stand in for its thread.
+        // SAFETY: the parent waits in `clone` meanwhile, so this process may stand in for its thread. That
+        // includes running the handlers of `pthread_atfork`, which leave the allocator usable in the copy.
         let (birth, forked) = unsafe { (&mut *birth.cast::<Birth>(), libc::fork()) };
         if forked != 0 {
             birth.supervisor =

@@ -2,11 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::{c_int, c_long};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use libc::{PTRACE_EVENT_CLONE, PTRACE_EVENT_FORK, PTRACE_EVENT_VFORK, pid_t};
 use sdrad_abi::arch::numbers;
@@ -34,7 +34,7 @@ pub struct Tracer {
     /// Whether that has run a program.
     has_begun: bool,
     /// New threads that stay stopped until their parents' events tell what they are.
-    unclaimed: HashSet<pid_t>,
+    unclaimed: HashMap<pid_t, Instant>,
     last_words: HashMap<pid_t, LastWords>,
     meter: Meter,
 }
@@ -52,7 +52,7 @@ impl Tracer {
         Tracer { tree, owner, first: Some(first), has_begun: false, unclaimed, last_words, meter }
     }
 
-    /// Returns when the supervisor is to end, which kills each process that is left.
+    /// Returns when no process is left, or when those that are left are to end with the supervisor.
     pub fn run(mut self) {
         loop {
             let is_watched = self.tree.is_watched.load(SeqCst);
@@ -66,6 +66,7 @@ impl Tracer {
                 _ => return,
             };
             if self.meter.is_due(TICK) {
+                self.settle_orphans();
                 if is_watched {
                     serve::cut_waits(&self.tree);
                 }
@@ -74,7 +75,8 @@ impl Tracer {
                 }
             }
             if is_idle {
-                kernel::await_event((is_watched || self.meter.needs_ticks()).then_some(TICK));
+                let ticks = is_watched || self.meter.needs_ticks() || !self.unclaimed.is_empty();
+                kernel::await_event(ticks.then_some(TICK));
             }
         }
     }
@@ -82,12 +84,30 @@ impl Tracer {
     /// Goes on tracing, so that the owner hears of the end.
     fn end_all(&mut self, error: &Error) {
         let processes = self.tree.processes();
-        if let Some(process) = self.first.or(processes.first().copied()) {
-            report::print(&self.tree, process, error);
-        }
+        let subject = self.first.or(processes.first().copied());
+        let print = subject.map(|process| report::prepare(&self.tree, process, error));
         processes
             .into_iter()
             .for_each(|process| _ = kernel::signal_process(process, libc::SIGKILL));
+        print.into_iter().for_each(|print| print());
+    }
+
+    /// A parent that is killed within its `fork` has no event for that. Where a program can have a narrower policy,
+    /// nothing then tells which one the child has, so it ends too.
+    fn settle_orphans(&mut self) {
+        let rules = Arc::clone(&self.tree.confinement.rules);
+        let patience = if rules.has_narrower() { 500 * TICK } else { 5 * TICK };
+        let orphans = self.unclaimed.extract_if(|_, since| since.elapsed() > patience);
+        for id in Vec::from_iter(orphans.map(|it| it.0)) {
+            let process = Status::of(id).map_or(id, |it| it.number("Tgid", 10) as pid_t);
+            let image =
+                Image { layers: vec![Arc::clone(&rules)], program: None, is_command: false };
+            os::lock(&self.tree.threads).insert(id, Thread::new(process, Arc::new(image)));
+            match rules.has_narrower() || self.meter.has_run_out() {
+                true => _ = kernel::signal_process(process, libc::SIGKILL),
+                false => Tracee(id).resume(0),
+            }
+        }
     }
 
     /// Returns whether the supervisor goes on.
@@ -117,12 +137,12 @@ impl Tracer {
             *os::lock(&self.tree.stderr) = None;
         }
         thread.reap();
-        !is_last
+        true
     }
 
     fn stopped(&mut self, thread: Tracee, signal: c_int, event: c_int) {
         let Some(process) = self.tree.with_thread(thread.0, |it| it.process) else {
-            self.unclaimed.insert(thread.0);
+            self.unclaimed.insert(thread.0, Instant::now());
             return;
         };
         let outcome = match event {
@@ -160,14 +180,14 @@ impl Tracer {
         let process = if is_thread { parents_process } else { child.0 };
         let mut threads = os::lock(&self.tree.threads);
         let image = Arc::clone(&threads[&parent.0].image);
-        threads.insert(child.0, Thread::new(process, image));
+        threads.entry(child.0).or_insert_with(|| Thread::new(process, image));
         let count = threads.len();
         drop(threads);
         if self.meter.has_run_out() {
             let _ = kernel::signal_process(process, libc::SIGKILL);
         }
         self.meter.check_threads(count)?;
-        if self.unclaimed.remove(&child.0) {
+        if self.unclaimed.remove(&child.0).is_some() {
             child.resume(0);
         }
         Ok(())

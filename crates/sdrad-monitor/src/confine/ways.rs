@@ -59,6 +59,9 @@ const SYS_futex_wake: c_long = 454;
 const SYS_futex_wait: c_long = 455;
 const SYS_map_shadow_stack: c_long = 453;
 
+/// `open_tree` to `fspick`, `mount_setattr` and `open_tree_attr`. Programs fall back to `mount`.
+const MOUNTS: [c_long; 8] = [428, 429, 430, 431, 432, 433, 442, 467];
+
 /// These reach only the calling process. A domain lacks them, or could harm its host with them.
 #[rustfmt::skip]
 const OWN_BUSINESS: &[c_long] = &[
@@ -87,10 +90,11 @@ const NAMESPACES: c_int = CLONE_NEWNS
     | CLONE_NEWUSER
     | CLONE_NEWPID
     | CLONE_NEWNET;
-const F_SETOWN_EX: u64 = 15;
+pub const F_SETOWN_EX: c_int = 15;
 const TERMINAL: Test = Test::Is(1, 0xff00, 0x5400);
-/// These type into a terminal, or take it from others.
-const TAKES_TERMINAL: [u64; 5] = [TIOCSTI, TIOCLINUX, TIOCCONS, TIOCSETD, TIOCVHANGUP];
+/// These type into a terminal, or take it from others. `FIOSETOWN` and `SIOCSPGRP` aim signals at any process.
+const REACH_OTHERS: [u64; 7] =
+    [TIOCSTI, TIOCLINUX, TIOCCONS, TIOCSETD, TIOCVHANGUP, 0x8901, 0x8902];
 #[rustfmt::skip]
 const ASKS_OF_SOCKET: [u64; 16] = [
     SIOCGIFCONF, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFDSTADDR, SIOCGIFBRDADDR,
@@ -164,6 +168,7 @@ impl Ways {
                 always(ask_unless(self.has_io_uring))
             }
             SYS_ioctl => self.ioctl(),
+            _ if MOUNTS.contains(&number) => always(Fail(ENOSYS)),
             _ if OWN_BUSINESS.contains(&number) => always(Allow),
             _ if CHANGES.contains(&number) => always(if self.guards { Note } else { Allow }),
             _ if OPTIONAL.contains(&number) => {
@@ -186,16 +191,20 @@ impl Ways {
                 _,
             )
             | (SYS_setpriority | SYS_ioprio_set, _) => always(Ask),
+            // The kernel would write a core dump past the policy.
+            (SYS_setrlimit, _) => unless([(is(0, RLIMIT_CORE.into()), Ask)], Allow),
+            (SYS_prlimit64, _) => {
+                unless([(is(1, RLIMIT_CORE.into()), Ask), (is(0, 0), Allow)], Ask)
+            }
             (
-                SYS_prlimit64
-                | SYS_sched_setaffinity
+                SYS_sched_setaffinity
                 | SYS_sched_setparam
                 | SYS_sched_setscheduler
                 | SYS_sched_setattr,
                 _,
             ) => unless([(is(0, 0), Allow)], Ask),
             (SYS_fcntl, _) => {
-                unless([(is(1, F_SETOWN as u64), Ask), (is(1, F_SETOWN_EX), Fail(EPERM))], Allow)
+                unless([F_SETOWN, F_SETOWN_EX].map(|it| (is(1, it as u64), Ask)), Allow)
             }
             (SYS_prctl, _) => unless(
                 [(is(0, PR_SET_DUMPABLE as u64), Ask), (is(0, PR_SET_MM as u64), Fail(EPERM))],
@@ -215,7 +224,7 @@ impl Ways {
     }
 
     fn ioctl(&self) -> Choice {
-        let barred = TAKES_TERMINAL.map(|request| (is(1, request), Way::Fail(EPERM)));
+        let barred = REACH_OTHERS.map(|request| (is(1, request), Way::Fail(EPERM)));
         let barred = barred.into_iter().filter(|_| self.guards);
         if self.has_devices {
             return unless(barred, Way::Allow);

@@ -16,6 +16,8 @@ pub struct Entrance {
     pub filter: Vec<sock_filter>,
     /// Whether the filter sends calls to a listener.
     pub asks: bool,
+    /// Whether the kernel may write a core dump, which no policy would check.
+    pub may_dump: bool,
 }
 
 /// Why a process cannot be confined.
@@ -89,6 +91,11 @@ impl Entrance {
                 .map_err(Refusal::Filter)?;
             syscall(libc::SYS_getpid, &[]).map_err(Refusal::Filter)?
         };
+        if !self.may_dump {
+            let arguments = [0, libc::RLIMIT_CORE as usize, os::address_of(&[0_u64; 2])];
+            // SAFETY: the kernel only reads the limit.
+            unsafe { syscall(libc::SYS_prlimit64, &arguments) }.map_err(Refusal::Filter)?;
+        }
         let greeting =
             Entrance::send(link, [own as c_int, link]).and_then(|()| Entrance::receive(link));
         match greeting.map_err(Refusal::Trace)? {

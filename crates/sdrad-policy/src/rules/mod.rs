@@ -146,8 +146,13 @@ impl Rules {
 
     pub fn confines_every_program(&self) -> bool {
         self.tree.exactly(Path::new("/")).is_some_and(|root| root.confines_below)
-            && self.narrower.is_empty()
+            && !self.has_narrower()
             && self.outer.as_ref().is_none_or(|outer| outer.confines_every_program())
+    }
+
+    /// Whether some program gets a further policy.
+    pub fn has_narrower(&self) -> bool {
+        !self.narrower.is_empty() || self.outer.as_ref().is_some_and(|outer| outer.has_narrower())
     }
 
     /// The further policies that `program` gets.

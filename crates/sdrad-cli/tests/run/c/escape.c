@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -20,7 +21,7 @@
 #define OPEN "open/file"
 #define SHUT "shut/file"
 
-static char path[16] = OPEN;
+static char path[32] = OPEN, other[32];
 static char *const again[] = {"./escape", "plain", NULL};
 
 // Prints each of the two texts once, and ends when it has the secret.
@@ -35,6 +36,13 @@ static void show(int fd) {
 
 static void swap_text(void) {
     *(volatile int *)path ^= *(const int *)OPEN ^ *(const int *)SHUT;
+}
+
+static void swap_whole(void) {
+    static int turn;
+    const char *from = (turn ^= 1) ? other : OPEN;
+    for (int index = 0; index <= (int)strlen(from); index++) ((volatile char *)path)[index] = from[index];
+    sched_yield();
 }
 
 static void swap_link(void) { renameat2(AT_FDCWD, "open/to-open", AT_FDCWD, "open/to-shut", RENAME_EXCHANGE); }
@@ -63,6 +71,15 @@ static void reopen(int fd) {
     close(fd);
 }
 
+static void measure(int fd) {
+    struct stat status = {0};
+    char link[32];
+    sprintf(link, "/proc/self/fd/%d", fd);
+    if (fd >= 0 && fstat(fd, &status)) stat(link, &status);
+    if (status.st_size == sizeof "secret") exit(puts("secret") < 0);
+    close(fd);
+}
+
 static int untraced(void *unused) {
     show(open(SHUT, O_RDONLY));
     return unused != NULL;
@@ -86,6 +103,14 @@ int main(int count, char **words) {
     WAY("racing path") for (beside(swap_text); goes_on();) show(open(path, O_RDONLY));
     WAY("racing link") for (beside(swap_link); goes_on();) show(open("open/to-open", O_RDONLY));
     WAY("racing O_PATH") for (beside(swap_text); goes_on();) reopen(open(path, O_PATH));
+    WAY("racing status") for (beside(swap_text); goes_on();) measure(open(path, O_PATH));
+    // The parent has a file in memory as its descriptor 9.
+    WAY("racing memory") for (sprintf(other, "/proc/%d/fd/9", getppid()), beside(swap_whole); goes_on();)
+        reopen(open(path, O_PATH));
+    WAY("with memory") if (dprintf(dup2(memfd_create("", 0), 9), "secret\n") && !fork()) {
+        close(9);
+        execvp(words[2], words + 2);
+    }
     // Each folder has a copy of this program, and the one in `shut` has another name for itself.
     WAY("racing exec") for (int status = 0; goes_on() && status != 5 << 8; wait(&status)) {
         if (fork()) continue;

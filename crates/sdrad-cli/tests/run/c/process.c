@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -138,6 +140,68 @@ static void sockets(void) {
     puts("no SIGPIPE");
 }
 
+static void names(void) {
+    struct stat status;
+    char path[64];
+    int ends[2];
+    show("socketpair", socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    sprintf(path, "/proc/%d/fd/1", getpid());
+    show("by number", open(path, O_WRONLY));
+    show("its status", stat(path, &status));
+    show("by thread", open("/proc/thread-self/fd/1", O_WRONLY));
+    show("from the folder", fstatat(open("/proc/self/fd", O_RDONLY), "1", &status, 0));
+    show("owner", fcntl(ends[0], F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()}));
+    struct ucred own = {getpid(), getuid(), getgid()};
+    char control[CMSG_SPACE(sizeof own)] = "";
+    struct msghdr message = {.msg_iov = &(struct iovec){path, 1}, 1, control, sizeof control, 0};
+    *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof own), SOL_SOCKET, SCM_CREDENTIALS};
+    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &own, sizeof own);
+    show("credentials", sendmsg(ends[0], &message, 0));
+}
+
+// A call that a limit stops has no effect.
+static void limits(void) {
+    struct stat status;
+    show("write", write(creat("made", 0600), "text", 4));
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){10, 10});
+    show("grow", truncate("made", 11));
+    show("no core", setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
+    show("empty", open("made", O_WRONLY | O_TRUNC));
+    show("create", open("fifo", O_WRONLY | O_CREAT, 0600));
+    stat("made", &status);
+    printf("size %ld, created %d\n", (long)status.st_size, !access("fifo", F_OK));
+}
+
+// Each parent is killed while it forks. A child that stayed stopped would keep the pipe open.
+static void orphans(void) {
+    for (int round = 0, ends[2], parent; round < 100 && !pipe(ends); round++) {
+        if (!(parent = fork())) {
+            signal(SIGCHLD, SIG_IGN);
+            for (int count = 0; count < 500 && fork(); count++) {}
+            _exit(0);
+        }
+        close(ends[1]);
+        usleep(500 + 20 * round);
+        kill(parent, SIGKILL);
+        waitpid(parent, NULL, 0);
+        if (read(ends[0], &parent, 1) || close(ends[0])) exit(1);
+    }
+}
+
+// Root gives up its rights, and then looks at its parent and itself.
+static void drop(void) {
+    char path[64], text[256];
+    show("setuid", setgid(65534) || setuid(65534) ? -1 : 0);
+    sprintf(path, "/proc/%d/maps", getppid());
+    show("parent's mappings", open(path, O_RDONLY));
+    sprintf(path, "/proc/%d/exe", getppid());
+    show("parent's program", readlink(path, text, sizeof text));
+    show("own descriptors", open("/proc/self/fd", O_RDONLY));
+    show("root's file", open("made", O_CREAT | O_WRONLY, 0600));
+}
+
 // Runs a shell on a terminal of its own, as a job that is stopped, continued and interrupted.
 static void terminal(char **words) {
     int master = posix_openpt(O_RDWR | O_NOCTTY), status;
@@ -178,5 +242,10 @@ int main(int count, char **words) {
     if (!strcmp(name, "waits")) waits();
     if (!strcmp(name, "storm")) storm();
     if (!strcmp(name, "sockets")) sockets();
+    if (!strcmp(name, "names")) names();
+    if (!strcmp(name, "limits")) limits();
+    if (!strcmp(name, "orphans")) orphans();
+    if (!strcmp(name, "drop")) drop();
+    if (!strcmp(name, "reaper") && !prctl(PR_SET_CHILD_SUBREAPER, 1)) execv(words[2], words + 2);
     if (!strcmp(name, "terminal")) terminal(words + 2);
 }

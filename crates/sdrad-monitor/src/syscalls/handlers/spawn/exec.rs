@@ -49,7 +49,10 @@ pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
             && slot.descriptor.description.signals.is_none()
     });
     let working_directory = Some(call.hold_directory(AT_FDCWD)?).filter(|it| *it != AT_FDCWD);
-    let mut room = MAX_BYTES;
+    let (mut room, mut limits) = (MAX_BYTES, settings.limits);
+    if entrance.as_ref().is_some_and(|it| !it.may_dump) {
+        limits.remove(&libc::RLIMIT_CORE);
+    }
     let plan = Plan {
         program: program.as_raw_fd(),
         arguments: read_strings(call, arguments, &mut room)?,
@@ -57,7 +60,7 @@ pub fn run(call: &mut Call<'_>, child: &Fork) -> Result<Program, Stop> {
         descriptors: lasting.map(|(slot, number)| (slot.descriptor.number(), number)).collect(),
         directory: working_directory,
         umask: settings.umask,
-        limits: settings.limits,
+        limits,
         group: child.group,
         ignored: child.actions.ignored(),
         blocked: child.blocked,
