@@ -73,7 +73,8 @@ impl View {
         link: &OwnedFd,
         is_last: bool,
     ) -> Result<Hop, Errno> {
-        if os::is_procfs(link.as_raw_fd())? {
+        // 9P fails to answer this of a link.
+        if os::is_procfs(folder.as_raw_fd())? {
             if let Some(text) = self.own_link(name) {
                 return Ok(Hop::By(text));
             }
