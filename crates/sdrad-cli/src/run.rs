@@ -1,15 +1,19 @@
 //! Host: `sdrad run` confines its own process, and then becomes the program.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::ffi::{CString, OsString};
-use std::fs::{self, File};
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use sdrad::{Builder, Domain, Policy};
+use tempfile::NamedTempFile;
 
 use crate::text::printable;
 
@@ -37,13 +41,13 @@ pub fn command() -> Command {
             file("policy", "What it may do. Without one it may use files and the network, and start programs"),
             file("learn", "Writes the least policy that allows what this run does").conflicts_with("policy"),
             Arg::new("hardened").long("hardened").action(ArgAction::SetTrue).help(
-                "Keeps it from other processes, devices and io_uring under any policy",
+                "Keeps it from other processes, and refuses a policy that allows devices or io_uring",
             ),
             time("timeout", "Ends it after this long, such as 30s or 1.5"),
             time("cpu-limit", "Ends it once its processes have used this much CPU time"),
             option("memory-limit", "SIZE", "Ends it once its processes hold this much memory, such as 512M")
                 .value_parser(size),
-            count("thread-limit", "Ends it when it has more further threads and processes than this"),
+            count("thread-limit", "Ends it when it has more threads and processes than this, besides the first"),
             count("descriptor-limit", "Lets each process open this many descriptors, besides 0 to 2"),
             program.help("The program, which is looked up in PATH, and its arguments"),
         ])
@@ -55,10 +59,11 @@ pub fn command() -> Command {
 
 /// A plain number means seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    }
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string())?,
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string())?,
+    };
+    if time.is_zero() { Err("for no limit, leave the option out".into()) } else { Ok(time) }
 }
 
 fn size(text: &str) -> Result<usize, String> {
@@ -83,13 +88,14 @@ pub fn run(words: impl Iterator<Item = OsString>) -> i32 {
 
 fn confine(arguments: &ArgMatches) -> Result<(), String> {
     let is_hardened = arguments.get_flag("hardened");
-    let learned = arguments.get_one::<PathBuf>("learn").cloned();
+    let learned =
+        arguments.get_one::<PathBuf>("learn").map(|it| place_for_policy(it)).transpose()?;
     let policy = match (arguments.get_one::<PathBuf>("policy"), &learned) {
         (Some(file), _) => {
             let policy = Policy::from_file(file).map_err(|error| error.to_string())?;
             policy.check().map(|()| policy).map_err(|error| format!("{}: {error}", shown(file)))?
         }
-        (_, Some(file)) => check_writable(file).map(|()| Policy::learning().allow_confined("/"))?,
+        (_, Some(_)) => Policy::learning().allow_confined("/"),
         _ if is_hardened => Policy::standard().allow_confined("/"),
         _ => Policy::standard().allow_confined("/").allow_devices().allow_io_uring(),
     };
@@ -116,19 +122,38 @@ fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 
-/// Leaves the file as it is, so that a run which never starts loses nothing.
-fn check_writable(file: &Path) -> Result<(), String> {
-    let result = match File::create_new(file) {
-        Ok(_) => fs::remove_file(file),
-        Err(_) => File::options().append(true).create(true).open(file).map(drop),
+/// Tries the file before the run, and leaves it as it is. Returns its real path.
+fn place_for_policy(file: &Path) -> Result<PathBuf, String> {
+    let failed = |reason: &dyn Display| format!("cannot write {}: {reason}", shown(file));
+    let real = match fs::metadata(file) {
+        Ok(found) if !found.is_file() => return Err(failed(&"it is not a regular file")),
+        Ok(found) if found.len() > 0 && Policy::from_file(file).is_err() => {
+            return Err(failed(
+                &"it holds something other than a policy; name another file, or remove it",
+            ));
+        }
+        Ok(_) => File::options().append(true).open(file).and_then(|_| fs::canonicalize(file)),
+        Err(_) => std::path::absolute(file),
     };
-    result.map_err(|error| format!("cannot write {}: {error}", shown(file)))
+    let real = real.map_err(|error| failed(&error))?;
+    draft_beside(&real).map_err(|error| failed(&error))?;
+    Ok(real)
 }
 
+/// It has the mode of `file`, if that exists.
+fn draft_beside(file: &Path) -> io::Result<NamedTempFile> {
+    let mode = fs::metadata(file).map_or(Permissions::from_mode(0o666), |it| it.permissions());
+    tempfile::Builder::new().permissions(mode).tempfile_in(file.parent().unwrap_or(file))
+}
+
+/// The old file stays unless the new one is whole.
 fn write_learned(policy: &Policy, file: &Path) -> Result<(), String> {
-    let text = policy.learned().to_toml().map_err(|error| error.to_string());
-    text.and_then(|text| fs::write(file, text).map_err(|error| error.to_string()))
-        .map_err(|reason| format!("cannot write {}: {reason}", shown(file)))
+    let write = || -> Result<(), Box<dyn Error>> {
+        let (text, mut draft) = (policy.learned().to_toml()?, draft_beside(file)?);
+        draft.write_all(text.as_bytes())?;
+        Ok(draft.persist(file).map(drop)?)
+    };
+    write().map_err(|reason| format!("cannot write {}: {reason}", shown(file)))
 }
 
 fn start(arguments: &ArgMatches) -> Result<Infallible, (i32, String)> {

@@ -67,7 +67,7 @@ pub fn explain(terms: &Terms, compiled: Option<&Rules>, f: &mut Formatter<'_>) -
             let name = crate::errno::name(errno).map_or(errno.to_string(), str::to_owned);
             write!(f, "A system call that lacks a rule fails with errno {name}.")?;
         }
-        None => f.write_str("A system call that lacks a rule rewinds with SyscallDenied.")?,
+        None => f.write_str("A system call that lacks a rule rewinds with SyscallDenied, or kills a confined process.")?,
     }
     if matches!(terms.base, Base::Learning(_)) {
         f.write_str("\nWhat a domain uses is recorded.")?;

@@ -52,7 +52,7 @@ fn random_names_become_their_folder() {
 fn file_is_whole_when_the_command_ends_however_the_program_does() {
     let place = Place::new();
     for (ending, status) in [("exit 3", 3), ("kill -KILL $$", KILLED), ("kill -SEGV $$", 139)] {
-        place.write("learned.toml", "stale");
+        place.write("learned.toml", "version = 1");
         place.shell(LEARN, &format!("read line <clean.c; cd /; {ending}")).expect(status);
         assert_has(&place.read("learned.toml"), "clean.c");
     }
@@ -61,7 +61,20 @@ fn file_is_whole_when_the_command_ends_however_the_program_does() {
 #[test]
 fn run_that_never_starts_leaves_the_old_file() {
     let place = Place::new();
-    place.write("learned.toml", "kept");
+    place.write("learned.toml", "version = 1");
     place.run(LEARN, &["missing"]).expect(127);
-    assert_eq!(place.read("learned.toml"), "kept");
+    assert_eq!(place.read("learned.toml"), "version = 1");
+}
+
+#[test]
+fn file_that_is_no_policy_is_refused_before_the_run() {
+    let place = Place::new();
+    for (file, cause) in [("clean.c", "other than a policy"), ("/dev/null", "not a regular file")] {
+        assert_has(
+            &place.run(&format!("--learn {file}"), &["touch", "ran"]).expect(125).stderr,
+            cause,
+        );
+    }
+    assert_has(&place.read("clean.c"), "int clean");
+    assert!(!place.path("ran").exists());
 }

@@ -193,6 +193,7 @@ fn its_own_failures_are_125_to_127() {
         (place.policy("reed = []"), "did you mean `read`"),
         ("--learn no/such.toml", "cannot write no/such.toml"),
         ("--timeout soon", "--timeout"),
+        ("--timeout 0", "leave the option out"),
         ("--memory-limit lots", "64K"),
         ("--policy a --learn b", "cannot be used with"),
         ("--odd", "--odd"),

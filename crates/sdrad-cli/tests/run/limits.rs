@@ -14,7 +14,7 @@ fn each_limit_ends_every_process_and_says_so() {
         ("--timeout 200ms", "sleep 600 & sleep 600", "Timeout: program ran for longer than 200ms"),
         ("--cpu-limit 0.2", "sleep 600 & while :; do /bin/true; done", "200ms of CPU time"),
         ("--memory-limit 32M", "sleep 600 & head -c 1G /dev/zero | tail", "OutOfMemory"),
-        ("--thread-limit 3", "for i in 1 2 3 4; do sleep 600 & done; wait", "more than 3 further"),
+        ("--thread-limit 3", "for i in 1 2 3 4; do sleep 600 & done; wait", "more than 3 threads"),
     ] {
         assert_has(&place.shell(options, script).expect(KILLED).stderr, report);
     }

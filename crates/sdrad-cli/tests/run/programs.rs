@@ -58,6 +58,20 @@ mod slow_in_a_guest {
     }
 
     #[test]
+    fn manuals_first_example() {
+        let place = Place::new();
+        place.write("docs/page.md", "text");
+        place.write("README.md", "text");
+        let page = include_str!("../../../../docs/run.md");
+        let lines = page.split("```").nth(1).unwrap().lines().skip(2).collect::<Vec<_>>();
+        let script =
+            lines.join("\n").replace("sdrad run", concat!(env!("CARGO_BIN_EXE_sdrad"), " run"));
+        let outcome = place.native(&["sh", "-ec", &script]).expect(crate::place::KILLED);
+        assert_has(&outcome.stdout, "updating: docs/page.md");
+        assert_has(&outcome.stderr, &format!("`allow_lookup({:?})`", place.path("README.md")));
+    }
+
+    #[test]
     fn curl_on_loopback() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let script =

@@ -83,7 +83,7 @@ impl Meter {
         };
         self.run_out(
             ErrorKind::ResourceLimit,
-            format!("had more than {limit} further threads and processes"),
+            format!("had more than {limit} threads and processes, besides the first"),
         )
     }
 

@@ -102,6 +102,9 @@ const ASKS_OF_SOCKET: [u64; 16] = [
     0x8905, 0x8906, // SIOCATMARK and SIOCGSTAMP
 ];
 
+/// `FS_IOC_GETFLAGS`, `FS_IOC_FIEMAP` and `FICLONE`, which need no more than the files are open for.
+const ASKS_OF_FILE: [u64; 3] = [FS_IOC_GETFLAGS, 0xc020_660b, FICLONE];
+
 fn is(argument: usize, value: u64) -> Test {
     Test::Is(argument, u32::MAX, value as u32)
 }
@@ -229,7 +232,8 @@ impl Ways {
         if self.has_devices {
             return unless(barred, Way::Allow);
         }
-        let known = [TERMINAL].into_iter().chain(ASKS_OF_SOCKET.map(|request| is(1, request)));
+        let requests = ASKS_OF_SOCKET.into_iter().chain(ASKS_OF_FILE).map(|request| is(1, request));
+        let known = [TERMINAL].into_iter().chain(requests);
         unless(barred.chain(known.map(|test| (test, Way::Allow))), Way::Ask)
     }
 }

@@ -83,7 +83,7 @@ pub const PARTLY: &[(&str, &str)] = &[
     ("No `SS_AUTODISARM`", "sigaltstack"),
     ("It cannot be passed to another process", "signalfd signalfd4"),
     (
-        "A new process can only prepare and run a program, since the host never forks for a domain",
+        "A new process can only prepare and run a program, since no copy of the host runs a domain",
         "clone fork vfork execve execveat",
     ),
     (

@@ -297,8 +297,8 @@ fn leak_of_addresses_leaves_some_for_the_host_and_other_domains() {
         };
         let mut hoarder = Domain::new();
         let (terabytes, refusal) = hoarder.call(leak).unwrap();
-        // AArch64 has twice the addresses.
-        let scale = if cfg!(target_arch = "aarch64") { 2 } else { 1 };
+        // AArch64 may have twice the addresses, and the first stack lies at their end.
+        let scale = if unsafe { libc::getauxval(libc::AT_RANDOM) } >> 47 != 0 { 2 } else { 1 };
         assert!((40..=48).contains(&(terabytes / scale)) && refusal == Err(ENOMEM), "{terabytes}");
         assert_eq!(inside(|| ends(terabyte())), [7; 2]);
         unmap(reserve(16 * TIB), 16 * TIB);

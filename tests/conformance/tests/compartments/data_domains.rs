@@ -61,7 +61,8 @@ fn each_domain_has_just_the_access_that_it_was_granted() {
         assert_eq!(errnos.unwrap(), [libc::EFAULT; 2]);
     }
     violates(&mut stranger, move || write.lock(0).is_ok());
-    violates(&mut writer, move || unsafe { fx_store(write.as_mut_ptr() as usize + 8192, 8) });
+    let end = write.as_mut_ptr() as usize + data.size();
+    violates(&mut writer, move || unsafe { fx_store(end, 8) });
     assert_eq!(first_byte(&data), 7);
 }
 
