@@ -3,12 +3,16 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 
 use libc::pid_t;
 use sdrad_base::os::Errno;
 
 use super::kernel::Credentials;
+
+/// The file does not tell its length.
+const USUAL_LENGTH: usize = 4096;
 
 /// The text of its file `status`.
 pub struct Status(String);
@@ -16,7 +20,9 @@ pub struct Status(String);
 impl Status {
     pub fn of(thread: pid_t) -> Result<Status, Errno> {
         // The first line holds a name that the program has chosen, with its newlines escaped.
-        Ok(Status(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/status"))?).into()))
+        let mut bytes = Vec::with_capacity(USUAL_LENGTH);
+        File::open(format!("/proc/{thread}/status"))?.read_to_end(&mut bytes)?;
+        Ok(Status(String::from_utf8_lossy(&bytes).into()))
     }
 
     pub fn field(&self, name: &str) -> &str {
