@@ -28,6 +28,7 @@ pub enum Refusal {
     Filter(Errno),
 }
 
+#[doc(hidden)]
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Error {
         let (step, errno, help) = match refusal {
