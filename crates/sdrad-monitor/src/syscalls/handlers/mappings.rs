@@ -93,7 +93,7 @@ fn sharing(call: &Call<'_>, protection: c_int, flags: c_int) -> Result<c_int, St
     if flags & libc::MAP_HUGETLB != 0 {
         return Err(if is_anonymous { NO_MEMORY } else { INVALID });
     }
-    if flags & arch::MAP_LOW_ADDRESS != 0 && flags & MAP_FIXED == 0 {
+    if arch::MAP_LOW_ADDRESS.is_some_and(|low| flags & (low | MAP_FIXED) == low) {
         return Err(NO_MEMORY);
     }
     if flags & libc::MAP_GROWSDOWN != 0 {

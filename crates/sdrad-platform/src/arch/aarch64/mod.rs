@@ -28,7 +28,7 @@ pub const NEAR: usize = 1 << 26;
 /// An operand leads to its target exactly.
 pub const MAX_IMMEDIATE: usize = 0;
 /// No flag of `mmap` asks for a low address.
-pub const MAP_LOW_ADDRESS: c_int = 0;
+pub const MAP_LOW_ADDRESS: Option<c_int> = None;
 
 /// The flags of `mprotect` that say how code may be entered.
 pub const CODE_FLAGS: c_int = libc::PROT_BTI;

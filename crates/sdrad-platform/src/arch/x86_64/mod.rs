@@ -26,8 +26,8 @@ pub const CALL_FRAME: usize = 8;
 pub const NEAR: usize = 1 << 30;
 /// The most bytes that follow the displacement in an instruction.
 pub const MAX_IMMEDIATE: usize = 4;
-/// The flags of `mmap` that ask for a low address.
-pub const MAP_LOW_ADDRESS: std::ffi::c_int = libc::MAP_32BIT;
+/// The flag of `mmap` that asks for a low address.
+pub const MAP_LOW_ADDRESS: Option<std::ffi::c_int> = Some(libc::MAP_32BIT);
 
 /// The flags of `mprotect` that say how code may be entered.
 pub const CODE_FLAGS: std::ffi::c_int = 0;
