@@ -48,7 +48,9 @@ fn code_may_write_its_own_page_without_leaking_mappings() {
 #[test]
 fn reset_brings_back_the_checkpoints_generated_code() {
     for hardened in hardenings() {
-        let mut domain = Domain::builder().hardened(hardened).build().unwrap();
+        // Other tests load a library into this host that hardening with keys refuses.
+        let backend = if hardened { sdrad::Backend::Process } else { sdrad::Backend::Auto };
+        let mut domain = Domain::builder().backend(backend).hardened(hardened).build().unwrap();
         let page = domain.call(|| map_private(page_size())).unwrap();
         let run = || unsafe { call(page, 0, 0) };
         let generate = |value: u32| {
