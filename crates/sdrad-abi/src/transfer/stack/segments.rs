@@ -1,10 +1,10 @@
 //! Host or domain: further stacks, for when the thread's own runs low.
 
-use std::hint::black_box;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
+use sdrad_base::arch;
 use sdrad_base::os::{self, page_size};
 
 use super::{Invalid, SPARE, TOO_DEEP};
@@ -76,7 +76,7 @@ impl Stack {
 
     /// The bytes that are left, beside the spare ones.
     pub(super) fn room(&mut self) -> usize {
-        let here = os::address_of(&black_box(0_u8));
+        let here = arch::stack_pointer();
         if self.floor == 0 {
             self.floor = match (!crate::in_domain()).then(os::own_stack) {
                 Some(own) if own.contains(&here) => own.start,
