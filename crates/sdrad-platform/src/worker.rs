@@ -76,6 +76,23 @@ impl Worker {
         answer.recv().map_err(|error| Error::no_thread(&io::Error::other(error)))?
     }
 
+    /// As [`Worker::spawn`], with a descriptor table of its own, which starts empty. So what `body`
+    /// opens takes no number that the host expects to get, and opens when the host has none left.
+    /// It must use no other descriptor. Under a filter that refuses this, it shares the host's table.
+    pub fn spawn_apart(
+        name: &'static CStr,
+        body: impl FnOnce() + Send + 'static,
+    ) -> Result<Worker, Error> {
+        Worker::spawn(name, || {
+            if os::filter::Call::CloseRange.refusal().is_none() {
+                let all = [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
+                // SAFETY: the call takes no pointer, and closes only this thread's copies.
+                let _ = unsafe { os::syscall(libc::SYS_close_range, &all) };
+            }
+            body();
+        })
+    }
+
     /// As [`Worker::spawn`], with the calling thread's scheduling.
     pub fn spawn_inheriting(
         name: &'static CStr,

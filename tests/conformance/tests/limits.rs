@@ -1,6 +1,7 @@
 //! Time, memory, stack, threads, descriptors and rewinds can all be bounded.
 
 use std::hint::{black_box, spin_loop};
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -147,6 +148,29 @@ fn leak_that_exhausts_the_processs_descriptors_gives_them_back() {
         let before = usage().descriptors;
         fails(ResourceLimit, || leak_descriptors(100));
         assert_eq!(usage().descriptors, before);
+    })
+    .assert_finished();
+}
+
+#[test]
+fn watching_a_large_domain_takes_no_descriptor_from_the_host() {
+    in_child(|| {
+        let names = || {
+            let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+            Vec::from_iter(tasks.flat_map(|task| std::fs::read_to_string(task.path().join("comm"))))
+        };
+        let is_watched = || names().contains(&"sdrad-memory\n".into());
+        let lowest = || std::fs::File::open("/dev/null").unwrap().as_raw_fd();
+        let mut domain = Domain::new();
+        domain.call(|| _ = map(64 << 20, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)).unwrap();
+        eventually(is_watched);
+        // The watcher looks at least twice in a second.
+        let (expected, start) = (lowest(), Instant::now());
+        while start.elapsed() < Duration::from_millis(1100) {
+            assert_eq!(lowest(), expected);
+        }
+        drop(domain);
+        eventually(|| !is_watched());
     })
     .assert_finished();
 }
