@@ -115,3 +115,15 @@ fn policy_file_is_read_as_editors_save_it() {
     let outcome = place.shell("--policy rules/policy.toml", "read line <rules/data; echo $line");
     assert_eq!(outcome.expect(0).stdout, "text\n");
 }
+
+mod slow_in_a_guest {
+    use super::*;
+
+    #[test]
+    fn orphan_of_unknown_policy_ends_with_a_report() {
+        let place = Place::with("process", include_str!("c/process.c"));
+        let options = place.policy("base = 'standard'\n[[confined_to]]\nprogram = '/bin/bash'");
+        let outcome = place.run(options, &["./process", "killed orphan"]).expect(0);
+        assert_has(&outcome.stderr, "its parent was killed within `fork`");
+    }
+}

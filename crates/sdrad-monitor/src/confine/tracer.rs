@@ -103,9 +103,13 @@ impl Tracer {
             let image =
                 Image { layers: vec![Arc::clone(&rules)], program: None, is_command: false };
             os::lock(&self.tree.threads).insert(id, Thread::new(process, Arc::new(image)));
-            match rules.has_narrower() || self.meter.has_run_out() {
-                true => _ = kernel::signal_process(process, libc::SIGKILL),
-                false => Tracee(id).resume(0),
+            if self.meter.has_run_out() {
+                let _ = kernel::signal_process(process, libc::SIGKILL);
+            } else if rules.has_narrower() {
+                let what = "its parent was killed within `fork`, so its policy is not known";
+                report::end(&self.tree, process, &Error::new(ErrorKind::SyscallDenied, what));
+            } else {
+                Tracee(id).resume(0);
             }
         }
     }

@@ -174,20 +174,35 @@ static void limits(void) {
     printf("size %ld, created %d\n", (long)status.st_size, !access("fifo", F_OK));
 }
 
-// Each parent is killed while it forks. A child that stayed stopped would keep the pipe open.
-static void orphans(void) {
-    for (int round = 0, ends[2], parent; round < 100 && !pipe(ends); round++) {
-        if (!(parent = fork())) {
-            signal(SIGCHLD, SIG_IGN);
-            for (int count = 0; count < 500 && fork(); count++) {}
-            _exit(0);
-        }
-        close(ends[1]);
-        usleep(500 + 20 * round);
-        kill(parent, SIGKILL);
-        waitpid(parent, NULL, 0);
-        if (read(ends[0], &parent, 1) || close(ends[0])) exit(1);
+// A parent is killed while it forks. A child that stayed stopped would keep the pipe open.
+static void kill_forking_parent(int round) {
+    int ends[2], parent;
+    if (pipe(ends)) exit(1);
+    if (!(parent = fork())) {
+        signal(SIGCHLD, SIG_IGN);
+        for (int count = 0; count < 500 && fork(); count++) {}
+        _exit(0);
     }
+    close(ends[1]);
+    usleep(500 + round % 100 * 20);
+    kill(parent, SIGKILL);
+    waitpid(parent, NULL, 0);
+    if (read(ends[0], &parent, 1) || close(ends[0])) exit(1);
+}
+
+static void orphans(void) {
+    for (int round = 0; round < 100; round++) kill_forking_parent(round);
+}
+
+// Succeeds once an orphan has been killed.
+static void killed_orphan(void) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    for (int round = 0, status; round < 50000; round++) {
+        kill_forking_parent(round);
+        while (wait(&status) > 0)
+            if (WIFSIGNALED(status)) return;
+    }
+    exit(1);
 }
 
 // Root gives up its rights, and then looks at its parent and itself.
@@ -224,6 +239,9 @@ static void terminal(char **words) {
     if (!job) {
         setpgid(0, 0);
         tcsetpgrp(own, getpid());
+        // Tests that run in the background of a script start with some of these ignored.
+        signal(SIGINT, SIG_DFL);
+        signal(SIGTSTP, SIG_DFL);
         for (int fd = 0; fd < 3; fd++) dup2(own, fd);
         _exit(execv(*words, words));
     }
@@ -245,6 +263,7 @@ int main(int count, char **words) {
     if (!strcmp(name, "names")) names();
     if (!strcmp(name, "limits")) limits();
     if (!strcmp(name, "orphans")) orphans();
+    if (!strcmp(name, "killed orphan")) killed_orphan();
     if (!strcmp(name, "drop")) drop();
     if (!strcmp(name, "reaper") && !prctl(PR_SET_CHILD_SUBREAPER, 1)) execv(words[2], words + 2);
     if (!strcmp(name, "terminal")) terminal(words + 2);
