@@ -121,12 +121,3 @@ pub unsafe fn is_blank(start: usize) -> bool {
     let read = |at: usize| unsafe { std::ptr::with_exposed_provenance::<u64>(at).read_volatile() };
     (start..start + page_size()).step_by(size_of::<u64>()).all(|at| read(at) == 0)
 }
-
-/// The address of a local would not do, since AddressSanitizer keeps locals elsewhere.
-#[inline]
-pub fn stack_pointer() -> usize {
-    let pointer: usize;
-    // SAFETY: it only reads a register.
-    unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer
-}

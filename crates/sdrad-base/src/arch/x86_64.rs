@@ -140,12 +140,3 @@ pub unsafe fn is_blank(start: usize) -> bool {
     }
     differs == 0
 }
-
-/// The address of a local would not do, since AddressSanitizer keeps locals elsewhere.
-#[inline]
-pub fn stack_pointer() -> usize {
-    let pointer: usize;
-    // SAFETY: it only reads a register.
-    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer
-}

@@ -2,21 +2,12 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use sdrad_scan::{Error, FileScan, Fix, PAGE, Role, Source};
 
 use super::finding::{Finding, Symbol};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> FileId {
-        FileId(metadata.dev(), metadata.ino())
-    }
-}
 
 /// Opens only a regular file: a FIFO would block, and a device may act on being opened.
 pub fn open(path: &Path) -> Result<File, Error> {

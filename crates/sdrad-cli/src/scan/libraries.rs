@@ -6,9 +6,10 @@ use std::fs::{self};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use sdrad_base::os::FileId;
 use sdrad_scan::{Error, Needs, Source};
 
-use super::file::{self, FileId};
+use super::file;
 use super::report::Report;
 use super::search_path::{self, System};
 
@@ -125,7 +126,7 @@ impl Loader {
 
     fn load(&mut self, path: &Path, parent: Option<usize>) -> Result<Object, Error> {
         let file = file::open(path)?;
-        let id = FileId::of(&file.metadata().map_err(Error::Io)?);
+        let id = FileId::from(&file.metadata().map_err(Error::Io)?);
         let needs = match self.needs.get(&id) {
             Some(needs) => Rc::clone(needs),
             None => Rc::new(sdrad_scan::needs(Source::File(&file))?),

@@ -5,7 +5,8 @@ use std::fs::{self, DirEntry};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::file::FileId;
+use sdrad_base::os::FileId;
+
 use super::report::Report;
 
 pub struct Entry {
@@ -64,7 +65,7 @@ impl Walk {
             Err(error) if !named && leads_nowhere(path, &error) => return,
             Err(error) => return report.error(path.display(), error),
         };
-        let id = FileId::of(&metadata);
+        let id = FileId::from(&metadata);
         if !self.seen.insert(id) {
             return;
         }

@@ -8,14 +8,13 @@
 #![allow(unsafe_code)]
 
 use std::ops::{ControlFlow, Range};
-use std::os::unix::fs::MetadataExt;
-use std::{fs, ptr};
+use std::ptr;
 
 use libc::{PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO};
 use rangemap::RangeSet;
 use sdrad_base::Error;
 use sdrad_base::os::objects::{self, HostObject, Object};
-use sdrad_base::os::{self, Errno, FileId};
+use sdrad_base::os::{self, Errno};
 use sdrad_guest::setup;
 use sdrad_platform::MemoryGuard;
 
@@ -73,12 +72,7 @@ pub fn lull_all(subject: Subject<'_>) -> Result<(), Errno> {
 
 impl Library {
     fn new(object: Object, subject: Subject<'_>) -> Library {
-        let file_of = |host: &HostObject<'_>| match subject.program.locate(host.base) {
-            Some((file, _)) => Some(file),
-            None => {
-                fs::metadata(host.name).ok().map(|it| FileId { device: it.dev(), inode: it.ino() })
-            }
-        };
+        let file_of = |host: &HostObject<'_>| subject.program.file_of(host);
         let found = objects::visit(|host| {
             match host.range().len() == os::page_up(object.range.len())
                 && file_of(host) == object.file

@@ -16,7 +16,7 @@ use libc::{AT_FDCWD, pid_t};
 use nix::sys::socket::{self, SockaddrStorage};
 use nix::sys::stat::{self, Mode};
 use sdrad_abi::syscalls::{self, Class};
-use sdrad_base::os::{self, Errno, page_size};
+use sdrad_base::os::{self, Errno, FileId, page_size};
 use sdrad_policy::{AccessRequest, Address, Making, Rules};
 
 use super::kernel::{Handle, REACH, READ_ANY_FOLDER, Tracee};
@@ -194,8 +194,7 @@ impl Asker for ProgramCall<'_, '_> {
     }
 
     fn has_moved(&self) -> bool {
-        let id = |path: &str| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        id(&format!("/proc/{}/cwd", self.thread.0)) != id(".")
+        FileId::at(format!("/proc/{}/cwd", self.thread.0)) != FileId::at(".")
     }
 
     fn text(&self, index: usize) -> Result<CString, Stop> {

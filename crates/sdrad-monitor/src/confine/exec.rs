@@ -114,7 +114,7 @@ pub fn verify(tree: &Tree, thread: Tracee) -> Result<(), Error> {
             return Err(Error::new(ErrorKind::Unsupported, what).help("its file must be readable"));
         }
     };
-    if tree.ways.asks && expected != Some(FileId { device: loaded.dev(), inode: loaded.ino() }) {
+    if tree.ways.asks && expected != Some(FileId::from(&loaded)) {
         return Err(swapped());
     }
     let sets = |bit: u32| loaded.mode() & bit != 0 && !geteuid().is_root();

@@ -5,7 +5,6 @@
 use std::ffi::{CStr, CString, OsStr, c_int};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -30,9 +29,7 @@ const PSEUDO_TERMINALS: u32 = 136;
 /// The files that the host ran when it forked the supervisor. Its loader's lock may have been held then.
 static HOSTS_CODE: LazyLock<Vec<FileId>> = LazyLock::new(|| {
     let mappings = sdrad_scan::maps::read("/proc/self/maps").unwrap_or_default();
-    let files =
-        mappings.into_iter().filter(|it| it.executable).filter_map(|it| it.path.metadata().ok());
-    files.map(|it| FileId { device: it.dev(), inode: it.ino() }).collect()
+    mappings.into_iter().filter(|it| it.executable).filter_map(|it| FileId::at(it.path)).collect()
 });
 
 /// `open` and its kin, `truncate` and `chdir`.

@@ -3,9 +3,8 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::{c_int, c_long};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -147,8 +146,7 @@ fn objects(thread: Tracee, mappings: &[Mapping]) -> Vec<Object> {
             [0x7f, b'E', b'L', b'F', .., kind] => u16::from(kind) == libc::ET_EXEC,
             _ => return None,
         };
-        let file =
-            fs::metadata(&first.path).ok().map(|it| FileId { device: it.dev(), inode: it.ino() });
+        let file = FileId::at(&first.path);
         let range = if is_fixed { 0 } else { first.range.start }..last.range.end;
         Some(Object { path: first.path.clone(), file, range })
     };

@@ -14,3 +14,12 @@ mod x86_64;
 pub use aarch64::*;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
+
+/// What a domain's `arch_prctl` asks for, on a CPU that has that call.
+pub enum ThreadPointerRequest {
+    Set,
+    Get,
+    /// The request would change the host's thread.
+    Forbidden,
+    Unknown,
+}

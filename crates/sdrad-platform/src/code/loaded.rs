@@ -6,7 +6,6 @@ use std::fs;
 use std::ops::{ControlFlow, Range};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use sdrad_base::os::objects::{self, Object};
 use sdrad_base::os::{self, Errno, FileId, ForkLock, Rank};
@@ -54,8 +53,7 @@ pub fn is_loaded(file: FileId) -> std::io::Result<bool> {
             .into_iter()
             .filter(|mapping| mapping.executable || bases.contains(&mapping.range.start))
             .filter(|mapping| !reserved::touches(&mapping.range))
-            .filter_map(|mapping| fs::metadata(mapping.path).ok())
-            .map(|status| FileId { device: status.dev(), inode: status.ino() })
+            .filter_map(|mapping| FileId::at(mapping.path))
             .collect();
         let mut loaded = LOADED.lock();
         (loaded.host, loaded.host_generation) = (host, generation);

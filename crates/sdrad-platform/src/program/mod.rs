@@ -13,7 +13,7 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use libc::Elf64_Phdr;
@@ -238,13 +238,15 @@ impl Program {
         self.libraries.lock().iter().any(is_it)
     }
 
+    pub fn file_of(&self, host: &HostObject<'_>) -> Option<FileId> {
+        self.locate(host.base).map(|it| it.0).or_else(|| FileId::at(host.name))
+    }
+
     /// Whether an instance's `object` is from the same file as `host`.
     pub fn is_copy_of(&self, object: &Object, host: &HostObject<'_>) -> bool {
-        let on_disk =
-            || fs::metadata(host.name).ok().map(|it| FileId { device: it.dev(), inode: it.ino() });
         host.range().len() == os::page_up(object.range.len())
             && object.file.is_some()
-            && self.locate(host.base).map(|it| it.0).or_else(on_disk) == object.file
+            && self.file_of(host) == object.file
     }
 
     /// The file and offset of an address of the host's, if instances load that file too.

@@ -2,12 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::hint::black_box;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use sdrad_base::os::{self, page_size};
-use sdrad_base::{Error, ErrorKind};
+use sdrad_base::{Error, ErrorKind, arch};
 
 /// What the monitor needs for a system call or a fault.
 const FOR_MONITOR: usize = if cfg!(debug_assertions) { 40 << 10 } else { 20 << 10 };
@@ -18,7 +17,7 @@ const SPARE: usize = 8 << 20;
 
 /// The stack that this thread has left, or `None` on a coroutine's or a signal stack.
 fn left() -> Option<usize> {
-    let (stack, here) = (os::own_stack(), os::address_of(&black_box(0_u8)));
+    let (stack, here) = (os::own_stack(), arch::stack_pointer());
     stack.contains(&here).then(|| here - stack.start)
 }
 

@@ -1,15 +1,14 @@
 /* Host, inside a domain and signal context: the macros that every assembly file starts with. */
-#ifndef SDRAD_ASM_H
-#define SDRAD_ASM_H
+#ifndef SDRAD_ARCH_ASM_H
+#define SDRAD_ARCH_ASM_H
 
+#include "../../asm.h"
 #include "../../layout.h"
 
 /* The column in which unwinders keep the address at which a signal came. */
 #define DWARF_INTERRUPTED 96
 
 /* clang-format off */
-.section .note.GNU-stack, "", @progbits
-
 /* Says that this file suits BTI and signed return addresses. One without it turns both off for the program. */
 .section .note.gnu.property, "a"
 .balign 8
@@ -19,12 +18,6 @@
 
 .text
 
-.macro label name
-    .globl \name
-    .hidden \name
-\name:
-.endm
-
 .macro begin name
     .p2align 4
     .type \name, @function
@@ -32,11 +25,6 @@
     .cfi_startproc
     /* BTI C, which older assemblers do not know. */
     hint 34
-.endm
-
-.macro finish name
-    .cfi_endproc
-    .size \name, . - \name
 .endm
 
 /* Loads the number and six arguments that `from` points to. It may be x0. */

@@ -1,7 +1,8 @@
 /* Host, inside a domain and signal context: the macros that every assembly file starts with. */
-#ifndef SDRAD_ASM_H
-#define SDRAD_ASM_H
+#ifndef SDRAD_ARCH_ASM_H
+#define SDRAD_ARCH_ASM_H
 
+#include "../../asm.h"
 #include "../../layout.h"
 
 /* The gate's trusted state is reached through these two macros alone. */
@@ -10,25 +11,13 @@
 
 /* clang-format off */
 .intel_syntax noprefix
-.section .note.GNU-stack, "", @progbits
 .text
-
-.macro label name
-    .globl \name
-    .hidden \name
-\name:
-.endm
 
 .macro begin name
     .p2align 4
     .type \name, @function
     label \name
     .cfi_startproc
-.endm
-
-.macro finish name
-    .cfi_endproc
-    .size \name, . - \name
 .endm
 
 /*

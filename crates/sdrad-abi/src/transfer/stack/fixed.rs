@@ -1,8 +1,6 @@
 //! Host: with no back end there is no way to change stacks, so a value gets a fixed share of the thread's.
 
-use std::hint::black_box;
-
-use sdrad_base::os;
+use sdrad_base::arch;
 
 use super::{Invalid, SPARE, TOO_DEEP};
 
@@ -24,7 +22,7 @@ impl Stack {
 
     /// The bytes that are left, beside the spare ones.
     pub(super) fn room(&mut self) -> usize {
-        let here = os::address_of(&black_box(0_u8));
+        let here = arch::stack_pointer();
         if self.floor == 0 {
             self.floor = here.saturating_sub(SHARE);
         }

@@ -4,11 +4,11 @@
 //! only an `OwnedFd` is ever closed or replaced.
 
 use std::ffi::{CStr, c_int};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{self, AtFlags, FcntlArg, FdFlag, OFlag, OpenHow, ResolveFlag, SealFlag};
@@ -38,6 +38,17 @@ pub struct FileId {
 impl FileId {
     pub fn of(status: &libc::stat) -> FileId {
         FileId { device: status.st_dev, inode: status.st_ino }
+    }
+
+    /// The file to which `path` leads now.
+    pub fn at(path: impl AsRef<Path>) -> Option<FileId> {
+        path.as_ref().metadata().ok().as_ref().map(FileId::from)
+    }
+}
+
+impl From<&Metadata> for FileId {
+    fn from(metadata: &Metadata) -> FileId {
+        FileId { device: metadata.dev(), inode: metadata.ino() }
     }
 }
 

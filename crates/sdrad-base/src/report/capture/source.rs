@@ -23,7 +23,7 @@ pub struct Version {
 impl Version {
     fn of(status: &Metadata) -> Version {
         Version {
-            file: FileId { device: status.dev(), inode: status.ino() },
+            file: FileId::from(status),
             changed: (status.ctime(), status.ctime_nsec()),
             size: status.len(),
         }

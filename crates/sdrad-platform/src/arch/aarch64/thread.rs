@@ -6,17 +6,11 @@ use std::ffi::c_int;
 
 use sdrad_base::os::Errno;
 
+use crate::arch::ThreadPointerRequest;
+
 pub const RSEQ_SIGNATURE: usize = 0xd428_bc00;
 /// What an error would call the step that [`adopt_gate_state`] takes.
 pub const SET_UP_CALL: &str = "thread-locals";
-
-/// What a domain's `arch_prctl` would ask for.
-pub enum ThreadPointerRequest {
-    Set,
-    Get,
-    Forbidden,
-    Unknown,
-}
 
 impl ThreadPointerRequest {
     pub fn new(_: c_int) -> ThreadPointerRequest {

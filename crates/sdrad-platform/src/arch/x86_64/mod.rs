@@ -13,7 +13,6 @@ mod trap;
 pub use registers::Registers;
 pub use sdrad_base::arch::RED_ZONE;
 pub use signal_frame::SignalFrame;
-pub use thread::ThreadPointerRequest;
 pub use trap::{TRAP, TRAP_OFFSET, is_trap, refused_instruction, takes_lock};
 
 /// The string behind `AT_PLATFORM`.

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sdrad_base::os::{self, Errno};
 
+use crate::arch::ThreadPointerRequest;
+
 const ARCH_SET_GS: c_int = 0x1001;
 const ARCH_SET_FS: c_int = 0x1002;
 const ARCH_GET_FS: c_int = 0x1003;
@@ -14,15 +16,6 @@ const ARCH_SET_CPUID: c_int = 0x1012;
 pub const RSEQ_SIGNATURE: usize = 0x5305_3053;
 /// The system call that [`adopt_gate_state`] needs.
 pub const SET_UP_CALL: &str = "arch_prctl";
-
-/// What a domain's `arch_prctl` asks for.
-pub enum ThreadPointerRequest {
-    Set,
-    Get,
-    /// The request would change the host's thread.
-    Forbidden,
-    Unknown,
-}
 
 impl ThreadPointerRequest {
     pub fn new(code: c_int) -> ThreadPointerRequest {
