@@ -8,13 +8,13 @@ use std::ffi::c_int;
 use std::fs;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use sdrad_base::os::{self, ForkLock, Rank};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::interrupt::State;
-use sdrad_platform::worker::Worker;
+use sdrad_platform::worker::{self, Worker};
 
 use crate::instance::Instance;
 
@@ -99,17 +99,13 @@ pub fn check_room(bytes: usize) -> Result<(), Error> {
 
 /// Call this without the instance's lock on its memory.
 pub fn watch(instance: &Arc<Instance>) -> Result<(), Error> {
-    if !is_large(instance) {
-        return Ok(());
-    }
     let mut watched = WATCHED.lock();
     if !watched.list.iter().any(|(other, _)| other.as_ptr() == Arc::as_ptr(instance)) {
         watched.list.push((Arc::downgrade(instance), None));
     }
     if watched.owner != os::pid() {
-        let gauge = start_gauge()?;
-        Worker::spawn(c"sdrad-memory", move || {
-            while let Some(pause) = round(gauge()) {
+        Worker::spawn(c"sdrad-memory", || {
+            while let Some(pause) = round() {
                 std::thread::sleep(pause);
             }
         })?;
@@ -118,23 +114,9 @@ pub fn watch(instance: &Arc<Instance>) -> Result<(), Error> {
     Ok(())
 }
 
-fn is_large(instance: &Instance) -> bool {
-    instance.mappings().writable_size() >= LARGE
-}
-
-/// Reads the supply on a thread that has its own descriptors. The watcher needs the host's, since
-/// it looks into instances. The thread ends when the result is dropped.
-fn start_gauge() -> Result<impl Fn() -> Option<Supply>, Error> {
-    let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-    Worker::spawn_apart(c"sdrad-gauge", move || {
-        questions.iter().for_each(|()| _ = answer.send(Supply::now()));
-    })?;
-    Ok(move || ask.send(()).ok().and_then(|()| answers.recv().ok()?))
-}
-
 /// Returns how soon to look again, or `None` if no domain is large any more.
-fn round(supply: Option<Supply>) -> Option<Duration> {
-    let supply = supply.unwrap_or(Supply::new(usize::MAX, usize::MAX));
+fn round() -> Option<Duration> {
+    let supply = worker::apart(Supply::now).unwrap_or(Supply::new(usize::MAX, usize::MAX));
     let mut watched = WATCHED.lock();
     watched.list.retain_mut(|(instance, before)| {
         let Some(instance) = instance.upgrade().filter(|it| !it.space().is_orphaned()) else {
@@ -152,7 +134,7 @@ fn round(supply: Option<Supply>) -> Option<Duration> {
                 .for_each(|thread| _ = thread.control.request_interrupt(State::InMonitor));
         }
         *before = now;
-        is_large(&instance)
+        instance.mappings().writable_size() >= LARGE
     });
     if watched.list.is_empty() {
         watched.owner = 0;

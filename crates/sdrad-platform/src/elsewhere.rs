@@ -4,6 +4,8 @@ use std::ffi::c_int;
 use std::fs;
 use std::time::Duration;
 
+use crate::worker;
+
 #[derive(Default)]
 pub struct Elsewhere {
     /// The process and the thread that run the code now.
@@ -38,7 +40,7 @@ impl Elsewhere {
             let counts = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
             counts.split(' ').next()?.parse().ok().map(Duration::from_nanos)
         };
-        self.last = self.ids.and_then(read).unwrap_or(self.last);
+        self.last = self.ids.and_then(|ids| worker::apart(move || read(ids))).unwrap_or(self.last);
         // If the first reading has failed, this one takes its place.
         self.start = self.start.min(self.last);
         self.last

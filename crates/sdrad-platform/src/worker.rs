@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
@@ -24,6 +24,10 @@ static NURSERY: ForkLock<Option<(c_int, Sender<Body>)>> = ForkLock::new(Rank::Nu
 thread_local! {
     /// The threads that wait for this one in [`Worker::stand_in`], outermost first, with their stacks.
     static PRINCIPALS: RefCell<Vec<(c_int, Range<usize>)>> = const { RefCell::new(Vec::new()) };
+    /// Whether [`Worker::spawn`] has started this thread.
+    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+    /// The thread that runs [`apart`] for this one, and ends with it.
+    static READER: RefCell<Option<Sender<Body>>> = const { RefCell::new(None) };
 }
 
 fn nursery() -> Option<Sender<Body>> {
@@ -42,6 +46,37 @@ pub fn note_rescheduling() -> Result<(), Error> {
         nursery.get_or_insert((os::pid(), jobs));
     }
     Ok(())
+}
+
+/// Runs `read`, which opens files and uses no other descriptor.
+///
+/// A background thread would take, at any moment, the number that the host expects from its next `open`,
+/// and would fail when the host has none left. So for such a thread `read` runs on another, which has an
+/// empty descriptor table of its own. Where that cannot be had, it runs here.
+pub fn apart<R: Send + 'static>(read: impl FnOnce() -> Option<R> + Send + 'static) -> Option<R> {
+    let is_due = IS_BACKGROUND.get() && os::filter::Call::CloseRange.refusal().is_none();
+    let Some(reader) = is_due.then(reader).flatten() else { return read() };
+    let (reply, answer) = mpsc::sync_channel(1);
+    reader.send(Box::new(move || _ = reply.send(read()))).ok()?;
+    answer.recv().ok()?
+}
+
+fn reader() -> Option<Sender<Body>> {
+    let start = || {
+        let (jobs, inbox) = mpsc::channel::<Body>();
+        let serve = move || {
+            let all = [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
+            // SAFETY: the call takes no pointer, and closes only this thread's copies.
+            let _ = unsafe { os::syscall(libc::SYS_close_range, &all) };
+            inbox.iter().for_each(|job| job());
+        };
+        Worker::spawn_inheriting(c"sdrad-reader", serve).ok().map(|_| jobs)
+    };
+    let found = READER.try_with(|reader| {
+        reader.replace(reader.take().or_else(start));
+        reader.borrow().clone()
+    });
+    found.ok()?
 }
 
 /// Whether thread `tid` waits for this one, which stands in for it.
@@ -69,28 +104,15 @@ impl Worker {
         name: &'static CStr,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<Worker, Error> {
+        let body = || {
+            IS_BACKGROUND.set(true);
+            body();
+        };
         let Some(nursery) = nursery() else { return Worker::spawn_inheriting(name, body) };
         let (reply, answer) = mpsc::sync_channel(1);
         let _ =
             nursery.send(Box::new(move || drop(reply.send(Worker::spawn_inheriting(name, body)))));
         answer.recv().map_err(|error| Error::no_thread(&io::Error::other(error)))?
-    }
-
-    /// As [`Worker::spawn`], with a descriptor table of its own, which starts empty. So what `body`
-    /// opens takes no number that the host expects to get, and opens when the host has none left.
-    /// It must use no other descriptor. Under a filter that refuses this, it shares the host's table.
-    pub fn spawn_apart(
-        name: &'static CStr,
-        body: impl FnOnce() + Send + 'static,
-    ) -> Result<Worker, Error> {
-        Worker::spawn(name, || {
-            if os::filter::Call::CloseRange.refusal().is_none() {
-                let all = [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
-                // SAFETY: the call takes no pointer, and closes only this thread's copies.
-                let _ = unsafe { os::syscall(libc::SYS_close_range, &all) };
-            }
-            body();
-        })
     }
 
     /// As [`Worker::spawn`], with the calling thread's scheduling.

@@ -159,18 +159,35 @@ fn watching_a_large_domain_takes_no_descriptor_from_the_host() {
             let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
             Vec::from_iter(tasks.flat_map(|task| std::fs::read_to_string(task.path().join("comm"))))
         };
-        let is_watched = || names().contains(&"sdrad-memory\n".into());
+        let runs = |name: &str| names().iter().any(|it| it.trim() == name);
         let lowest = || std::fs::File::open("/dev/null").unwrap().as_raw_fd();
         let mut domain = Domain::new();
         domain.call(|| _ = map(64 << 20, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)).unwrap();
-        eventually(is_watched);
+        eventually(|| runs("sdrad-memory"));
         // The watcher looks at least twice in a second.
         let (expected, start) = (lowest(), Instant::now());
         while start.elapsed() < Duration::from_millis(1100) {
             assert_eq!(lowest(), expected);
         }
         drop(domain);
-        eventually(|| !is_watched());
+        eventually(|| !runs("sdrad-memory") && !runs("sdrad-reader"));
+    })
+    .assert_finished();
+}
+
+#[test]
+fn cpu_limit_holds_when_the_host_has_no_descriptor_left() {
+    in_child(|| {
+        let builder = Domain::builder().cpu_limit(LIMIT).timeout(Duration::from_secs(60));
+        let mut domain = builder.build().unwrap();
+        domain.call(|| ()).unwrap();
+        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 3, rlim_max: 3 }) };
+        assert!(std::fs::File::open("/dev/null").is_err());
+        let endless: fn() = || loop {
+            spin_loop()
+        };
+        let error = domain.call(endless).unwrap_err();
+        assert!(error.kind() == Timeout && error.to_string().contains("CPU"), "{error}");
     })
     .assert_finished();
 }

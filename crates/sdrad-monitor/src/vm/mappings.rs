@@ -123,10 +123,13 @@ impl Mappings {
         self.share.resize(added, 0).then_some(()).ok_or(Refusal::Budget)
     }
 
-    /// Whether the domain has made `step` bytes writable since this last returned `true`.
+    /// Whether the domain has `step` writable bytes, and has made as many writable since this last
+    /// returned `true`.
     pub fn has_grown_by(&mut self, step: usize) -> bool {
-        let has_grown = self.growth >= step;
-        self.growth %= step;
+        let has_grown = self.growth >= step && self.writable_size() >= step;
+        if has_grown {
+            self.growth %= step;
+        }
         has_grown
     }
 }

@@ -11,6 +11,8 @@ use nix::sys::sysinfo::sysinfo;
 use rangemap::RangeSet;
 use sdrad_base::os::{self, page_size};
 
+use crate::worker;
+
 /// The list of the first thread is empty once that has ended.
 const PAGEMAP: &str = "/proc/thread-self/pagemap";
 const PAGEMAP_SCAN: usize = 0xc060_6610;
@@ -39,9 +41,12 @@ struct Scan {
 }
 
 pub fn runs(range: &Range<usize>) -> Option<Vec<Range<usize>>> {
-    // A set-id program may not open its own list.
-    let list = File::open(PAGEMAP).ok();
-    let found = list.and_then(|list| scan(&list, range).or_else(|| read(&list, range)));
+    let asked = range.clone();
+    let found = worker::apart(move || {
+        // A set-id program may not open its own list.
+        let list = File::open(PAGEMAP).ok()?;
+        scan(&list, &asked).or_else(|| read(&list, &asked))
+    });
     let has_no_swap = || sysinfo().is_ok_and(|it| it.swap_total() == 0);
     found.or_else(|| has_no_swap().then(|| resident(range))).map(Vec::from_iter)
 }
