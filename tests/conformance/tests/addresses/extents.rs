@@ -192,15 +192,21 @@ fn addresses_that_have_gone_back_to_the_host_are_closed_to_the_domain() {
 fn addresses_that_were_the_hosts_start_as_zeros() {
     in_child(|| {
         let mut domain = Domain::new();
-        // The kernel gives out the same addresses again.
-        let page = domain.call(|| terabyte() + TIB / 2).unwrap();
-        domain.reset().unwrap();
-        assert_eq!(raw(SYS_mmap, [page, PAGE, 3, (ANONYMOUS | MAP_FIXED_NOREPLACE) as usize]), 0);
-        store(page, 9);
-        assert_eq!(domain.call(|| load(page)).unwrap(), 9);
-        unmap(page, PAGE);
-        let (start, seen) = domain.call(|| (terabyte(), load(page))).unwrap();
-        assert_eq!(((start..start + TIB).contains(&page), seen), (true, 0));
+        // The kernel gives out the same addresses again, unless a thread of the runtime has taken some.
+        let seen = (0..20).find_map(|_| {
+            let page = domain.call(|| terabyte() + TIB / 2).unwrap();
+            domain.reset().unwrap();
+            let flags = (ANONYMOUS | MAP_FIXED_NOREPLACE) as usize;
+            assert_eq!(raw(SYS_mmap, [page, PAGE, 3, flags]), 0);
+            store(page, 9);
+            assert_eq!(domain.call(|| load(page)).unwrap(), 9);
+            unmap(page, PAGE);
+            let again = || (page.wrapping_sub(terabyte()) < TIB).then(|| load(page));
+            let seen = domain.call(again).unwrap();
+            domain.reset().unwrap();
+            seen
+        });
+        assert_eq!(seen, Some(0));
     })
     .assert_finished();
 }
