@@ -10,6 +10,7 @@ use sdrad::{Canceller, Domain, Error, ErrorKind};
 
 use crate::function::{self, sdrad_function};
 use crate::handles::{Exclusive, Held, Shared};
+use crate::library;
 use crate::options::sdrad_options;
 use crate::pointers::{self, Out, size};
 use crate::status::{Failure, c_text, run, sdrad_status};
@@ -55,6 +56,7 @@ pub unsafe extern "C" fn sdrad_domain_new(
         // SAFETY: C vouches for the pointers.
         let (out, options) = unsafe { (Out::new(domain)?, options.as_ref()) };
         out.set(ptr::null_mut());
+        library::refuse_while_loading()?;
         sdrad::__capi::include_host();
         // SAFETY: as above.
         let mut domain =

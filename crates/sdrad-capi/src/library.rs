@@ -1,5 +1,6 @@
 //! Host or domain: loads a library of the caller's in a domain that lacks it.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
@@ -99,6 +100,18 @@ impl Found {
 /// In a domain: the caller's addresses of each library that it has loaded, and its own start.
 static LOADED: Mutex<Vec<(Range<usize>, usize)>> = Mutex::new(Vec::new());
 
+thread_local!(static IS_LOADING: Cell<bool> = const { Cell::new(false) });
+
+/// A constructor's child would load the library too, and so on without end. The constructors that
+/// run when a domain boots get the same answer.
+pub fn refuse_while_loading() -> Result<(), Error> {
+    if IS_LOADING.get() {
+        let what = "a constructor cannot make child domains";
+        return Err(Error::new(ErrorKind::Unsupported, what).help("create them during a call"));
+    }
+    Ok(())
+}
+
 /// In a domain: its own address for one of the caller's.
 pub fn look_up(address: usize) -> Option<usize> {
     let loaded = os::lock(&LOADED).iter().find(|it| it.0.contains(&address)).cloned();
@@ -120,11 +133,13 @@ impl Library {
         if !is_there && (self.version.is_none() || version_of(file) != self.version) {
             return Err(format!("{} has changed since the host loaded it", file.display()));
         }
-        // SAFETY: the path is a C string, the domain contains the constructors, and the loader has a
-        // reason for each failure. A `link_map` starts with the object's address.
+        IS_LOADING.set(true);
+        // SAFETY: the path is a C string, and the domain contains the constructors.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | self.scope) };
+        IS_LOADING.set(false);
+        // SAFETY: the loader has a reason for each failure. A `link_map` starts with the object's address.
         let start = unsafe {
-            let (handle, mut map) =
-                (libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | self.scope), ptr::null::<usize>());
+            let mut map = ptr::null::<usize>();
             if handle.is_null()
                 || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0
             {

@@ -43,6 +43,8 @@ fn build(folder: &Path) {
         cc -shared -o plugin.so cases.o $(pkg-config --libs sdrad)
         cc -shared -o whole.so cases.o $(pkg-config --libs sdrad-static)
         cc -static-pie -o alone "$SOURCE/alone.c" $(pkg-config --cflags --libs sdrad-static) 2>/dev/null
+        cc -shared -fPIC -o eager.so "$SOURCE/eager.c" $(pkg-config --cflags --libs sdrad)
+        cc -rdynamic -o eager "$SOURCE/main.c" "$SOURCE/eager.c" $(pkg-config --cflags --libs sdrad)
         cc -shared -fPIC -o rival.so "$SOURCE/rival.c"
         cc -no-pie -o loader "$SOURCE/main.c"
         cc -shared -fPIC -DWHO=2 -o liblate.so "$SOURCE/late.c"
@@ -109,6 +111,11 @@ fn missed_hook_that_leads_into_the_executable_is_found() {
 #[test]
 fn plug_in_may_hold_the_static_library() {
     passes("contains_a_write", &["loader CASE $BUILT/whole.so"]);
+}
+
+#[test]
+fn constructor_makes_a_domain_in_the_host_and_no_further_one_inside() {
+    passes("constructor", &["eager CASE", "loader CASE $BUILT/eager.so"]);
 }
 
 #[test]
