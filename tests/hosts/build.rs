@@ -8,6 +8,7 @@ fn main() {
     let host = "c/host.c -rdynamic -pthread -ldl -Wl,-z,relro";
     for (name, arguments) in [
         ("libneighbour.so", "c/neighbour.c -shared".to_owned()),
+        ("libeager.so", "c/eager.c -shared".to_owned()),
         ("liblate.so", "c/late.c -shared".to_owned()),
         ("libstranger.so", "c/stranger.c -shared".to_owned()),
         ("host", format!("{host} -pie -Wl,-z,now")),

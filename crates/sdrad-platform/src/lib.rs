@@ -26,6 +26,7 @@ mod guard;
 pub mod interrupt;
 mod keys;
 pub mod machine;
+pub mod mailbox;
 #[cfg_attr(not(target_arch = "x86_64"), path = "pku/absent.rs")]
 mod pku;
 mod process;

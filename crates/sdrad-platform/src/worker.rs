@@ -7,43 +7,43 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
-use std::mem::{self, MaybeUninit};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
 use std::{io, ptr};
 
 use sdrad_base::Error;
 use sdrad_base::os::{self, ForkLock, Rank};
 
-type Body = Box<dyn FnOnce() + Send>;
+use crate::mailbox::{Helper, Job};
 
-/// The thread that starts the others once a domain has changed a thread's scheduling, and its process.
-static NURSERY: ForkLock<Option<(c_int, Sender<Body>)>> = ForkLock::new(Rank::Nursery, None);
+/// A thread that waits in [`Worker::stand_in`], and its stack.
+type Principal = (c_int, Range<usize>);
 
+/// The thread that starts the others once a domain has changed a thread's scheduling.
+static NURSERY: ForkLock<Option<Helper>> = ForkLock::new(Rank::Nursery, None);
+
+// None has a destructor, for the reason that `mailbox` gives. The thread's body empties them.
 thread_local! {
-    /// The threads that wait for this one in [`Worker::stand_in`], outermost first, with their stacks.
-    static PRINCIPALS: RefCell<Vec<(c_int, Range<usize>)>> = const { RefCell::new(Vec::new()) };
+    /// The threads that wait for this one, outermost first.
+    static PRINCIPALS: ManuallyDrop<RefCell<Vec<Principal>>> =
+        const { ManuallyDrop::new(RefCell::new(Vec::new())) };
     /// Whether [`Worker::spawn`] has started this thread.
     static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
     /// The thread that runs [`apart`] for this one, and ends with it.
-    static READER: RefCell<Option<Sender<Body>>> = const { RefCell::new(None) };
+    static READER: ManuallyDrop<Cell<Option<Helper>>> = const { ManuallyDrop::new(Cell::new(None)) };
 }
 
-fn nursery() -> Option<Sender<Body>> {
-    NURSERY.lock().as_ref().filter(|it| it.0 == os::pid()).map(|it| it.1.clone())
+fn nursery() -> Option<Helper> {
+    Helper::own(&mut NURSERY.lock()).clone()
 }
 
 /// Call this before a real thread gets scheduling that a domain has asked for. New threads would
 /// inherit that, and a lower priority cannot be undone.
 pub fn note_rescheduling() -> Result<(), Error> {
     if nursery().is_none() {
-        let (jobs, inbox) = mpsc::channel::<Body>();
-        Worker::spawn_inheriting(c"sdrad-nursery", move || inbox.iter().for_each(|job| job()))?;
-        let mut nursery = NURSERY.lock();
-        // The parent's channel may have been in use when this process was forked from it.
-        mem::forget(nursery.take_if(|it| it.0 != os::pid()));
-        nursery.get_or_insert((os::pid(), jobs));
+        let started = Helper::start(|serve| Worker::spawn_inheriting(c"sdrad-nursery", serve))?;
+        Helper::own(&mut NURSERY.lock()).get_or_insert(started);
     }
     Ok(())
 }
@@ -53,41 +53,39 @@ pub fn note_rescheduling() -> Result<(), Error> {
 /// A background thread would take, at any moment, the number that the host expects from its next `open`,
 /// and would fail when the host has none left. So for such a thread `read` runs on another, which has an
 /// empty descriptor table of its own. Where that cannot be had, it runs here.
-pub fn apart<R: Send + 'static>(read: impl FnOnce() -> Option<R> + Send + 'static) -> Option<R> {
+pub fn apart<R: Send + 'static>(read: impl FnOnce() -> R + Send + 'static) -> R {
     let is_due = IS_BACKGROUND.get() && os::filter::Call::CloseRange.refusal().is_none();
-    let Some(reader) = is_due.then(reader).flatten() else { return read() };
-    let (reply, answer) = mpsc::sync_channel(1);
-    reader.send(Box::new(move || _ = reply.send(read()))).ok()?;
-    answer.recv().ok()?
+    match is_due.then(reader).flatten() {
+        Some(reader) => reader.run(read),
+        None => read(),
+    }
 }
 
-fn reader() -> Option<Sender<Body>> {
-    let start = || {
-        let (jobs, inbox) = mpsc::channel::<Body>();
-        let serve = move || {
+fn reader() -> Option<Helper> {
+    let spawn = |serve: Job| {
+        Worker::spawn_inheriting(c"sdrad-reader", || {
             let all = [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
             // SAFETY: the call takes no pointer, and closes only this thread's copies.
             let _ = unsafe { os::syscall(libc::SYS_close_range, &all) };
-            inbox.iter().for_each(|job| job());
-        };
-        Worker::spawn_inheriting(c"sdrad-reader", serve).ok().map(|_| jobs)
+            serve();
+        })
     };
-    let found = READER.try_with(|reader| {
-        reader.replace(reader.take().or_else(start));
-        reader.borrow().clone()
-    });
-    found.ok()?
+    READER.with(|slot| {
+        let reader = Helper::own(&mut slot.take()).take().or_else(|| Helper::start(spawn).ok());
+        slot.set(reader.clone());
+        reader
+    })
 }
 
 /// Whether thread `tid` waits for this one, which stands in for it.
 pub fn stands_in_for(tid: c_int) -> bool {
-    PRINCIPALS.try_with(|all| all.borrow().iter().any(|it| it.0 == tid)) == Ok(true)
+    PRINCIPALS.with(|all| all.borrow().iter().any(|it| it.0 == tid))
 }
 
 /// The stack of this thread, or of the user's thread for which it stands in.
 pub fn principals_stack() -> Range<usize> {
-    let outermost = PRINCIPALS.try_with(|all| all.borrow().first().map(|it| it.1.clone()));
-    outermost.ok().flatten().unwrap_or_else(os::own_stack)
+    let outermost = PRINCIPALS.with(|all| all.borrow().first().map(|it| it.1.clone()));
+    outermost.unwrap_or_else(os::own_stack)
 }
 
 /// Dropping it detaches the thread.
@@ -107,12 +105,12 @@ impl Worker {
         let body = || {
             IS_BACKGROUND.set(true);
             body();
+            READER.with(|slot| Helper::own(&mut slot.take()).take());
         };
-        let Some(nursery) = nursery() else { return Worker::spawn_inheriting(name, body) };
-        let (reply, answer) = mpsc::sync_channel(1);
-        let _ =
-            nursery.send(Box::new(move || drop(reply.send(Worker::spawn_inheriting(name, body)))));
-        answer.recv().map_err(|error| Error::no_thread(&io::Error::other(error)))?
+        match nursery() {
+            Some(nursery) => nursery.run(move || Worker::spawn_inheriting(name, body)),
+            None => Worker::spawn_inheriting(name, body),
+        }
     }
 
     /// As [`Worker::spawn`], with the calling thread's scheduling.
@@ -122,13 +120,13 @@ impl Worker {
     ) -> Result<Worker, Error> {
         extern "C" fn start(body: *mut c_void) -> *mut c_void {
             // SAFETY: `spawn` has given this thread the box.
-            unsafe { Box::from_raw(body.cast::<Body>())() };
+            unsafe { Box::from_raw(body.cast::<Job>())() };
             ptr::null_mut()
         }
 
         let running = Arc::new(());
         let token = Arc::clone(&running);
-        let body: *mut Body = Box::into_raw(Box::new(Box::new(move || {
+        let body: *mut Job = Box::into_raw(Box::new(Box::new(move || {
             let _ = nix::sys::prctl::set_name(name);
             body();
             drop(token);
@@ -156,18 +154,20 @@ impl Worker {
 
     /// As [`Worker::run`], on a thread that does this one's work, and starts with its scheduling.
     pub fn stand_in<R: Send>(body: impl FnOnce() -> R + Send) -> Result<R, Error> {
-        let mut all = PRINCIPALS.try_with(|all| all.borrow().clone()).unwrap_or_default();
+        let mut all = PRINCIPALS.with(|all| all.borrow().clone());
         all.push((os::tid(), os::own_stack()));
         let body = || {
-            PRINCIPALS.set(all);
-            body()
+            PRINCIPALS.with(|slot| slot.replace(all));
+            let result = body();
+            PRINCIPALS.with(|slot| slot.take());
+            result
         };
         Worker::wait_for(body, |job| Worker::spawn_inheriting(c"sdrad-caller", job))
     }
 
     fn wait_for<R: Send>(
         body: impl FnOnce() -> R + Send,
-        spawn: impl FnOnce(Body) -> Result<Worker, Error>,
+        spawn: impl FnOnce(Job) -> Result<Worker, Error>,
     ) -> Result<R, Error> {
         unsafe extern "C" {
             fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
@@ -180,7 +180,7 @@ impl Worker {
         unsafe {
             pthread_setcancelstate(DISABLE, &mut state);
             let joined =
-                spawn(mem::transmute::<Box<dyn FnOnce() + Send + '_>, Body>(job)).map(Worker::join);
+                spawn(mem::transmute::<Box<dyn FnOnce() + Send + '_>, Job>(job)).map(Worker::join);
             pthread_setcancelstate(state, &mut state);
             joined?;
         }

@@ -23,6 +23,7 @@ int host_answer(void)
 
 /* The plug-in that was named last, and the one before it. */
 static void *plugin, *other;
+static char **steps;
 static sem_t loaded;
 static pthread_t elder;
 static volatile sig_atomic_t ticks;
@@ -132,6 +133,10 @@ static void take_step(const char *step)
         plugin = load(step);
     } else if (!strcmp(step, "unload")) {
         dlclose(plugin);
+    } else if (!strcmp(step, "in-constructor")) {
+        /* It ends a deadlock. */
+        alarm(120);
+        load("./libeager.so");
     } else if (!strcmp(step, "start-thread")) {
         pthread_create(&elder, NULL, run_when_loaded, NULL);
     } else if (!strcmp(step, "finish-thread")) {
@@ -177,9 +182,15 @@ static void take_step(const char *step)
     }
 }
 
-int main(int count, char **steps)
+void host_take_steps(void)
 {
+    while (*steps)
+        take_step(*steps++);
+}
+
+int main(int count, char **arguments)
+{
+    steps = arguments + (count > 0);
     sem_init(&loaded, 0, 0);
-    for (int index = 1; index < count; index++)
-        take_step(steps[index]);
+    host_take_steps();
 }

@@ -68,6 +68,15 @@ fn hardened() -> Result<(sdrad::Backend, Result<(), ErrorKind>), Error> {
     Ok((domain.protection()?.backend, domain.call(crash).map_err(|it| it.kind())))
 }
 
+fn pass_cpu_limit() -> Result<(), Error> {
+    let mut domain = Domain::builder().cpu_limit(Duration::from_millis(50)).build()?;
+    domain.call(|| while black_box(true) {})
+}
+
+fn start_thread() -> Option<u8> {
+    std::thread::spawn(|| 7).join().ok()
+}
+
 fn own_file() -> String {
     // SAFETY: `dladdr` fills in the record, with a C string for the name.
     unsafe {
@@ -157,7 +166,17 @@ pub unsafe extern "C" fn plugin_run(step: *const c_char) {
             report(domain.call(|| LEVEL.load(Relaxed)));
         }
         b"same-file" => report(domain.call(own_file).map(|inside| inside == own_file())),
-        b"thread" => report(domain.call(|| std::thread::spawn(|| 7).join().ok())),
+        b"thread" => report(domain.call(start_thread)),
+        b"thread-callback" => report(with_callback(
+            |()| host_answer(),
+            |ask| domain.call(|| std::thread::scope(|it| it.spawn(|| ask.call(())).join().ok())),
+        )),
+        b"cpu-limit" => report(pass_cpu_limit()),
+        b"nice" => {
+            // SAFETY: the call takes no pointer.
+            let lower = || unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) };
+            report(domain.call(|| (lower(), start_thread())));
+        }
         b"child" => report(domain.call(|| Domain::new().call(crash).map_err(|it| it.kind()))),
         b"host-function" => report(domain.call(|| host_answer())),
         b"host-data" => report(domain.call(|| *black_box(&host_version))),

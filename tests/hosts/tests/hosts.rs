@@ -16,7 +16,9 @@ fn in_each_host(steps: &str) -> Vec<(String, ExitStatus)> {
     let (folder, built) = (tempfile::tempdir().unwrap(), Path::new(env!("OUT_DIR")));
     let place = |name: &str| folder.path().join(name);
     let link = |from: &Path, name: &str| std::os::unix::fs::symlink(from, place(name)).unwrap();
-    for name in ["host", "fixed-host", "libneighbour.so", "liblate.so", "libstranger.so"] {
+    for name in
+        ["host", "fixed-host", "libneighbour.so", "libeager.so", "liblate.so", "libstranger.so"]
+    {
         link(&built.join(name), name);
     }
     let plugin = env::current_exe().unwrap().with_file_name("libplugin.so");
@@ -78,6 +80,21 @@ fn use_of_the_hosts_symbol_is_named_and_a_callback_is_the_cure() {
 #[test]
 fn thread_may_be_older_than_the_library() {
     expect("start-thread PLUGIN count finish-thread", &["1", "AccessViolation", "1"]);
+}
+
+#[test]
+fn constructor_may_call_domains_while_dlopen_holds_its_lock() {
+    let steps = "PLUGIN in-constructor count crash thread child thread-callback cpu-limit nice";
+    let lines = [
+        "1",
+        "AccessViolation",
+        "Some(7)",
+        "Err(AccessViolation)",
+        "Some(42)",
+        "Timeout",
+        "(0, Some(7))",
+    ];
+    expect(steps, &lines);
 }
 
 #[test]

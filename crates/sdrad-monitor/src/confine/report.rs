@@ -5,7 +5,7 @@
 use std::ffi::{c_int, c_long};
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, pid_t};
@@ -14,6 +14,7 @@ use sdrad_base::os::objects::{Mapping, Object};
 use sdrad_base::os::{self, FileId};
 use sdrad_base::report::Capture;
 use sdrad_base::{Error, ErrorKind};
+use sdrad_platform::mailbox::mailbox;
 use sdrad_platform::worker::Worker;
 
 use super::arch::{self, Registers};
@@ -68,10 +69,10 @@ pub fn prepare(tree: &Tree, thread: pid_t, error: &Error) -> impl FnOnce() + use
     let own = || Handle::open(process, thread)?.duplicate(libc::STDERR_FILENO).map(File::from);
     let file = shared.map_or_else(|| own().ok(), Result::ok);
     move || {
-        let (done, end) = mpsc::channel();
-        let write = move || _ = done.send(file.map(|mut it| it.write_all(text.as_bytes())));
+        let (done, end) = mailbox();
+        let write = move || done.send(file.map(|mut it| it.write_all(text.as_bytes())));
         if Worker::spawn_inheriting(c"sdrad-run", write).is_ok() {
-            let _ = end.recv_timeout(PATIENCE);
+            end.wait(PATIENCE);
         }
     }
 }

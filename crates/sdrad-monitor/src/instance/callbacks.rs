@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeBounds;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
 use sdrad_abi::protocol::Lasting;
 use sdrad_base::os;
+use sdrad_platform::mailbox::Sender;
 
 /// A thread that waits for a callback which only the caller may run.
 pub struct Waiter {
     /// The address of its `Errand`.
     pub errand: usize,
-    pub reply: SyncSender<Vec<u8>>,
+    pub reply: Sender<Vec<u8>>,
 }
 
 #[derive(Default)]

@@ -2,22 +2,22 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::mpsc::SyncSender;
 
 use sdrad_base::{Error, os};
 use sdrad_platform::interrupt::State;
+use sdrad_platform::mailbox::Sender;
 use sdrad_platform::{Exit, MemoryGuard, worker};
 
 use crate::instance::virtual_tid;
 use crate::task::{Halt, Task};
 
 /// See `Supervisor::run_thread`.
-pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int, Error>>) {
+pub fn run(mut task: Task, words: [usize; 2], started: &Sender<Result<c_int, Error>>) {
     let guard = &match task.instance.space().open() {
         Ok(guard) => guard,
         Err(error) => {
             task.thread.tid.store(-1, Release);
-            return drop(started.send(Err(error)));
+            return started.send(Err(error));
         }
     };
     let _loan = task.instance.logs.lender.borrow_here();
@@ -35,7 +35,7 @@ pub fn run(mut task: Task, words: [usize; 2], started: &SyncSender<Result<c_int,
     for word in words.into_iter().filter(|word| *word != 0) {
         let _ = task.instance.vm.memory(guard).write(word, &tid.to_ne_bytes());
     }
-    let _ = started.send(Ok(tid));
+    started.send(Ok(tid));
     let outcome = task.serve(guard, Exit::Interrupted);
     task.cpu.control().set_state(State::Away);
     task.cpu.control().ack_interrupt();

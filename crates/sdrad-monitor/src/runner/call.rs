@@ -118,7 +118,7 @@ impl Runner {
         self.task.cpu.control().resume_call();
         if let Some(waiter) = self.task.errand.take() {
             // It has left if the instance's threads are ending.
-            let _ = waiter.reply.send(self.copy_reply(guard, answer)?);
+            waiter.reply.send(self.copy_reply(guard, answer)?);
             return self.task.go_on(guard, Start { entry: &self.entry, function: 0, argument: 0 });
         }
         let argument =

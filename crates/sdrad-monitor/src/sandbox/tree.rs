@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,6 +16,7 @@ use sdrad_abi::nesting::{ChildRequest, FAILED};
 use sdrad_abi::protocol::{INLINE, Input, Mailbox, status};
 use sdrad_abi::transfer::{self, Transfer};
 use sdrad_base::{Error, os};
+use sdrad_platform::mailbox::Sender;
 use sdrad_policy::Options;
 
 use crate::instance::Instance;
@@ -88,12 +88,7 @@ impl Supervisor for Tree {
         drop(children);
     }
 
-    fn run_thread(
-        &self,
-        task: Task,
-        words: [usize; 2],
-        started: &SyncSender<Result<c_int, Error>>,
-    ) {
+    fn run_thread(&self, task: Task, words: [usize; 2], started: &Sender<Result<c_int, Error>>) {
         crate::run::thread::run(task, words, started);
     }
 }

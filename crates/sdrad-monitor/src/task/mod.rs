@@ -19,11 +19,11 @@ mod traps;
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use sdrad_base::{Error, os};
+use sdrad_platform::mailbox::Sender;
 use sdrad_platform::{Cpu, MemoryGuard, watchdog};
 use sdrad_policy::Rules;
 
@@ -96,7 +96,7 @@ pub trait Supervisor: Send + Sync {
 
     /// Runs a library's new thread on this host thread, until it ends. Its id goes to each of
     /// `words` that is not null, and to `started`.
-    fn run_thread(&self, task: Task, words: [usize; 2], started: &SyncSender<Result<c_int, Error>>);
+    fn run_thread(&self, task: Task, words: [usize; 2], started: &Sender<Result<c_int, Error>>);
 }
 
 pub struct Task {

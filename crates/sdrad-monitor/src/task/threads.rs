@@ -4,16 +4,17 @@
 //! when the domain first needs it after a reset, and repeats the system call in which it waited.
 
 use std::ffi::{CString, c_int};
-use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use sdrad_base::os::{self, Scheduling};
 use sdrad_base::{Error, ErrorKind};
 use sdrad_platform::MemoryGuard;
 use sdrad_platform::arch::Registers;
 use sdrad_platform::interrupt::{POLL, State};
+use sdrad_platform::mailbox::mailbox;
 use sdrad_platform::worker::Worker;
 
 use crate::budget::{self, Share};
@@ -91,7 +92,7 @@ impl Task {
     /// Runs a listed thread. Its id goes to each of `words` that is not null, and is returned.
     pub fn spawn(self, share: Share, words: [usize; 2]) -> Result<c_int, Error> {
         let (instance, thread) = (Arc::clone(&self.instance), Arc::clone(&self.thread));
-        let (started, tid) = mpsc::sync_channel::<Result<c_int, Error>>(1);
+        let (started, mut tid) = mailbox();
         // `pthread_create` takes a lock of the loader's, under which the host may lock `threads`.
         let spawned = Worker::spawn_inheriting(c"sdrad-domain", move || {
             Arc::clone(&self.supervisor).run_thread(self, words, &started);
@@ -101,7 +102,7 @@ impl Task {
         threads.started.retain(|(other, _)| !Arc::ptr_eq(other, &thread));
         threads.started.push((thread, Some(spawned?)));
         drop(threads);
-        tid.recv().map_err(|error| Error::no_thread(&std::io::Error::other(error)))?
+        tid.next().ok_or_else(|| Error::no_thread(&io::ErrorKind::BrokenPipe.into()))?
     }
 
     /// Waits for the instance's threads to wait for work. Returns whether they do in time.

@@ -6,7 +6,6 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::mpsc::{self, Sender, SyncSender};
 
 use rangemap::RangeSet;
 use sdrad_base::arch::address_end;
@@ -21,15 +20,14 @@ use super::child::Child;
 use super::filter;
 use super::servant::{Order, Servant, order};
 use crate::guard::MemoryGuard;
+use crate::mailbox::Helper;
 use crate::runtime::{Runtime, rseq};
 use crate::worker::Worker;
 use crate::{machine, program};
 
-type Request = (Servant, SyncSender<Result<c_int, Error>>);
-
-/// The id of the process that has the launching thread, and a channel to the thread. The kernel
+/// The thread that starts every child. The kernel
 /// kills a child when the *thread* that made it ends, so that thread never does.
-static LAUNCHER: ForkLock<Option<(c_int, Sender<Request>)>> = ForkLock::new(Rank::Launcher, None);
+static LAUNCHER: ForkLock<Option<Helper>> = ForkLock::new(Rank::Launcher, None);
 
 pub fn failed(step: &'static str) -> impl Fn(Errno) -> Error {
     move |errno| {
@@ -62,23 +60,15 @@ pub fn end_with_host() -> Order {
 
 /// Starts a child whose first thread is `mapper`.
 pub fn fork(mapper: Servant) -> Result<c_int, Error> {
-    let current = || LAUNCHER.lock().clone().filter(|(pid, _)| *pid == os::pid());
-    let requests = match current() {
-        Some((_, requests)) => requests,
+    let current = Helper::own(&mut LAUNCHER.lock()).clone();
+    let launcher = match current {
+        Some(launcher) => launcher,
         None => {
-            let (requests, inbox) = mpsc::channel::<Request>();
-            Worker::spawn(c"sdrad-launcher", move || {
-                inbox.iter().for_each(|(mapper, reply)| drop(reply.send(clone(&mapper))));
-            })?;
-            let mut launcher = LAUNCHER.lock();
-            // The parent's channel may have been in use when this process was forked from it.
-            std::mem::forget(launcher.take_if(|(pid, _)| *pid != os::pid()));
-            launcher.get_or_insert((os::pid(), requests)).1.clone()
+            let started = Helper::start(|serve| Worker::spawn(c"sdrad-launcher", serve))?;
+            Helper::own(&mut LAUNCHER.lock()).get_or_insert(started).clone()
         }
     };
-    let (reply, answer) = mpsc::sync_channel(1);
-    let _ = requests.send((mapper, reply));
-    answer.recv().unwrap_or_else(|_| Err(failed("start")(Errno(libc::ESRCH))))
+    launcher.run(move || clone(&mapper))
 }
 
 fn clone(mapper: &Servant) -> Result<c_int, Error> {

@@ -46,6 +46,12 @@ fn one_file_gives_the_kernel_a_domains_calls() {
 }
 
 #[test]
+fn runtimes_threads_wait_on_no_channel_that_takes_the_loaders_lock() {
+    // A pool waits on the user's threads, and on those that run the user's code.
+    fence(&["mpsc"], &["sdrad/pool/"]);
+}
+
+#[test]
 fn policies_reports_and_handlers_have_no_unsafe_code() {
     let is_safe = |file: &File| {
         [

@@ -2,12 +2,12 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use sdrad_abi::protocol::{Errand, Lasting};
 use sdrad_base::Error;
 use sdrad_platform::interrupt::State;
+use sdrad_platform::mailbox::mailbox;
 
 use crate::instance::Waiter;
 use crate::task::{Call, Halt, INVALID, Phase, Reply, Stop};
@@ -58,7 +58,7 @@ fn run_lasting(call: &mut Call<'_>, errand: Errand) -> Result<Vec<u8>, Error> {
 
 /// Waits until the caller has run the errand at `address`.
 fn ask_caller(call: &Call<'_>, address: usize) -> Result<Vec<u8>, Stop> {
-    let (instance, (reply, inbox)) = (call.instance(), mpsc::sync_channel(1));
+    let (instance, (reply, mut inbox)) = (call.instance(), mailbox());
     let (threads, caller) = (&instance.threads, &instance.threads.caller.control);
     instance.callbacks.post(Waiter { errand: address, reply });
     while !threads.is_stopping() {
@@ -68,10 +68,8 @@ fn ask_caller(call: &Call<'_>, address: usize) -> Result<Vec<u8>, Stop> {
         if instance.callbacks.has_waiters() && caller.call().is_some() {
             caller.request_interrupt(State::InMonitor);
         }
-        match inbox.recv_timeout(REMINDER) {
-            Ok(result) => return Ok(result),
-            Err(mpsc::RecvTimeoutError::Timeout) => {}
-            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+        if inbox.wait(REMINDER) {
+            return inbox.next().ok_or(Stop::Halt(Halt::Finished));
         }
     }
     Err(Stop::Halt(Halt::Finished))
