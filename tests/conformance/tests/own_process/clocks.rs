@@ -4,6 +4,7 @@ use std::mem::zeroed;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::time::Instant;
 
 use common::crash;
 use libc::*;
@@ -26,7 +27,7 @@ fn cpu_clocks_count_the_right_thread() {
     same((true, true, true), || unsafe {
         let main = pthread_self();
         let work = |other| {
-            let (own, idle, process) = (cpu_time(main), cpu_time(other), clock());
+            let (process, idle, own) = (clock(), cpu_time(other), cpu_time(main));
             while cpu_time(main) < own + 0.1 {
                 (0..200_000).for_each(|step| _ = std::hint::black_box(step));
             }
@@ -69,10 +70,14 @@ fn process_times() -> [f64; 3] {
 fn process_clock_counts_its_calls_and_threads_and_nothing_of_the_hosts() {
     let mut domain = Domain::new();
     let mut last = domain.call(process_times).unwrap();
-    let mut assert_gain = |domain: &mut Domain, least: f64| {
+    let mut assert_gain = |least: f64, work: fn(&mut Domain)| {
+        let start = Instant::now();
+        work(&mut domain);
         let now = domain.call(process_times).unwrap();
+        // Both sides of a call may be busy for all of it, and a virtual CPU's pauses count as work.
+        let most = 2.0 * start.elapsed().as_secs_f64() + 0.35;
         for (now, last) in now.into_iter().zip(last) {
-            assert!((least - 0.03..least + 0.35).contains(&(now - last)), "{last} to {now}");
+            assert!((least - 0.03..most).contains(&(now - last)), "{last} to {now}");
         }
         last = now;
     };
@@ -80,11 +85,11 @@ fn process_clock_counts_its_calls_and_threads_and_nothing_of_the_hosts() {
     thread::spawn(|| burn(0.4)).join().unwrap();
     burn(0.4);
     assert!(process_times()[0] > hosts + 0.8);
-    assert_gain(&mut domain, 0.0);
-    domain.call(|| thread::spawn(|| burn(0.1)).join().unwrap()).unwrap();
-    assert_gain(&mut domain, 0.1);
-    thread::scope(|scope| scope.spawn(|| domain.call(|| burn(0.1)).unwrap()).join().unwrap());
-    assert_gain(&mut domain, 0.1);
+    assert_gain(0.0, |_| ());
+    assert_gain(0.1, |domain| domain.call(|| thread::spawn(|| burn(0.1)).join().unwrap()).unwrap());
+    assert_gain(0.1, |domain| {
+        thread::scope(|scope| _ = scope.spawn(|| domain.call(|| burn(0.1)).unwrap()));
+    });
 }
 
 #[test]

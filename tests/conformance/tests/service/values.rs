@@ -236,8 +236,7 @@ fn deepest_result_that_crosses_can_be_dropped() {
             assert!(($from / 3..$from).contains(&depth), "{}: {depth}", stringify!($type));
         }};
     }
-    // glibc would reuse a stack of up to four times the size, such as another test's 2 MiB.
-    on_stack(500 << 10, || {
+    let cross = || {
         through!(1700, Box<Level>, Box::new);
         through!(1700, Box<[Level]>, |it| [it].into());
         through!(1200, Vec<Level>, |it| vec![it]);
@@ -250,7 +249,9 @@ fn deepest_result_that_crosses_can_be_dropped() {
         let object = |below, _| Value::Object([(String::new(), below)].into_iter().collect());
         assert!(deepest(domain, 400, |depth| Serde((0..depth).fold(Value::Null, object))) > 200);
         assert!(deepest(domain, 200, |depth| BTreeSet::from([tree(depth), tree(depth + 1)])) > 100);
-    });
+    };
+    // glibc reuses a larger stack if it has one, such as another test's 2 MiB.
+    in_child(|| on_stack(500 << 10, cross)).assert_finished();
 }
 
 #[test]
