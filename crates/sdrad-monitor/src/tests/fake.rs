@@ -7,13 +7,13 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 
 use sdrad_abi::mode::Backend;
 use sdrad_base::os::{self, Errno, WRITABLE, page_size};
 use sdrad_base::{Access, Error};
 use sdrad_platform::arch::Registers;
 use sdrad_platform::interrupt::ThreadControl;
+use sdrad_platform::mailbox::Sender;
 use sdrad_platform::seam::{
     AddressSpace, Context, Features, Parts, Platform, Pointers, Start, Store, Strength,
 };
@@ -119,7 +119,7 @@ impl Supervisor for Fake {
 
     fn end_children(&self) {}
 
-    fn run_thread(&self, _: Task, _: [usize; 2], _: &SyncSender<Result<c_int, Error>>) {}
+    fn run_thread(&self, _: Task, _: [usize; 2], _: &Sender<Result<c_int, Error>>) {}
 }
 
 /// A thread of an instance that has only `memory` mapped.
