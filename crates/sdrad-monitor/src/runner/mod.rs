@@ -228,6 +228,7 @@ impl Drop for Runner {
         self.unwatch();
         if space.is_orphaned() {
             // Its threads, child domains and locks belong to the process that forked.
+            mem::forget(self.task.errand.take());
             return mem::forget((Arc::clone(instance), Arc::clone(&self.task.supervisor)));
         }
         // A child domain may be in the middle of a call, which the watchdog would watch for ever.
