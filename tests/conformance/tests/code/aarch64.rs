@@ -52,17 +52,20 @@ fn backtrace_goes_through_signed_return_addresses() {
     );
 }
 
+extern "C" fn land<const STATUS: i32>() {
+    unsafe { libc::_exit(STATUS) }
+}
+
 #[test]
 fn forged_return_address_is_refused_by_the_cpu() {
-    extern "C" fn landing() {
-        unsafe { libc::_exit(0) }
-    }
-    let forge = || unsafe {
-        call(symbol(PROTECTED, c"protected_return_to"), landing as *const () as usize, 0)
-    };
-    assert!(matches!(in_child(|| _ = forge()).signal(), Some(SIGILL | libc::SIGSEGV)));
-    let kind = Domain::new().call(forge).unwrap_err().kind();
-    assert!(matches!(kind, AccessViolation | IllegalInstruction), "{kind:?}");
+    // A signature may have only three bits, so an unsigned address often passes by chance.
+    let landings = [land::<1>, land::<2>, land::<3>, land::<4>, land::<5>, land::<6>, land::<7>];
+    let landings = landings.map(|it| it as usize);
+    let forge = |landing| unsafe { call(symbol(PROTECTED, c"protected_return_to"), landing, 0) };
+    let outside = landings.map(|landing| in_child(|| _ = forge(landing)).signal());
+    assert!(outside.iter().any(|it| matches!(*it, Some(SIGILL | libc::SIGSEGV))), "{outside:?}");
+    let kinds = landings.map(|landing| Domain::new().call(|| forge(landing)).unwrap_err().kind());
+    assert!(kinds.iter().any(|it| matches!(it, AccessViolation | IllegalInstruction)), "{kinds:?}");
 }
 
 #[test]
