@@ -1,7 +1,7 @@
 //! Host: the runtime's own threads.
 //!
 //! They are plain pthreads, because a `std::thread` aborts the process if it starts
-//! when no mapping is left.
+//! when no mapping is left, and takes the loader's lock as it starts.
 
 #![allow(unsafe_code)]
 

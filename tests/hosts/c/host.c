@@ -1,5 +1,6 @@
 /* A program that loads plug-ins, as an interpreter does. It does the steps in its arguments in turn. */
 #define _GNU_SOURCE
+#include <alloca.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -97,6 +98,21 @@ static void *run_when_loaded(void *unused)
     return unused;
 }
 
+/* Runs the function with 16 KiB of stack left. No thread's whole stack is that small on AArch64. */
+static void *run_with_little_stack(void *function)
+{
+    pthread_attr_t attributes;
+    void *floor;
+    size_t size;
+    pthread_getattr_np(pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, &floor, &size);
+    pthread_attr_destroy(&attributes);
+    volatile char *filler = alloca((char *)&floor - (char *)floor - (16 << 10));
+    *filler = 0;
+    ((void (*)(void))function)();
+    return NULL;
+}
+
 static void on_fault(int number)
 {
     _exit(number);
@@ -137,6 +153,10 @@ static void take_step(const char *step)
         /* It ends a deadlock. */
         alarm(120);
         load("./libeager.so");
+    } else if (!strcmp(step, "drop-with-little-stack")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, run_with_little_stack, dlsym(plugin, "plugin_drop"));
+        pthread_join(thread, NULL);
     } else if (!strcmp(step, "start-thread")) {
         pthread_create(&elder, NULL, run_when_loaded, NULL);
     } else if (!strcmp(step, "finish-thread")) {

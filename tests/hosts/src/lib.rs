@@ -96,6 +96,12 @@ fn report(result: Result<impl Debug, Error>) {
     }
 }
 
+/// Replaces the domain. The frame of `plugin_run` is too large for a small stack.
+#[unsafe(no_mangle)]
+pub extern "C" fn plugin_drop() {
+    *DOMAIN.lock().expect("no step panics") = Domain::new();
+}
+
 /// # Safety
 /// `step` is a C string.
 #[unsafe(no_mangle)]

@@ -98,6 +98,12 @@ fn constructor_may_call_domains_while_dlopen_holds_its_lock() {
 }
 
 #[test]
+fn constructor_may_drop_a_domain_with_too_little_stack_for_a_call() {
+    let steps = "PLUGIN count keep in-constructor drop-with-little-stack count";
+    expect(steps, &["1", "()", "destroyed inside: true", "1"]);
+}
+
+#[test]
 fn host_may_install_handlers_before_the_first_domain_or_after_it() {
     for start in ["handlers PLUGIN count", "PLUGIN count handlers", "PLUGIN count late-handlers"] {
         let steps = format!("{start} crash forget-ticks spin ticks crash-outside");

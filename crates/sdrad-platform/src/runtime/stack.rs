@@ -8,6 +8,8 @@ use std::ptr;
 use sdrad_base::os::{self, page_size};
 use sdrad_base::{Error, ErrorKind, arch};
 
+use crate::worker::Worker;
+
 /// What the monitor needs for a system call or a fault.
 const FOR_MONITOR: usize = if cfg!(debug_assertions) { 40 << 10 } else { 20 << 10 };
 /// What loading and scanning code needs, many times over.
@@ -39,10 +41,9 @@ pub fn on_any_thread(body: impl FnOnce() -> Result<(), Error> + Send) -> Result<
         return body();
     }
     let Err(too_small) = check() else { return body() };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(SPARE).spawn_scoped(scope, body);
-        thread.map_err(|_| too_small)?.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
-    })
+    // The host may have made the default stack small.
+    let caught = Worker::stand_in(|| panic::catch_unwind(AssertUnwindSafe(|| with_room(body)?)));
+    caught.map_err(|_| too_small)?.unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
 /// Runs `body`, on a new stack if this one may be too small for loading code.
