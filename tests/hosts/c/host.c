@@ -98,18 +98,26 @@ static void *run_when_loaded(void *unused)
     return unused;
 }
 
-/* Runs the function with 16 KiB of stack left. No thread's whole stack is that small on AArch64. */
+/*
+ * Runs the function with 16 KiB of stack left, and with small stacks for the threads that it starts.
+ * No thread's whole stack is that small on AArch64.
+ */
 static void *run_with_little_stack(void *function)
 {
-    pthread_attr_t attributes;
+    pthread_attr_t attributes, usual;
     void *floor;
     size_t size;
     pthread_getattr_np(pthread_self(), &attributes);
     pthread_attr_getstack(&attributes, &floor, &size);
     pthread_attr_destroy(&attributes);
+    pthread_getattr_default_np(&usual);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 32 << 10);
+    pthread_setattr_default_np(&attributes);
     volatile char *filler = alloca((char *)&floor - (char *)floor - (16 << 10));
     *filler = 0;
     ((void (*)(void))function)();
+    pthread_setattr_default_np(&usual);
     return NULL;
 }
 
