@@ -140,8 +140,9 @@ pub fn of(file: &File) -> Option<Arc<Known>> {
         bytes: sdrad_scan::refusal(site.kind).into(),
     };
     let gate: Vec<Patch> = scan.sites.extract_if(.., in_gate).map(refuse).collect();
-    // In a static program, libc is the executable.
-    let is_libc = base_if_holds(id, (libc::getppid as *const ()).addr()).is_some();
+    // In a static program, libc is the executable. Before glibc 2.34, `read` and its kin are libpthread's.
+    let functions = [libc::getppid as *const (), libc::pthread_detach as *const ()];
+    let is_libc = functions.iter().any(|it| base_if_holds(id, it.addr()).is_some());
     let known = Arc::new(Known {
         scan,
         gate,
